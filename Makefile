@@ -1,0 +1,31 @@
+# Needs only Python 3.11 and make. Everything is installed into .venv and the user's cache folder.
+PYTHON ?= python3
+BIN := .venv/bin
+# uv does not read pip's settings.
+FIND_LINKS := $(addprefix --find-links ,$(PIP_FIND_LINKS))
+
+.PHONY: setup conformance test test-slow lint
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(FIND_LINKS) --editable . --group dev
+	touch $@
+
+conformance: setup
+	$(BIN)/pytest conformance/ --require-record $(ARGS)
+
+test: setup
+	$(BIN)/pytest tests/ -n 2 $(ARGS)
+
+test-slow: setup
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(FIND_LINKS) --group pinned --group models
+	$(BIN)/pytest tests/ -m slow $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,33 @@
+"""Differential conformance testing of PyTorch-to-ONNX exports with dynamic shapes."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from everyshape.api.check import check
+    from everyshape.api.check_report import CheckReport
+    from everyshape.results.result import Result
+    from everyshape.spec.case import Case, Workaround
+    from everyshape.spec.errors import InputError
+
+__all__ = ["Case", "CheckReport", "InputError", "Result", "Workaround", "check"]
+
+# Loaded on first use: workers import this package on Python 3.9, without the host's dependencies.
+_HOMES = {
+    "Case": "everyshape.spec.case",
+    "CheckReport": "everyshape.api.check_report",
+    "InputError": "everyshape.spec.errors",
+    "Result": "everyshape.results.result",
+    "Workaround": "everyshape.spec.case",
+    "check": "everyshape.api.check",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "workarounds":
+        return importlib.import_module("everyshape.workarounds")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'everyshape' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

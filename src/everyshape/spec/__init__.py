@@ -1,0 +1,1 @@
+"""What is tested: cases, tensor specs, dims and the expression language. Runs on Python 3.9."""

@@ -1,0 +1,102 @@
+"""`Case` and `Workaround`: what a case file declares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.signature import Signature
+
+ORIGINAL = "original"
+
+
+@dataclass(frozen=True)
+class Workaround:
+    """Another way to export a case. Its graph is compared with the original module's eager output.
+
+    `module` builds other code and takes the original's parameters, `example` replaces export sizes, and
+    `patch` edits the `onnx.ModelProto` in place or returns a new one.
+    """
+
+    name: str
+    module: Callable[[], Any] | None = None
+    example: Mapping[str, int] | None = None
+    patch: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[\w.-]+", self.name) or self.name == ORIGINAL:
+            raise InputError(f"a workaround needs a one-word name other than {ORIGINAL!r}, not {self.name!r}")
+        if self.module is None and self.example is None and self.patch is None:
+            raise InputError(f"workaround {self.name!r} changes nothing: give it module=, example= or patch=")
+        if not all(part is None or callable(part) for part in (self.module, self.patch)):
+            raise InputError(f"module= and patch= of workaround {self.name!r} must be classes or functions")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A module, the shapes it accepts and the ways around its faults. docs/cases.md lists the fields."""
+
+    module: Callable[[], Any]
+    inputs: Mapping[str, str]
+    dims: Mapping[str, Any] = field(default_factory=dict)
+    where: Sequence[str] = ()
+    example: Mapping[str, int] | None = None
+    workarounds: Sequence[Workaround | Callable[[], Any]] = ()
+    sources: Sequence[str] = ()
+    min_torch: str | None = None
+    requires: Sequence[str] = ()
+    no_workaround: str | None = None
+    make_inputs: Callable[[dict[str, Any], dict[str, int]], Mapping[str, Any]] | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    ignore_padding: Mapping[str, str] = field(default_factory=dict)
+
+    signature: Signature = field(init=False, repr=False, compare=False)
+    variants: Mapping[str, Workaround] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.module):
+            raise InputError("the first argument of Case must be a module class or a function that builds one")
+        object.__setattr__(self, "signature", Signature(self.inputs, self.dims, self.where, self.example))
+        for name in ("sources", "requires", "ignore"):
+            texts = getattr(self, name)
+            if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+                raise InputError(f"{name}= must be a list of strings")
+        for name in ("constants", "ignore_padding"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise InputError(f"{name}= must be a dict")
+        if self.min_torch is not None and not (
+            isinstance(self.min_torch, str) and re.fullmatch(r"\d+(\.\d+){0,2}", self.min_torch)
+        ):
+            raise InputError(f"min_torch= must be a version in quotes, like '1.12', not {self.min_torch!r}")
+        if self.make_inputs is not None and not callable(self.make_inputs):
+            raise InputError("make_inputs must be a function of (inputs, sizes)")
+        for mask in self.ignore_padding.values():
+            if mask not in self.inputs:
+                raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
+        for name in set(self.constants) & set(self.inputs):
+            raise InputError(f"{name!r} is both an input and a constant: remove one")
+        object.__setattr__(self, "variants", self._name_variants())
+
+    def signature_of(self, variant: str) -> Signature:
+        example = None if variant == ORIGINAL else self.variants[variant].example
+        return self.signature if example is None else self.signature.with_example(example)
+
+    def _name_variants(self) -> dict[str, Workaround]:
+        if not isinstance(self.workarounds, (list, tuple)):
+            raise InputError("workarounds= must be a list of classes and Workaround(...) entries")
+        variants: dict[str, Workaround] = {}
+        for entry in self.workarounds:
+            if not isinstance(entry, Workaround):
+                if not callable(entry):
+                    raise InputError(f"a workaround must be a class or a Workaround(...), not {entry!r}")
+                entry = Workaround(entry.__name__, module=entry)
+            if entry.name in variants:
+                raise InputError(f"two workarounds are named {entry.name!r}: rename one")
+            if entry.example is not None:
+                self.signature.with_example(entry.example)
+            variants[entry.name] = entry
+        return variants

@@ -1,0 +1,106 @@
+"""The set of sizes that a module is declared to accept."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from everyshape.spec.errors import InputError
+from everyshape.spec.expression import Expression, Sizes
+from everyshape.spec.intervals import Range, bounds
+
+MAX_SIZE = 2**31 - 1
+MAX_DIMS = 32
+_SOLVER_STEPS = 100_000
+_RANGE = re.compile(r"[(\[]?\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*[)\]]?")
+
+
+class _GaveUp(Exception):
+    """The solver used up its steps."""
+
+
+def parse_range(name: str, given: object) -> Range:
+    """Read `(4, 40)`, `"4..40"`, `"4-40"`, or `32` for a fixed size. Both ends are included."""
+    ends: Sequence[object] = ()
+    if isinstance(given, str):
+        match = _RANGE.fullmatch(given.strip().replace("_", ""))
+        ends = [int(match[1]), int(match[2] or match[1])] if match else ()
+    elif isinstance(given, range) and given.step == 1:
+        ends = [given.start, given.stop - 1]
+    else:
+        ends = given if isinstance(given, (tuple, list)) else [given, given]
+    sizes = [end.__index__() for end in ends if hasattr(end, "__index__") and not isinstance(end, bool)]
+    if len(ends) != 2 or len(sizes) != 2:
+        raise InputError(f"cannot read the range {given!r} of dim {name!r}: write 4..40, or 32 to fix it")
+    low, high = sizes
+    if low > high:
+        raise InputError(f"the range {low}..{high} of dim {name!r} is backwards: write {high}..{low}")
+    if low < 0 or high > MAX_SIZE:
+        raise InputError(f"the range {low}..{high} of dim {name!r} must lie within 0..{MAX_SIZE}")
+    return low, high
+
+
+def format_sizes(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "the only shape"
+
+
+class Domain:
+    """Ranges of named sizes, less the points that break a condition."""
+
+    def __init__(self, ranges: Mapping[str, Range], conditions: Sequence[Expression] = ()) -> None:
+        if len(ranges) > MAX_DIMS:
+            raise InputError(f"there may be {MAX_DIMS} dims; here are {len(ranges)}")
+        self.ranges = dict(ranges)
+        self.conditions = tuple(conditions)
+        self.dynamic = tuple(name for name, (low, high) in self.ranges.items() if low < high)
+        self.lowest = {name: low for name, (low, _) in self.ranges.items()}
+        self.highest = {name: high for name, (_, high) in self.ranges.items()}
+
+    def __contains__(self, sizes: Sizes) -> bool:
+        return (
+            sizes.keys() == self.ranges.keys()
+            and all(low <= sizes[name] <= high for name, (low, high) in self.ranges.items())
+            and all(condition.holds(sizes) for condition in self.conditions)
+        )
+
+    def points(self, limit: int) -> list[dict[str, int]] | None:
+        """Every point, or None where there may be more than `limit`."""
+        try:
+            found = list(itertools.islice(self._solve(self.ranges, self.lowest), limit + 1))
+        except _GaveUp:
+            return None
+        return found if len(found) <= limit else None
+
+    def nearest(self, wanted: Sizes, hold: Sequence[str] = ()) -> dict[str, int] | None:
+        """A point close to `wanted` that keeps the sizes named in `hold`, or None where none is found."""
+        if wanted in self:
+            return {name: wanted[name] for name in self.ranges}
+        if any(not self.ranges[name][0] <= wanted[name] <= self.ranges[name][1] for name in hold):
+            return None
+        box = {**self.ranges, **{name: (wanted[name], wanted[name]) for name in hold}}
+        try:
+            return next(self._solve(box, wanted), None)
+        except _GaveUp:
+            return None
+
+    def _solve(self, start: Mapping[str, Range], toward: Sizes) -> Iterator[dict[str, int]]:
+        """Halve ranges, the half nearer to `toward` first, and drop those where a condition can't hold."""
+        boxes = [dict(start)]
+        for _ in range(_SOLVER_STEPS):
+            if not boxes:
+                return
+            box = boxes.pop()
+            if any(bounds(condition.tree, box) == (0, 0) for condition in self.conditions):
+                continue
+            name = next((name for name, (low, high) in box.items() if low < high), None)
+            if name is None:
+                point = {dim: low for dim, (low, _) in box.items()}
+                if point in self:
+                    yield point
+                continue
+            low, high = box[name]
+            middle = (low + high) // 2
+            halves = [{**box, name: (middle + 1, high)}, {**box, name: (low, middle)}]
+            boxes.extend(halves if toward[name] <= middle else reversed(halves))
+        raise _GaveUp

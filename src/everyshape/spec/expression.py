@@ -1,0 +1,133 @@
+"""Integer expressions over named sizes. They are parsed, never `eval`ed."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from everyshape.spec.errors import InputError
+
+MAX_LENGTH = 1000
+MAX_NESTING = 32
+
+Sizes = Mapping[str, int]
+_Evaluator = Callable[[Sizes], Any]
+
+ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_COMPARISONS: dict[type, Callable[[int, int], bool]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_LANGUAGE = "names, integers, + - * // %, comparisons, and, or, not, min(a, b) and max(a, b)"
+
+
+class Expression:
+    """A size such as `14*k`, or a condition such as `k <= h`. Call it with the sizes."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text.strip()
+        if len(self.text) > MAX_LENGTH:
+            raise InputError(f"an expression may have {MAX_LENGTH} characters; this has {len(self.text)}")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.tree = ast.parse(self.text, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            advice = "write == to compare" if "=" in self.text else f"use {_LANGUAGE}"
+            raise InputError(f"cannot read the expression {self.text!r}: {advice}") from None
+        self._names: set[str] = set()
+        self._evaluate = self._compile(self.tree, 0)
+        self.names = frozenset(self._names)
+
+    def __call__(self, sizes: Sizes) -> int:
+        """Evaluate. Division by zero raises ZeroDivisionError."""
+        return int(self._evaluate(sizes))
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def holds(self, sizes: Sizes) -> bool:
+        """Whether this is true at `sizes`. It is not where it divides by zero."""
+        try:
+            return bool(self._evaluate(sizes))
+        except ZeroDivisionError:
+            return False
+
+    @property
+    def is_condition(self) -> bool:
+        if isinstance(self.tree, ast.UnaryOp):
+            return isinstance(self.tree.op, ast.Not)
+        return isinstance(self.tree, (ast.Compare, ast.BoolOp))
+
+    def linear(self) -> tuple[str, int, int] | None:
+        """`(k, a, b)` where this is `a*k + b` with a positive `a`, else None."""
+        if len(self.names) != 1 or _degree(self.tree) != 1:
+            return None
+        (name,) = self.names
+        offset = self({name: 0})
+        slope = self({name: 1}) - offset
+        return (name, slope, offset) if slope > 0 else None
+
+    def _compile(self, node: ast.expr, depth: int) -> _Evaluator:
+        if depth > MAX_NESTING:
+            raise InputError(f"an expression may nest {MAX_NESTING} deep; {self.text[:40]!r} nests deeper")
+
+        def child(inner: ast.expr) -> _Evaluator:
+            return self._compile(inner, depth + 1)
+
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            value = node.value
+            return lambda sizes: value
+        if isinstance(node, ast.Name):
+            self._names.add(node.id)
+            return operator.itemgetter(node.id)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, (ast.USub, ast.Not)):
+            operand = child(node.operand)
+            unary: Callable[[Any], Any] = operator.neg if isinstance(node.op, ast.USub) else operator.not_
+            return lambda sizes: unary(operand(sizes))
+        if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
+            binary, left, right = ARITHMETIC[type(node.op)], child(node.left), child(node.right)
+            return lambda sizes: binary(left(sizes), right(sizes))
+        if isinstance(node, ast.Compare) and all(type(op) in _COMPARISONS for op in node.ops):
+            terms = [child(term) for term in [node.left, *node.comparators]]
+            links = [(_COMPARISONS[type(op)], terms[i], terms[i + 1]) for i, op in enumerate(node.ops)]
+            return lambda sizes: all(compare(a(sizes), b(sizes)) for compare, a, b in links)
+        if isinstance(node, ast.BoolOp):
+            join, parts = (all if isinstance(node.op, ast.And) else any), [child(v) for v in node.values]
+            return lambda sizes: join(part(sizes) for part in parts)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and len(node.args) > 1:
+            pick = {"min": min, "max": max}.get(node.func.id)
+            if pick and not node.keywords:
+                options = [child(argument) for argument in node.args]
+                return lambda sizes: pick(option(sizes) for option in options)
+        divides = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
+        advice = "sizes are integers, so write // for /" if divides else f"use only {_LANGUAGE}"
+        raise InputError(f"cannot read the expression {self.text!r}: {advice}")
+
+
+def _degree(node: ast.expr) -> int:
+    """The degree as a polynomial, or 2 where it is not one."""
+    if isinstance(node, ast.Constant):
+        return 0
+    if isinstance(node, ast.Name):
+        return 1
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return _degree(node.operand)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Add, ast.Sub)):
+        return max(_degree(node.left), _degree(node.right))
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return _degree(node.left) + _degree(node.right)
+    return 2

@@ -1,0 +1,171 @@
+"""A module's inputs, the sizes they may take, and the shape to export with."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from everyshape.spec.domain import Domain, format_sizes, parse_range
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.expression import Expression, Sizes
+from everyshape.spec.intervals import bounds
+from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
+
+# Far enough apart that no two are mistaken for each other, or for the 0 and 1 that torch specialises.
+_EXAMPLE_SIZES = (7, 12, 10, 15, 18, 22, 26)
+
+
+class Signature:
+    """Parsed and checked `inputs`, `dims`, `where` and `example`. Raises InputError."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, str],
+        dims: Mapping[str, Any],
+        where: Sequence[str] | str = (),
+        example: Mapping[str, int] | None = None,
+    ) -> None:
+        if not isinstance(inputs, Mapping) or not inputs:
+            raise InputError("name at least one input, like x='float32[batch, 3, h, w]'")
+        if not isinstance(dims, Mapping):
+            raise InputError("dims must map each name to a range, like {'h': (4, 40)}")
+        self.inputs = {name: _parse_input(name, text) for name, text in inputs.items()}
+        self.where = _parse_where(where)
+        ranges = {name: parse_range(name, given) for name, given in dims.items()}
+        self._check_names(ranges)
+        implied = [rule for rule in self._implied() if bounds(rule.tree, ranges)[0] == 0]
+        self.domain = Domain(ranges, [*self.where, *implied])
+        if self.domain.nearest(self.domain.lowest) is None:
+            rules = " and ".join(rule.text for rule in self.domain.conditions)
+            spans = ", ".join(f"{name}={low}..{high}" for name, (low, high) in ranges.items())
+            raise InputError(
+                f"no shape was found that satisfies `{rules}` within {spans or 'these inputs'}: "
+                "loosen `where` or widen the ranges"
+            )
+        self._check_values()
+        self.given_example = self._check_example(example or {})
+        self.example = next(self.example_choices())
+
+    def to_json(self) -> dict[str, Any]:
+        """The arguments that build this signature again."""
+        return {
+            "inputs": {name: tensor.text for name, tensor in self.inputs.items()},
+            "dims": {name: list(span) for name, span in self.domain.ranges.items()},
+            "where": [rule.text for rule in self.where],
+            "example": self.example,
+        }
+
+    def with_example(self, sizes: Mapping[str, int]) -> Signature:
+        if not isinstance(sizes, Mapping):
+            raise InputError("an example must map dims to sizes, like {'h': 16}")
+        return Signature(**{**self.to_json(), "example": {**self.example, **sizes}})
+
+    def bytes_at(self, sizes: Sizes) -> int:
+        return sum(tensor.bytes_at(sizes) for tensor in self.inputs.values())
+
+    def order(self, sizes: Sizes) -> tuple[int, tuple[int, ...]]:
+        """A sort key that puts small shapes first. Lowering any one size lowers it."""
+        return math.prod(size + 1 for size in sizes.values()), tuple(sizes[n] for n in self.domain.ranges)
+
+    def example_choices(self) -> Iterator[dict[str, int]]:
+        """Shapes to export with, best first: sizes of 2 or more, all different, where the domain allows."""
+        held = list(self.given_example)
+        seen: list[dict[str, int]] = []
+        for scale, step in [(1, 1), (2, 1), (1, 8), (2, 16), (4, 32), (8, 56), (10**6, 1)]:
+            point = self.domain.nearest(self._wanted_example(scale, step), hold=held)
+            if point is None and not seen:
+                raise InputError(
+                    f"the example {format_sizes(self.given_example)} breaks "
+                    f"`{' and '.join(rule.text for rule in self.domain.conditions)}`: change one of them"
+                )
+            if point is not None and (point := self._spread(point)) not in seen:
+                seen.append(point)
+                yield point
+
+    def _wanted_example(self, scale: int, step: int) -> dict[str, int]:
+        wanted = dict(self.given_example)
+        leading = {t.shape[0].text for t in self.inputs.values() if len(t.shape) > 1}
+        typical = itertools.cycle(_EXAMPLE_SIZES)
+        for name, (low, high) in self.domain.ranges.items():
+            if name not in wanted:
+                size = 2 if name in leading and high <= 64 else max(next(typical) * scale, low + 1)
+                size = size if size == 2 else -(-size // step) * step
+                wanted[name] = max(low, min(size, high if scale > 1 else max(high - 1, min(2, high))))
+        return wanted
+
+    def _spread(self, point: dict[str, int]) -> dict[str, int]:
+        """Move sizes off 0, 1 and each other: an export specialises on such coincidences."""
+
+        def clashes(sizes: Sizes) -> int:
+            values = [sizes[name] for name in self.domain.dynamic]
+            return 2 * sum(size < 2 for size in values) + len(values) - len(set(values))
+
+        for name in reversed(self.domain.dynamic):
+            if name in self.given_example or not clashes(point):
+                continue
+            offsets = [sign * distance for distance in range(1, 65) for sign in (1, -1)]
+            moved = ({**point, name: point[name] + offset} for offset in offsets)
+            point = min([point, *(sizes for sizes in moved if sizes in self.domain)], key=clashes)
+        return point
+
+    def _implied(self) -> Iterator[Expression]:
+        for tensor in self.inputs.values():
+            for axis in tensor.shape:
+                yield Expression(f"({axis.text}) >= 0")
+                if "//" in axis.text or "%" in axis.text:
+                    # True wherever the size does not divide by zero, and never provable by bounds.
+                    yield Expression(f"({axis.text}) == ({axis.text})")
+            if tensor.integers:
+                yield Expression(f"({tensor.integers[0].text}) <= ({tensor.integers[1].text})")
+
+    def _check_names(self, ranges: Mapping[str, object]) -> None:
+        used = {name for tensor in self.inputs.values() for name in tensor.names}
+        for name in sorted(used.union(*(rule.names for rule in self.where)) - set(ranges)):
+            raise InputError(
+                f"dim {name!r} has no range: give it one, like --dim {name}=1..64 or dims={{{name!r}: (1, 64)}}"
+            )
+        for name in ranges:
+            if name not in used:
+                raise InputError(f"dim {name!r} is in no input's shape: remove it, or use it in one")
+
+    def _check_values(self) -> None:
+        for name, tensor in self.inputs.items():
+            if tensor.integers:
+                bits = 8 * ITEM_BYTES[tensor.dtype]
+                least = 0 if tensor.dtype.startswith("u") else -(2 ** (bits - 1))
+                low, high = (bounds(end.tree, self.domain.ranges) for end in tensor.integers)
+                if low[0] < least or high[1] >= least + 2**bits:
+                    raise InputError(f"the values of input {name!r} do not fit {tensor.dtype}: narrow them")
+
+    def _check_example(self, example: Mapping[str, int]) -> dict[str, int]:
+        if not isinstance(example, Mapping):
+            raise InputError("an example must map dims to sizes, like {'h': 16}")
+        for name, size in example.items():
+            if name not in self.domain.ranges:
+                raise InputError(f"the example names no dim: {name!r}; {hint(str(name), self.domain.ranges)}")
+            low, high = self.domain.ranges[name]
+            if not hasattr(size, "__index__") or not low <= size <= high:
+                raise InputError(f"the example {name}={size!r} must be a whole number within {low}..{high}")
+        return {name: int(size) for name, size in example.items()}
+
+
+def _parse_input(name: object, text: object) -> TensorSpec:
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f"an input is named after an argument of forward, and {name!r} cannot be one")
+    try:
+        return parse_tensor(text)
+    except InputError as error:
+        raise InputError(f"input {name!r}: {error}") from None
+
+
+def _parse_where(where: object) -> tuple[Expression, ...]:
+    texts = [where] if isinstance(where, str) else where
+    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+        raise InputError("`where` must be a list of conditions, like ['k <= h']")
+    rules = tuple(Expression(text) for text in texts)
+    for rule in rules:
+        if not rule.is_condition:
+            raise InputError(f"`where` needs a condition like 'k <= h', and {rule.text!r} is a number")
+    return rules

@@ -1,0 +1,126 @@
+"""Tensor specs such as `float32[batch, 3, h, w]`, `int64[b, n]:0..30521` and `mask[b, past+n]`."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.expression import MAX_LENGTH, Expression, Sizes
+
+MAX_RANK = 16
+ITEM_BYTES = {
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+    "int8": 1,
+    "uint8": 1,
+    "int16": 2,
+    "int32": 4,
+    "int64": 8,
+    "bool": 1,
+}
+_ALIASES = {
+    **dict.fromkeys(["float", "fp32", "f32", "single"], "float32"),
+    **dict.fromkeys(["half", "fp16", "f16"], "float16"),
+    **dict.fromkeys(["double", "fp64", "f64"], "float64"),
+    **dict.fromkeys(["long", "i64"], "int64"),
+    **dict.fromkeys(["int", "i32"], "int32"),
+    **dict.fromkeys(["byte", "u8"], "uint8"),
+    "bf16": "bfloat16",
+    "short": "int16",
+    "boolean": "bool",
+}
+_TENSOR = re.compile(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
+_DEFAULT_INTEGERS = "0..3"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    text: str
+    dtype: str
+    shape: tuple[Expression, ...]
+    is_mask: bool = False
+    integers: tuple[Expression, Expression] | None = None
+    floats: tuple[float, float] | None = None
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(name for part in (*self.shape, *(self.integers or ())) for name in part.names)
+
+    def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(axis(sizes) for axis in self.shape)
+
+    def bytes_at(self, sizes: Sizes) -> int:
+        return math.prod(self.shape_at(sizes)) * ITEM_BYTES[self.dtype]
+
+
+def parse_tensor(text: object) -> TensorSpec:
+    if isinstance(text, str) and len(text) > MAX_LENGTH:
+        raise InputError(f"a tensor spec may have {MAX_LENGTH} characters; this has {len(text)}")
+    match = _TENSOR.fullmatch(text) if isinstance(text, str) else None
+    if not match:
+        raise InputError(f"cannot read the tensor spec {text!r}: write it like 'float32[batch, 3, h, w]'")
+    word = re.sub(r"^(torch|np|numpy)\.", "", match[1].lower())
+    dtype = "int64" if word == "mask" else _ALIASES.get(word, word)
+    if dtype not in ITEM_BYTES:
+        raise InputError(f"unknown dtype {match[1]!r}: {hint(word, [*ITEM_BYTES, 'mask'])}")
+    shape = tuple(_size(axis) for axis in _split_axes(match[2]))
+    if len(shape) > MAX_RANK:
+        raise InputError(f"a tensor may have {MAX_RANK} axes; this has {len(shape)}")
+    spelled, values = match[0].strip(), match[3]
+    if word == "mask" and not shape:
+        raise InputError("a mask needs an axis to pad: write it like 'mask[batch, tokens]'")
+    if word == "mask" or dtype == "bool":
+        if values is not None:
+            raise InputError(f"{spelled!r} cannot have a range of values: remove ':{values}'")
+        return TensorSpec(spelled, dtype, shape, is_mask=word == "mask")
+    if "float" in dtype:
+        return TensorSpec(spelled, dtype, shape, floats=None if values is None else _float_range(values))
+    low, high = _ends(_DEFAULT_INTEGERS if values is None else values)
+    return TensorSpec(spelled, dtype, shape, integers=(_integer(low), _integer(high)))
+
+
+def _split_axes(text: str) -> list[str]:
+    """Split at the commas outside parentheses. A trailing comma is allowed."""
+    axes, depth = [""], 0
+    for character in text:
+        depth += (character == "(") - (character == ")")
+        if character == "," and depth == 0:
+            axes.append("")
+        else:
+            axes[-1] += character
+    return axes if axes[-1].strip() else axes[:-1]
+
+
+def _integer(text: str) -> Expression:
+    expression = Expression(text)
+    if expression.is_condition:
+        raise InputError(f"{expression.text!r} is a condition where a number is needed: move it to `where`")
+    return expression
+
+
+def _size(text: str) -> Expression:
+    if text.strip() in ("-1", "None", "?"):
+        raise InputError(f"an axis cannot be {text.strip()}: give it a name such as 'batch', and a range")
+    return _integer(text)
+
+
+def _ends(values: str) -> tuple[str, str]:
+    dashed = re.fullmatch(r"\s*([\d.]+)\s*-\s*([\d.]+)\s*", values)
+    low, dots, high = values.partition("..")
+    if dots:
+        return low, high
+    return (dashed[1], dashed[2]) if dashed else (values, values)
+
+
+def _float_range(values: str) -> tuple[float, float]:
+    try:
+        low, high = (float(end) for end in _ends(values))
+    except ValueError:
+        raise InputError(f"cannot read the values {values!r}: write two numbers, like 0..1") from None
+    if not (math.isfinite(high - low) and low <= high):
+        raise InputError(f"the values {values.strip()!r} must be finite, with the lower one first")
+    return low, high

@@ -1,0 +1,1 @@
+"""Pinned environments, and the worker processes that run in them."""

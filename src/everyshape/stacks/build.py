@@ -1,0 +1,143 @@
+"""Build and remove stacks with uv, safely under concurrent runs and interruption."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock
+
+from everyshape.spec.errors import InputError
+from everyshape.spec.files import write_atomically
+from everyshape.stacks.catalog import Stack
+from everyshape.stacks.lifeline import Tethered
+
+_MARKER = "everyshape-built"
+_LATEST_KEEPS_SECONDS = 12 * 3600
+
+Announce = Callable[[str], None]
+
+
+class Unavailable(Exception):
+    """A stack or a runtime cannot be used on this machine. Its cells are skipped with this reason."""
+
+
+def is_built(stack: Stack) -> bool:
+    """Whether the build ran to its end, and every package that it installed is still there."""
+    marker = stack.folder / _MARKER
+    try:
+        if stack.torch == "latest" and time.time() - marker.stat().st_mtime > _LATEST_KEEPS_SECONDS:
+            return False
+        installed = marker.read_text(encoding="utf-8").splitlines()
+    except (OSError, ValueError):
+        return False
+    return bool(installed) and stack.interpreter.exists() and set(installed) <= set(_contents(stack))
+
+
+def ensure_built(stack: Stack, announce: Announce = lambda message: None) -> IO[bytes]:
+    """Build the stack unless it is whole. It cannot be removed while the returned file is open."""
+    stack.folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{stack.folder}.lock"):
+        if not is_built(stack):
+            try:
+                _build(stack, announce)
+            except BaseException:
+                _delete(stack)
+                raise
+        in_use = Path(f"{stack.folder}.use").open("wb")  # noqa: SIM115
+        fcntl.flock(in_use, fcntl.LOCK_SH)
+        return in_use
+
+
+def remove(stack: Stack) -> None:
+    if not stack.folder.exists():
+        return
+    with FileLock(f"{stack.folder}.lock"), Path(f"{stack.folder}.use").open("wb") as in_use:
+        try:
+            fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is using stack {stack.name}: remove it when that ends") from None
+        _delete(stack)
+
+
+def size_on_disk(stack: Stack) -> int:
+    files = [Path(folder, name).lstat() for folder, _, names in os.walk(stack.folder) for name in names]
+    return sum({file.st_ino: file.st_size for file in files}.values())
+
+
+def _contents(stack: Stack) -> list[str]:
+    return sorted(path.name for path in stack.folder.glob("lib/python*/site-packages/*") if path.is_dir())
+
+
+def _delete(stack: Stack) -> None:
+    (stack.folder / _MARKER).unlink(missing_ok=True)
+    shutil.rmtree(stack.folder, ignore_errors=True)
+
+
+def _build(stack: Stack, announce: Announce) -> None:
+    _delete(stack)
+    free = shutil.disk_usage(stack.folder.parent).free / 1e9
+    if free < stack.gigabytes:
+        raise Unavailable(
+            f"stack {stack.name} needs up to {stack.gigabytes} GB and {free:.1f} GB is free: "
+            "remove others with `everyshape stacks --remove`, or point EVERYSHAPE_STACKS at a larger disk"
+        )
+    announce(f"Building stack {stack.name} (up to {stack.gigabytes} GB, first use only)")
+    # The downloads live and die with the build, so that removing a stack frees all of its bytes.
+    scratch = stack.folder / "scratch"
+    uv = [_uv(), "--no-progress", "--cache-dir", str(scratch)]
+    _run(stack, [_uv(), "venv", "--no-cache", "--no-project", "--python", _python(stack.python), str(stack.folder)])
+    write_atomically(scratch / "exclude.txt", "\n".join(stack.exclude) + "\n")
+    install = [*uv, "pip", "install", "--python", str(stack.interpreter), "--compile-bytecode"]
+    if stack.exclude:
+        install += ["--excludes", str(scratch / "exclude.txt")]
+    for link in os.environ.get("PIP_FIND_LINKS", "").split():
+        install += ["--find-links", link]
+    _run(stack, [*install, *stack.packages])
+    if stack.then:
+        _run(stack, [str(stack.interpreter), *stack.then])
+    shutil.rmtree(scratch, ignore_errors=True)
+    installed = [name for name in _contents(stack) if name != "__pycache__"]
+    write_atomically(stack.folder / _MARKER, "\n".join(installed) + "\n")
+
+
+def _uv() -> str:
+    import uv
+
+    try:
+        return str(uv.find_uv_bin())
+    except FileNotFoundError:
+        return shutil.which("uv") or "uv"
+
+
+def _python(version: str) -> str:
+    """An interpreter of this version. uv finds or fetches one, but misses pyenv's inactive ones."""
+    if "{}.{}".format(*sys.version_info) == version:
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    return str(max(pyenv.glob(f"versions/{version}.*/bin/python"), default=version))
+
+
+def _run(stack: Stack, command: Sequence[str]) -> None:
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    env["PATH"] = f"{stack.interpreter.parent}{os.pathsep}{env.get('PATH', '')}"
+    with tempfile.TemporaryFile() as log:
+        try:
+            # Run outside the user's project, whose uv settings may constrain torch.
+            step = Tethered(command, stdout=log, stderr=subprocess.STDOUT, env=env, cwd=stack.folder.parent)
+        except OSError as error:
+            raise Unavailable(f"stack {stack.name} could not be built: {error}") from None
+        try:
+            code = step.process.wait()
+        finally:
+            step.kill()
+        if code:
+            log.seek(0)
+            tail = " ".join(log.read().decode(errors="replace").split())[-500:]
+            raise Unavailable(f"stack {stack.name} could not be built: {tail}")
