@@ -1,0 +1,32 @@
+"""Building blocks that export as Range, Gather and Reshape, which take sizes as data."""
+
+from __future__ import annotations
+
+import torch
+
+from ._arguments import Size
+
+
+def positions(count: Size, like: torch.Tensor) -> torch.Tensor:
+    return torch.arange(count, dtype=torch.int64, device=like.device)
+
+
+def at_most(index: torch.Tensor, limit: Size) -> torch.Tensor:
+    # onnxruntime has no integer Min or Clip before opset 12.
+    return index - (index - limit) * (index > limit).long()
+
+
+def select_grid(input: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
+    """Replace `axis` by the two axes of `index`."""
+    shape = list(input.shape)
+    shape[axis : axis + 1] = index.shape
+    return input.index_select(axis, index.reshape(-1)).reshape(shape)
+
+
+def sum_selected(input: torch.Tensor, axis: int, index: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+    """Along `axis`, entry j becomes the sum of the entries `index[i, j]` for which `valid[i, j]` holds."""
+    # Unused slots read an added zero. Multiplying by a mask would turn an infinity into NaN.
+    shape = list(input.shape)
+    shape[axis] = 1
+    extended = torch.cat([input.new_zeros(shape), input], axis)
+    return select_grid(extended, axis, (index + 1) * valid.long()).sum(axis)

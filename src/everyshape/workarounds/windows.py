@@ -1,0 +1,143 @@
+"""Sliding windows and their inverse, by computed indices."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from ._arguments import Size, Sizes, axis_of, check_size, has_batch, known, per_axis
+from ._indexing import positions, select_grid, sum_selected
+
+
+class _Window(NamedTuple):
+    """How a window moves along one axis. A tap is one position within it."""
+
+    length: Size
+    taps: Size
+    dilation: Size
+    padding: Size
+    stride: Size
+
+    @property
+    def span(self) -> Size:
+        return self.dilation * (self.taps - 1) + 1
+
+    @property
+    def padded(self) -> Size:
+        return self.length + 2 * self.padding
+
+    @property
+    def stops(self) -> Size:
+        if known(self.span, self.padded) and self.span > self.padded:
+            raise ValueError(f"a window that spans {self.span} does not fit an axis of {self.padded}")
+        return (self.padded - self.span + self.stride) // self.stride
+
+
+def sliding_windows(input: torch.Tensor, dimension: int, size: Size, step: Size) -> torch.Tensor:
+    """`input.unfold(dimension, size, step)`, as a copy."""
+    axis = axis_of(input, dimension)
+    check_size("size", size, 1)
+    check_size("step", step, 1)
+    stops = _Window(input.shape[axis], size, 1, 0, step).stops
+    index = (positions(stops, input) * step).unsqueeze(1) + positions(size, input)
+    others = [other for other in range(input.dim() + 1) if other != axis + 1]
+    return select_grid(input, axis, index).permute([*others, axis + 1])
+
+
+def unfold(
+    input: torch.Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> torch.Tensor:
+    """F.unfold for 1 to 3 spatial dims.
+
+    The length of `kernel_size` says how many. With a single int, the input is taken to have a batch dim.
+    """
+    spatial = len(kernel_size) if isinstance(kernel_size, (list, tuple)) else input.dim() - 2
+    _check_spatial(spatial)
+    if not has_batch(input, spatial):
+        return unfold(input.unsqueeze(0), kernel_size, dilation, padding, stride)[0]
+    batch, channels, *lengths = input.shape
+    windows = _windows(lengths, kernel_size, dilation, padding, stride)
+    if not all(known(window.padding) and window.padding == 0 for window in windows):
+        pads = [window.padding for window in reversed(windows) for _ in range(2)]
+        input = torch.nn.functional.pad(input, pads, value=0)
+    taps = stops = positions(1, input)
+    for window in windows:
+        taps = _append_axis(taps, window.padded, positions(window.taps, input) * window.dilation)
+        stops = _append_axis(stops, window.padded, positions(window.stops, input) * window.stride)
+    flat = input.reshape(batch, channels, math.prod(window.padded for window in windows))
+    columns = flat.index_select(2, (taps.unsqueeze(1) + stops).reshape(-1))
+    return columns.reshape(batch, channels * math.prod(window.taps for window in windows), stops.shape[0])
+
+
+def fold(
+    input: torch.Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> torch.Tensor:
+    """F.fold for 1 to 3 spatial dims: as many as `output_size` or `kernel_size` lists, else two."""
+    listed = [len(sizes) for sizes in (output_size, kernel_size) if isinstance(sizes, (list, tuple))]
+    spatial = max(listed, default=2)
+    _check_spatial(spatial)
+    if not has_batch(input, 1):
+        return fold(input.unsqueeze(0), output_size, kernel_size, dilation, padding, stride)[0]
+    windows = _windows(
+        per_axis("output_size", output_size, spatial, 1), kernel_size, dilation, padding, stride
+    )
+    taps, stops = [window.taps for window in windows], [window.stops for window in windows]
+    batch, rows, columns = input.shape
+    if known(rows, *taps) and rows % math.prod(taps):
+        raise ValueError(
+            f"input has {rows} rows, which is no multiple of the kernel's {math.prod(taps)} taps"
+        )
+    if known(columns, *stops) and columns != math.prod(stops):
+        raise ValueError(f"input has {columns} columns, but output_size has {math.prod(stops)} windows")
+    channels = rows // math.prod(taps)
+    pairs = [first + axis for axis in range(spatial) for first in (2, 2 + spatial)]
+    output = input.reshape(batch, channels, *taps, *stops).permute([0, 1, *pairs])
+    output = output.reshape(batch, channels, *(window.taps * window.stops for window in windows))
+    for axis, window in enumerate(windows, 2):
+        output = _overlap_add(output, axis, window)
+    return output
+
+
+def _check_spatial(spatial: int) -> None:
+    if not 1 <= spatial <= 3:
+        raise ValueError(f"there must be 1 to 3 spatial dims after batch and channels, not {max(spatial, 0)}")
+
+
+def _windows(
+    lengths: list[Size], kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+) -> list[_Window]:
+    arguments = (
+        per_axis("kernel_size", kernel, len(lengths), 1),
+        per_axis("dilation", dilation, len(lengths), 1),
+        per_axis("padding", padding, len(lengths), 0),
+        per_axis("stride", stride, len(lengths), 1),
+    )
+    return [_Window(*values) for values in zip(lengths, *arguments)]
+
+
+def _append_axis(offsets: torch.Tensor, length: Size, along: torch.Tensor) -> torch.Tensor:
+    """Row-major offsets, given those for the earlier axes and the positions `along` one more."""
+    return ((offsets * length).unsqueeze(1) + along).reshape(-1)
+
+
+def _overlap_add(input: torch.Tensor, axis: int, window: _Window) -> torch.Tensor:
+    """Each position collects the (tap, stop) pairs that land on it; ONNX cannot scatter-add before opset 16."""
+    target = positions(window.length, input) + window.padding
+    overlap = (window.span + window.stride - 1) // window.stride
+    # Enumerate whichever is fewer: the windows that can cover one position, or the taps.
+    if known(overlap, window.taps) and overlap < window.taps:
+        stop = target // window.stride - positions(overlap, input).unsqueeze(1)
+        tap = (target - stop * window.stride) // window.dilation
+    else:
+        tap = positions(window.taps, input).unsqueeze(1)
+        stop = (target - tap * window.dilation) // window.stride
+    lands = stop * window.stride + tap * window.dilation == target
+    valid = lands & (stop > -1) & (stop < window.stops) & (tap < window.taps)
+    return sum_selected(input, axis, tap * window.stops + stop, valid)
