@@ -7,10 +7,12 @@ from typing import Any, Union
 
 import torch
 
-from ._arguments import has_batch, per_axis
+from ._arguments import has_batch, known, per_axis
+from ._indexing import positions
 
 _Ints = Union[int, Sequence[int]]
 _NATIVE: dict[int, Callable[..., torch.Tensor]] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+_CAN_SET_SIZES = hasattr(torch._C.TensorType, "with_sizes")
 
 
 def conv1d(
@@ -79,13 +81,17 @@ def _convolve(
     (groups,) = (int(count) for count in per_axis("groups", groups, 1, 1))
     if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
         output: torch.Tensor = _ConvNode.apply(input, weight, strides, pads, dilations, groups)
+        if not _CAN_SET_SIZES:  # torch 1.8 forgets the traced sizes after a Reshape.
+            output = output.reshape(output.shape)
         return output if bias is None else output + bias.reshape([-1] + [1] * spatial)
+    if not known(*weight.shape[2:]) and any(pad > 0 and step > 1 for pad, step in zip(pads, strides)):
+        input, pads = _pad_to_whole_strides(input, weight, strides, pads, dilations), (0,) * spatial
     return _NATIVE[spatial](input, weight, bias, strides, pads, dilations, groups)
 
 
 def _constants(name: str, values: _Ints, spatial: int, least: int) -> tuple[int, ...]:
     sizes = per_axis(name, values, spatial, least)
-    if not all(isinstance(size, int) for size in sizes):
+    if not known(*sizes):
         raise TypeError(
             f"{name} is a constant in ONNX and cannot come from a size. "
             "Use padding='same' or F.pad for dynamic padding, and int(...) for a size that never changes"
@@ -107,6 +113,25 @@ def _pad_by_name(
     return torch.nn.functional.pad(input, pads, value=0)
 
 
+def _pad_to_whole_strides(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+) -> torch.Tensor:
+    """Pad, and drop the end that no window reaches, so that the output size is an exact quotient.
+
+    dynamo rewrites that size as (length - kernel) // stride + constant and truncates the division, which
+    is off by one where the kernel fits only thanks to the padding.
+    """
+    input = torch.nn.functional.pad(input, [pad for pad in reversed(pads) for _ in range(2)], value=0)
+    for axis, (stride, dilation) in enumerate(zip(strides, dilations), 2):
+        length, span = input.shape[axis], dilation * (weight.shape[axis] - 1) + 1
+        input = input.index_select(axis, positions(length - (length - span) % stride, input))
+    return input
+
+
 class _ConvNode(torch.autograd.Function):
     """The TorchScript exporter insists on writing `kernel_shape`, an attribute that ONNX makes optional."""
 
@@ -118,6 +143,11 @@ class _ConvNode(torch.autograd.Function):
     def symbolic(
         graph: Any, input: Any, weight: Any, strides: Any, pads: Any, dilations: Any, groups: int
     ) -> Any:
-        return graph.op(
+        output = graph.op(
             "Conv", input, weight, strides_i=strides, pads_i=pads * 2, dilations_i=dilations, group_i=groups
         )
+        # Left alone, the output keeps the sizes that were traced, and later code is folded against them.
+        if _CAN_SET_SIZES:
+            filters = (weight.type().varyingSizes() or [None])[0]
+            output.setType(input.type().with_sizes([None, filters] + [None] * len(strides)))
+        return output

@@ -8,6 +8,7 @@ import torch
 
 from ._arguments import Size, Sizes, check_size, has_batch, known, repeated
 from ._indexing import at_most, positions, select_grid, sum_selected
+from .sizes import floor_divide
 
 
 def adaptive_avg_pool1d(input: torch.Tensor, output_size: Sizes) -> torch.Tensor:
@@ -82,7 +83,7 @@ def _bins(input: torch.Tensor, axis: int, bins: Size) -> tuple[torch.Tensor, tor
     length = input.shape[axis]
     edges = positions(bins, input) * length
     starts, ends = edges // bins, (edges + (length + bins - 1)) // bins
-    widest = (length + 2 * bins - 2) // bins
+    widest = floor_divide(length - 2, bins) + 2
     return positions(widest, input).unsqueeze(1) + starts, ends
 
 

@@ -56,8 +56,9 @@ def _scaled(length: Size, scale: float) -> Size:
     numerator, denominator = scale.as_integer_ratio()
     if max(numerator, denominator) <= _SMALL_RATIO:
         return length * numerator // denominator
-    exact_length = (torch.zeros((), dtype=torch.int64) + length).double()
-    scaled = (exact_length * torch.tensor(scale, dtype=torch.float64)).long()
+    # One-element vectors: the TorchScript exporter demotes arithmetic on scalars to float32.
+    exact_length = (torch.zeros(1, dtype=torch.int64) + length).double()
+    scaled = (exact_length * torch.tensor([scale], dtype=torch.float64)).long()[0]
     if isinstance(length, torch.Tensor):
         return scaled
     size = scaled.item()

@@ -22,7 +22,7 @@ def roll(input: torch.Tensor, shifts: Sizes, dims: int | Sequence[int] | None = 
     for amount, axis in zip(amounts, axes):
         check_size("a shift", amount)
         index = positions(input.shape[axis], input)
-        # One divisor for each entry, so that an empty axis divides nothing by zero.
+        # One divisor for each entry, so that an empty axis has no zero to divide by.
         lengths = torch.zeros_like(index) + input.shape[axis]
         input = input.index_select(axis, remainder(index - amount, lengths))
     return input

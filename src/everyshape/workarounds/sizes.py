@@ -10,11 +10,15 @@ from ._arguments import Size, check_size, known
 def remainder(input: Size, other: Size) -> Size:
     """`input % other`, with the sign of `other`, for sizes, ints and integer tensors."""
     _check(input, other)
-    rest = input % other
-    if isinstance(rest, torch.Tensor):
-        # Old exporters give the remainder the sign of the dividend.
-        return (rest + other) % other
-    return rest
+    # Old torch has no `int % tensor`, and dynamo cannot translate `tensor % size`.
+    if isinstance(input, torch.Tensor):
+        other = other if isinstance(other, torch.Tensor) else torch.zeros_like(input) + other
+    elif isinstance(other, torch.Tensor):
+        input = torch.zeros_like(other) + input
+    else:
+        return input % other
+    # Old exporters give the remainder the sign of the dividend.
+    return (input % other + other) % other
 
 
 def floor_divide(input: Size, other: Size) -> Size:

@@ -9,6 +9,7 @@ import torch
 
 from ._arguments import Size, Sizes, axis_of, check_size, has_batch, known, per_axis
 from ._indexing import positions, select_grid, sum_selected
+from .sizes import floor_divide
 
 
 class _Window(NamedTuple):
@@ -32,7 +33,10 @@ class _Window(NamedTuple):
     def stops(self) -> Size:
         if known(self.span, self.padded) and self.span > self.padded:
             raise ValueError(f"a window that spans {self.span} does not fit an axis of {self.padded}")
-        return (self.padded - self.span + self.stride) // self.stride
+        if known(self.span):
+            return (self.padded - self.span + self.stride) // self.stride
+        # dynamo moves the padding out of the quotient, which can leave a negative dividend.
+        return floor_divide(self.padded - self.span, self.stride) + 1
 
 
 def sliding_windows(input: torch.Tensor, dimension: int, size: Size, step: Size) -> torch.Tensor:
