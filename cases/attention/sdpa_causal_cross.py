@@ -15,4 +15,5 @@ case = Case(
     inputs={"query": "float32[batch, 2, n, 4]", "memory": "float32[batch, 2, m, 4]"},
     dims={"batch": (1, 3), "n": (1, 10), "m": (1, 12)},
     example={"batch": 3, "n": 5, "m": 7},
+    min_torch="2.0",
 )

@@ -27,4 +27,5 @@ case = Case(
     example={"batch": 3, "t": 6},
     workarounds=[ZeroHiddenRows],
     sources=["https://github.com/microsoft/onnxscript/pull/2479"],
+    min_torch="2.0",
 )

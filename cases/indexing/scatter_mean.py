@@ -30,4 +30,5 @@ case = Case(
     example={"n": 5},
     workarounds=[SumOverCount],
     sources=["https://github.com/onnx/onnx/issues/5100"],
+    min_torch="1.12",
 )

@@ -28,4 +28,5 @@ case = Case(
     example={"batch": 2, "t": 7},
     workarounds=[LookUpThenSum],
     sources=["https://github.com/pytorch/pytorch/issues/128930"],
+    min_torch="1.12",
 )

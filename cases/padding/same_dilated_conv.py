@@ -49,4 +49,5 @@ case = Case(
         "https://github.com/microsoft/onnxruntime/issues/20582",
         "https://github.com/microsoft/onnxscript/pull/3037",
     ],
+    min_torch="1.12",
 )

@@ -33,4 +33,5 @@ case = Case(
     example={"batch": 2, "h": 16, "w": 12},
     workarounds=[FilterMatrices],
     sources=["https://github.com/pytorch/pytorch/issues/183546"],
+    min_torch="1.12",
 )

@@ -26,4 +26,5 @@ case = Case(
     example={"batch": 2, "t": 12},
     workarounds=[CountThenCast],
     sources=["https://github.com/pytorch/pytorch/issues/148041"],
+    min_torch="2.0",
 )
