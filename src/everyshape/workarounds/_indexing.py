@@ -11,9 +11,16 @@ def positions(count: Size, like: torch.Tensor) -> torch.Tensor:
     return torch.arange(count, dtype=torch.int64, device=like.device)
 
 
+def filled(like: torch.Tensor, size: Size) -> torch.Tensor:
+    """`torch.full_like` for a value that must stay dynamic."""
+    values: torch.Tensor = torch.zeros_like(like) + size
+    return values
+
+
 def at_most(index: torch.Tensor, limit: Size) -> torch.Tensor:
     # onnxruntime has no integer Min or Clip before opset 12.
-    return index - (index - limit) * (index > limit).long()
+    excess: torch.Tensor = index - limit
+    return index - excess * (excess > 0).long()
 
 
 def select_grid(input: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:

@@ -79,14 +79,20 @@ def _convolve(
     pads = _constants("padding", padding, spatial, 0)
     # The channel count is the usual value, and it arrives as a traced size even where it is static.
     (groups,) = (int(count) for count in per_axis("groups", groups, 1, 1))
-    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
-        output: torch.Tensor = _ConvNode.apply(input, weight, strides, pads, dilations, groups)
+    if _in_torchscript_export():
+        options = (strides, pads, dilations, groups)
+        output: torch.Tensor = _ConvNode.apply(input, weight, *options)  # type: ignore[no-untyped-call]
         if not _CAN_SET_SIZES:  # torch 1.8 forgets the traced sizes after a Reshape.
             output = output.reshape(output.shape)
         return output if bias is None else output + bias.reshape([-1] + [1] * spatial)
     if not known(*weight.shape[2:]) and any(pad > 0 and step > 1 for pad, step in zip(pads, strides)):
         input, pads = _pad_to_whole_strides(input, weight, strides, pads, dilations), (0,) * spatial
     return _NATIVE[spatial](input, weight, bias, strides, pads, dilations, groups)
+
+
+def _in_torchscript_export() -> bool:
+    tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return tracing and torch.onnx.is_in_onnx_export()
 
 
 def _constants(name: str, values: _Ints, spatial: int, least: int) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ def _extend(input: torch.Tensor, axis: int, amount: Size, mode: str) -> torch.Te
     length = input.shape[axis]
     index = positions(length + amount, input)
     if mode == "circular":
-        return input.index_select(axis, remainder(index, torch.zeros_like(index) + length))
+        return input.index_select(axis, remainder(index, length))
     edge = at_most(index, length - 1)
     if mode == "replicate":
         return input.index_select(axis, edge)

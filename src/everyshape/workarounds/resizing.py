@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import torch
 
 from ._arguments import Size, Sizes, check_size, known, per_axis, repeated
-from ._indexing import at_most, positions
+from ._indexing import at_most, filled, positions
 
 # A scale such as 1.5 or 0.125 is a ratio of integers this small, so its products with sizes are exact.
 _SMALL_RATIO = 4096
+# torch's CPU kernel for 2-D outputs up to this height plus width has rules of its own.
+_SMALL_IMAGE = 128
 
 
 def interpolate_nearest(
@@ -41,7 +43,11 @@ def interpolate_nearest(
     sizes = per_axis("the output size", size, spatial, 1)
     # The innermost axis is the slow one to gather, so it goes before the others have grown.
     for axis in reversed(range(spatial)):
-        input = input.index_select(axis + 2, _sources(input, lengths[axis], sizes[axis], scales[axis]))
+        length, scale = lengths[axis], scales[axis]
+        index = _sources(positions(sizes[axis], input), length, sizes[axis], scale)
+        if spatial == 2 and scale is not None and 1 < scale < 3 and scale != 2:
+            index = _as_for_small_images(index, length, sizes[axis], sizes[0] + sizes[1])
+        input = input.index_select(axis + 2, index)
     return input
 
 
@@ -62,15 +68,21 @@ def _scaled(length: Size, scale: float) -> Size:
     if isinstance(length, torch.Tensor):
         return scaled
     size = scaled.item()
-    torch._check(size >= 1)
+    torch._check(size >= 1)  # type: ignore[no-untyped-call]
     return size
 
 
-def _sources(input: torch.Tensor, length: Size, size: Size, scale: float | None) -> torch.Tensor:
-    target = positions(size, input)
-    lengths, sizes = torch.zeros_like(target) + length, torch.zeros_like(target) + size
+def _sources(target: torch.Tensor, length: Size, size: Size, scale: float | None) -> torch.Tensor:
     if scale is None:
-        step = lengths.float() / sizes.float()
+        step = filled(target, length).float() / filled(target, size).float()
     else:
-        step = torch.tensor(1 / scale, dtype=torch.float32, device=input.device)
+        step = torch.tensor(1 / scale, dtype=torch.float32, device=target.device)
     return at_most((target.float() * step).long(), length - 1)
+
+
+def _as_for_small_images(index: torch.Tensor, length: Size, size: Size, extent: Size) -> torch.Tensor:
+    """That kernel ignores the scale on an axis whose size stays the same or doubles."""
+    target, sizes = positions(size, index), filled(index, size)
+    small = filled(index, extent) < _SMALL_IMAGE + 1
+    index = torch.where(small & (sizes == length), target, index)
+    return torch.where(small & (sizes == 2 * length), target // 2, index)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ._arguments import Size, check_size, known
+from ._indexing import filled
 
 
 def remainder(input: Size, other: Size) -> Size:
@@ -12,9 +13,9 @@ def remainder(input: Size, other: Size) -> Size:
     _check(input, other)
     # Old torch has no `int % tensor`, and dynamo cannot translate `tensor % size`.
     if isinstance(input, torch.Tensor):
-        other = other if isinstance(other, torch.Tensor) else torch.zeros_like(input) + other
+        other = other if isinstance(other, torch.Tensor) else filled(input, other)
     elif isinstance(other, torch.Tensor):
-        input = torch.zeros_like(other) + input
+        input = filled(other, input)
     else:
         return input % other
     # Old exporters give the remainder the sign of the dividend.

@@ -128,11 +128,12 @@ def _windows(
 
 def _append_axis(offsets: torch.Tensor, length: Size, along: torch.Tensor) -> torch.Tensor:
     """Row-major offsets, given those for the earlier axes and the positions `along` one more."""
-    return ((offsets * length).unsqueeze(1) + along).reshape(-1)
+    starts: torch.Tensor = offsets * length
+    return (starts.unsqueeze(1) + along).reshape(-1)
 
 
 def _overlap_add(input: torch.Tensor, axis: int, window: _Window) -> torch.Tensor:
-    """Each position collects the (tap, stop) pairs that land on it; ONNX cannot scatter-add before opset 16."""
+    """Each position collects the (tap, stop) pairs that land on it: scatter-add needs opset 16."""
     target = positions(window.length, input) + window.padding
     overlap = (window.span + window.stride - 1) // window.stride
     # Enumerate whichever is fewer: the windows that can cover one position, or the taps.
