@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +60,9 @@ class Case:
 
     def __post_init__(self) -> None:
         if not callable(self.module):
-            raise InputError("the first argument of Case must be a module class or a function that builds one")
+            raise InputError(
+                "the first argument of Case must be a module class or a function that builds one"
+            )
         object.__setattr__(self, "signature", Signature(self.inputs, self.dims, self.where, self.example))
         for name in ("sources", "requires", "ignore"):
             texts = getattr(self, name)
@@ -68,6 +71,12 @@ class Case:
         for name in ("constants", "ignore_padding"):
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name}= must be a dict")
+        try:
+            json.dumps(dict(self.constants))
+        except (TypeError, ValueError):
+            raise InputError(
+                "constants= may hold only numbers, strings, booleans, None, lists and dicts"
+            ) from None
         if self.min_torch is not None and not (
             isinstance(self.min_torch, str) and re.fullmatch(r"\d+(\.\d+){0,2}", self.min_torch)
         ):

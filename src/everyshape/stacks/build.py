@@ -1,31 +1,30 @@
 """Build and remove stacks with uv, safely under concurrent runs and interruption."""
 
+import contextlib
 import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import write_atomically
 from everyshape.stacks.catalog import Stack
+from everyshape.stacks.errors import Cancelled, Unavailable
 from everyshape.stacks.lifeline import Tethered
 
 _MARKER = "everyshape-built"
 _LATEST_KEEPS_SECONDS = 12 * 3600
 
 Announce = Callable[[str], None]
-
-
-class Unavailable(Exception):
-    """A stack or a runtime cannot be used on this machine. Its cells are skipped with this reason."""
 
 
 def is_built(stack: Stack) -> bool:
@@ -40,13 +39,16 @@ def is_built(stack: Stack) -> bool:
     return bool(installed) and stack.interpreter.exists() and set(installed) <= set(_contents(stack))
 
 
-def ensure_built(stack: Stack, announce: Announce = lambda message: None) -> IO[bytes]:
+def ensure_built(
+    stack: Stack, announce: Announce = lambda message: None, stopping: threading.Event | None = None
+) -> IO[bytes]:
     """Build the stack unless it is whole. It cannot be removed while the returned file is open."""
     stack.folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{stack.folder}.lock"):
+    stopping = stopping or threading.Event()
+    with _acquire(FileLock(f"{stack.folder}.lock"), stopping):
         if not is_built(stack):
             try:
-                _build(stack, announce)
+                _build(stack, announce, stopping)
             except BaseException:
                 _delete(stack)
                 raise
@@ -71,6 +73,14 @@ def size_on_disk(stack: Stack) -> int:
     return sum({file.st_ino: file.st_size for file in files}.values())
 
 
+def _acquire(lock: BaseFileLock, stopping: threading.Event) -> AcquireReturnProxy:
+    """Another run may hold the lock for a whole build, and Ctrl-C must not have to wait for that."""
+    while not stopping.is_set():
+        with contextlib.suppress(Timeout):
+            return lock.acquire(timeout=0.2)
+    raise Cancelled
+
+
 def _contents(stack: Stack) -> list[str]:
     return sorted(path.name for path in stack.folder.glob("lib/python*/site-packages/*") if path.is_dir())
 
@@ -80,7 +90,7 @@ def _delete(stack: Stack) -> None:
     shutil.rmtree(stack.folder, ignore_errors=True)
 
 
-def _build(stack: Stack, announce: Announce) -> None:
+def _build(stack: Stack, announce: Announce, stopping: threading.Event) -> None:
     _delete(stack)
     free = shutil.disk_usage(stack.folder.parent).free / 1e9
     if free < stack.gigabytes:
@@ -92,16 +102,20 @@ def _build(stack: Stack, announce: Announce) -> None:
     # The downloads live and die with the build, so that removing a stack frees all of its bytes.
     scratch = stack.folder / "scratch"
     uv = [_uv(), "--no-progress", "--cache-dir", str(scratch)]
-    _run(stack, [_uv(), "venv", "--no-cache", "--no-project", "--python", _python(stack.python), str(stack.folder)])
+    _run(
+        stack,
+        stopping,
+        [_uv(), "venv", "--no-cache", "--no-project", "--python", _python(stack.python), str(stack.folder)],
+    )
     write_atomically(scratch / "exclude.txt", "\n".join(stack.exclude) + "\n")
     install = [*uv, "pip", "install", "--python", str(stack.interpreter), "--compile-bytecode"]
     if stack.exclude:
         install += ["--excludes", str(scratch / "exclude.txt")]
     for link in os.environ.get("PIP_FIND_LINKS", "").split():
         install += ["--find-links", link]
-    _run(stack, [*install, *stack.packages])
+    _run(stack, stopping, [*install, *stack.packages])
     if stack.then:
-        _run(stack, [str(stack.interpreter), *stack.then])
+        _run(stack, stopping, [str(stack.interpreter), *stack.then])
     shutil.rmtree(scratch, ignore_errors=True)
     installed = [name for name in _contents(stack) if name != "__pycache__"]
     write_atomically(stack.folder / _MARKER, "\n".join(installed) + "\n")
@@ -124,7 +138,7 @@ def _python(version: str) -> str:
     return str(max(pyenv.glob(f"versions/{version}.*/bin/python"), default=version))
 
 
-def _run(stack: Stack, command: Sequence[str]) -> None:
+def _run(stack: Stack, stopping: threading.Event, command: Sequence[str]) -> None:
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
     env["PATH"] = f"{stack.interpreter.parent}{os.pathsep}{env.get('PATH', '')}"
     with tempfile.TemporaryFile() as log:
@@ -134,7 +148,9 @@ def _run(stack: Stack, command: Sequence[str]) -> None:
         except OSError as error:
             raise Unavailable(f"stack {stack.name} could not be built: {error}") from None
         try:
-            code = step.process.wait()
+            while (code := step.process.poll()) is None:
+                if stopping.wait(0.05):
+                    raise Cancelled
         finally:
             step.kill()
         if code:

@@ -59,11 +59,13 @@ class Runtime:
     stack: str
     package: list[str]
     also_needs: list[str] = field(default_factory=list)
+    runs_on: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     driver: str | None = None
     opsets: dict[str, int] = field(default_factory=dict)
     reuse: bool = False
     trains: bool = False
+    opt_in: bool = False
 
 
 _DECLARED = tomllib.loads(Path(__file__).with_name("stacks.toml").read_text(encoding="utf-8"))

@@ -21,7 +21,11 @@ class Tethered:
         held, self._line = os.pipe()
         try:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[held, *pass_fds], start_new_session=True, **options
+                command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[held, *pass_fds],
+                start_new_session=True,
+                **options,
             )
             if sys.platform == "linux":
                 fcntl.fcntl(held, fcntl.F_SETOWN, -self.process.pid)

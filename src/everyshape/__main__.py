@@ -1,0 +1,5 @@
+import sys
+
+from everyshape.cli import main
+
+sys.exit(main())

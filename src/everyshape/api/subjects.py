@@ -1,0 +1,75 @@
+"""Turn a user's model, live or named, into a subject that workers can build."""
+
+import contextlib
+import importlib.machinery
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from everyshape.spec.errors import InputError
+
+
+def locate(reference: str) -> str:
+    """`FILE.py:NAME` with the file made absolute, or `package.module:NAME` as it is."""
+    home, colon, name = (part.strip() for part in reference.rpartition(":"))
+    home = home.removesuffix(":")
+    if not colon or not home or not all(part.isidentifier() for part in name.removesuffix("()").split(".")):
+        example = f"{reference}:Model" if reference.endswith(".py") else "model.py:Model"
+        raise InputError(f"cannot read {reference!r}: name a file and something in it, like {example}")
+    path = Path(home).expanduser()
+    if path.suffix != ".py" and all(part.isidentifier() for part in home.split(".")) and not path.is_file():
+        return f"{home}:{name.removesuffix('()')}"
+    if not path.is_file():
+        raise InputError(f"there is no file {home}: check the path")
+    return f"{path.resolve()}:{name.removesuffix('()')}"
+
+
+def pickle_live(model: Any, hook: Any, folder: Path) -> dict[str, Any]:
+    """Workers get a copy, so nothing that they do reaches the caller's module."""
+    path = folder / "model.pickle"
+    try:
+        with _unimportable_modules_by_value(), path.open("wb") as file:
+            cloudpickle.dump((model, hook), file)
+    except OSError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the model cannot be copied to a worker ({type(error).__name__}: {error}): "
+            "pass a function that builds it, or name it as 'FILE.py:NAME'"
+        ) from None
+    return {"pickle": str(path), "sys_path": [str(Path(entry).absolute()) for entry in sys.path]}
+
+
+@contextlib.contextmanager
+def _unimportable_modules_by_value() -> Iterator[None]:
+    """pytest and notebooks load files that a worker could not import by the same name."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        m for name, m in list(sys.modules.items()) if name not in already and _is_unimportable(name, m)
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_unimportable(name: str, module: object) -> bool:
+    namespace = vars(module) if type(module) is ModuleType else {}
+    file = namespace.get("__file__")
+    if not isinstance(file, str) or namespace.get("__name__") != name or name == "__main__":
+        return False
+    if not Path(file).is_absolute() or file.startswith((sys.prefix, sys.base_prefix)) or "-packages" in file:
+        return False
+    top = name.partition(".")[0]
+    found = importlib.machinery.PathFinder.find_spec(top)
+    if found is None:
+        # An editable install has a finder of its own.
+        return not any("editable" in repr(f).lower() and f.find_spec(top, None) for f in sys.meta_path)
+    return found.origin != file and not file.startswith(tuple(found.submodule_search_locations or ()))

@@ -1,0 +1,91 @@
+"""A folder of cases and its record, run for a test runner that asks for one cell at a time."""
+
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+from everyshape.api.runner import Runner
+from everyshape.api.targets import Choice, registry_cells, shard
+from everyshape.engine.cell import Cell, Settings
+from everyshape.engine.lab import Lab
+from everyshape.report.markdown import write_pages
+from everyshape.results.result import Key, Result
+from everyshape.results.standing import Standing, standing
+from everyshape.results.store import read_record, update_record
+from everyshape.spec.errors import InputError
+from everyshape.spec.registry import case_files, load_cases
+from everyshape.stacks.catalog import RUNTIMES
+
+
+class Suite:
+    def __init__(
+        self,
+        cases_folder: Path,
+        record_folder: Path,
+        names: Sequence[str],
+        choice: Choice,
+        which_shard: str | None,
+        settings: Settings,
+        jobs: int | None,
+        cache: bool,
+    ) -> None:
+        self.cases_folder, self.record_folder = cases_folder, record_folder
+        if not case_files(cases_folder):
+            raise InputError(f"there are no case files in {cases_folder}: check the path")
+        selection = load_cases(names, cases_folder)
+        self.broken = selection.broken
+        self._lab = Lab(settings, lambda message: print(message, file=sys.__stderr__))
+        self.cells = registry_cells(selection.subjects, choice, self._lab.interpreters)
+        if which_shard:
+            self.cells = shard(self.cells, which_shard)
+        torches = {cell.target.torch for cell in self.cells}
+        self.record = read_record(record_folder, None if "latest" in torches else torches)
+        self._runner = Runner(self._lab, self.record, jobs, cache)
+        self._futures: dict[Key, Future[Result]] = {}
+        self._thread: threading.Thread | None = None
+
+    def close(self) -> None:
+        self._lab.workers.close()
+        if self._thread:
+            self._thread.join()
+        self._lab.close()
+
+    def start(self, cells: Iterable[Cell]) -> None:
+        """Run these cells in the background, on every core. Only the first call does anything."""
+        if self._thread is None:
+            chosen = list({cell.key: cell for cell in cells}.values())
+            self._futures = {cell.key: Future() for cell in chosen}
+            self._thread = threading.Thread(target=self._run, args=[chosen], daemon=True)
+            self._thread.start()
+
+    def result(self, cell: Cell) -> Result:
+        future = self._futures.get(cell.key)
+        return future.result() if future else self._runner.run([cell])[0]
+
+    def lacks_comparison(self, result: Result) -> bool:
+        """Whether a cell proves nothing against the record. A GPU is not expected of any machine."""
+        recorded = self.record.get(result.key)
+        if RUNTIMES[result.runtime].driver:
+            return False
+        if result.status == "skip":
+            return recorded is None or recorded.status != "skip" or result.transient
+        return standing(result, recorded) is Standing.NO_RECORD
+
+    def _run(self, cells: Sequence[Cell]) -> None:
+        try:
+            self._runner.run(cells, lambda cell, result: self._futures[cell.key].set_result(result))
+        except BaseException as error:
+            for future in self._futures.values():
+                if not future.done():
+                    future.set_exception(error)
+
+
+def write_record(cases_folder: Path, record_folder: Path, results: Sequence[Result]) -> None:
+    """Store the results, drop those of workarounds that their case no longer has, and rebuild the pages."""
+    subjects = load_cases(root=cases_folder).subjects
+    variants = {subject.id: subject.variants for subject in subjects}
+    valid = [result for result in results if result.status != "invalid"]
+    update_record(record_folder, valid, lambda old: old.variant not in variants.get(old.case, [old.variant]))
+    write_pages(record_folder, list(read_record(record_folder).values()), subjects)

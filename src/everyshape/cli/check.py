@@ -1,0 +1,196 @@
+"""`everyshape check`: your own model."""
+
+import argparse
+import ast
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from everyshape.cli import options
+from everyshape.spec.case import Case
+from everyshape.spec.errors import InputError
+from everyshape.spec.quantities import seconds, split_commas, whole_number
+from everyshape.spec.subject import Defined
+
+if TYPE_CHECKING:
+    from everyshape.results.result import Result
+
+_EXAMPLE = "everyshape check model.py:Net --input 'x=float32[batch,3,h,w]' --dim batch=1..4,h=4..40,w=4..40"
+# A comma that starts the next NAME=, and is not inside brackets.
+_NEXT_PAIR = re.compile(r"[,;]\s*(?=[^\W\d]\w*\s*=)(?![^\[(]*[\])])")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"example:\n  {_EXAMPLE}"
+    parser.add_argument(
+        "model", metavar="FILE.py:NAME", help="a class, factory or instance; or package.module:NAME"
+    )
+    spec = parser.add_argument_group("the model's inputs (each repeatable)")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    spec.add_argument("--input", metavar="NAME=SPEC", help="such as 'x=float32[batch,3,h,w]'", **many)
+    spec.add_argument("--dim", metavar="NAME=RANGE", help="such as h=4..40, or h=32 for a fixed size", **many)
+    spec.add_argument("--where", metavar="CONDITION", help="such as 'k <= h'", **many)
+    spec.add_argument(
+        "--example", metavar="NAME=SIZE", help="a size to export with (default: chosen)", **many
+    )
+    spec.add_argument("--constant", metavar="NAME=VALUE", help="a keyword argument that is no tensor", **many)
+    spec.add_argument("--make-inputs", metavar="FILE.py:NAME", help="a function that replaces drawn inputs")
+    what = parser.add_argument_group("what to check")
+    what.add_argument("--onnx", type=Path, metavar="FILE", help="an export that you already have")
+    what.add_argument("--ignore", metavar="OUTPUT", help="leave an output out of the comparison", **many)
+    what.add_argument(
+        "--ignore-padding", metavar="OUTPUT=MASK", help="leave out where an input mask is 0", **many
+    )
+    what.add_argument("--budget", metavar="TIME", help="such as 60s: small shapes and boundaries go first")
+    what.add_argument("--replay", metavar="NAME=SIZE", help="try this shape right after the example", **many)
+    what.add_argument("--replay-seed", type=int, metavar="N", help="the seed of that shape's inputs")
+    what.add_argument(
+        "--replay-mask", metavar="INPUT=ROWS", help="its mask rows, such as 'm=full+left:2'", **many
+    )
+    options.add_shared(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from everyshape.api.check import named_subject, run_check
+    from everyshape.cli.explain import advice_for
+    from everyshape.report.terminal import printable
+    from everyshape.search.probe import Probe
+
+    case = _case(arguments)
+    subject = named_subject(arguments.model, case, arguments.make_inputs, arguments.onnx)
+    replay = []
+    if arguments.replay:
+        sizes = case.signature.with_example(_sizes(arguments.replay, "--replay")).example
+        masks = {
+            name: rows.split("+")
+            for name, rows in _pairs(arguments.replay_mask, "--replay-mask", "m=empty").items()
+        }
+        replay.append(
+            Probe.at(
+                sizes, abs(arguments.seed if arguments.replay_seed is None else arguments.replay_seed), masks
+            )
+        )
+    budget = None if arguments.budget is None else seconds(arguments.budget)
+    choice, settings = (
+        options.choice_of(arguments),
+        options.settings_of(arguments, budget=budget, replay=tuple(replay)),
+    )
+    if arguments.reproducers:
+        options.check_writable(arguments.reproducers)
+    progress = options.Progress()
+    with progress.waiting(f"checking {arguments.model}"):
+        report = run_check(
+            subject,
+            choice,
+            settings,
+            arguments.jobs,
+            not arguments.no_cache,
+            arguments.reproducers,
+            progress.announce,
+        )
+    options.write_outputs(arguments, report.results)
+
+    invalid = next((result for result in report.results if result.status == "invalid"), None)
+    if invalid is None or any(result.status not in ("invalid", "skip") for result in report.results):
+        print(report.headline())
+        for result, section in zip(report.results, report.sections(), strict=True):
+            print(f"\n{section}")
+            if result.is_finding:
+                print(printable(f"\n  replay: {_replay_command(arguments, result)}"))
+        for advice in dict.fromkeys(filter(None, map(advice_for, report.findings))):
+            print(printable(f"\n{advice}"))
+    if invalid is not None:
+        sys.stdout.flush()
+        raise InputError(invalid.message)
+    if options.named_but_unavailable(choice, report.results) or all(
+        r.status == "skip" for r in report.results
+    ):
+        return 3
+    return int(bool(report.findings))
+
+
+def _case(arguments: argparse.Namespace) -> Case:
+    if not arguments.input:
+        raise InputError(f"describe the model's inputs with --input, like this: {_EXAMPLE}")
+    return Case(
+        Defined("model"),
+        inputs=_pairs(arguments.input, "--input", "'x=float32[batch,3,h,w]'"),
+        dims=_pairs(arguments.dim, "--dim", "h=4..40"),
+        where=arguments.where,
+        example=_sizes(arguments.example, "--example"),
+        constants={
+            n: _literal(text)
+            for n, text in _pairs(arguments.constant, "--constant", "use_cache=False").items()
+        },
+        ignore=split_commas(arguments.ignore),
+        ignore_padding=_pairs(arguments.ignore_padding, "--ignore-padding", "logits=attention_mask"),
+    )
+
+
+def _pairs(words: Sequence[str], flag: str, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in (item for word in words for item in _NEXT_PAIR.split(word)):
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not (name and equals and value):
+            raise InputError(
+                f"cannot read {flag} {item!r}: write a name, = and a value, like {flag} {example}"
+            )
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"{flag} gives {name} twice, as {pairs[name]} and {value}: keep one")
+    return pairs
+
+
+def _sizes(words: Sequence[str], flag: str) -> dict[str, int]:
+    return {name: whole_number(text, f"{flag} {name}") for name, text in _pairs(words, flag, "h=16").items()}
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval({"true": "True", "false": "False", "none": "None"}.get(text.lower(), text))
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        return text
+
+
+def _replay_command(arguments: argparse.Namespace, result: "Result") -> str:
+    """The same export, tried at the example and the counterexample alone."""
+
+    def joined(sizes: dict[str, int] | None) -> str:
+        return ",".join(f"{name}={size}" for name, size in (sizes or {}).items())
+
+    contents = result.replay or {}
+    flags: dict[str, Any] = {
+        name: getattr(arguments, name)
+        for name in (
+            "input",
+            "dim",
+            "where",
+            "constant",
+            "make_inputs",
+            "onnx",
+            "ignore",
+            "ignore_padding",
+            "python",
+        )
+    }
+    flags.update(
+        torch=arguments.torch and result.torch, example=joined(result.example), exporter=result.exporter
+    )
+    flags.update(
+        opset=result.exporter and result.opset, runtime=result.runtime != "ort-cpu" and result.runtime
+    )
+    flags.update(
+        {n: str(getattr(arguments, n)) for n in ("rtol", "atol") if getattr(arguments, n) is not None}
+    )
+    flags.update(seed=arguments.seed, replay=joined(result.counterexample))
+    flags["replay_seed"] = contents.get("seed", arguments.seed) != arguments.seed and str(contents["seed"])
+    flags["replay_mask"] = [f"{name}={'+'.join(rows)}" for name, rows in contents.get("masks", {}).items()]
+    if result.transient:
+        flags.update(timeout=arguments.timeout, memory=arguments.memory)
+    words = ["everyshape", "check", arguments.model]
+    for name, given in flags.items():
+        for value in filter(None, given if isinstance(given, list) else [given]):
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join([*words, "--shapes", "1"])

@@ -1,0 +1,24 @@
+"""`everyshape list`: the cases, their variants and what each is about."""
+
+import argparse
+import sys
+
+from everyshape.report.terminal import printable
+from everyshape.spec.registry import load_cases
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help="an id, a family, a file or a folder (default: all)"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    selection = load_cases(arguments.cases)
+    width = max((len(subject.id) for subject in selection.subjects), default=0)
+    for subject in selection.subjects:
+        workarounds = f" [workarounds: {', '.join(subject.case.variants)}]" if subject.case.variants else ""
+        print(printable(f"{subject.id:<{width}}  {subject.summary}{workarounds}"))
+    for error in selection.broken:
+        print(f"everyshape: broken case: {printable(str(error))}", file=sys.stderr)
+    return 2 if selection.broken else 0

@@ -1,0 +1,1 @@
+"""Cell in, result out."""

@@ -1,0 +1,134 @@
+"""Plain text for a terminal: the case-by-target table, and one finding in full."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+
+from everyshape.results.result import Result, Target
+from everyshape.spec.case import ORIGINAL
+from everyshape.spec.domain import format_sizes
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WORDS = {"pass": "pass", "fail": "FAIL", "mismatch": "MISMATCH", "skip": "not run", "invalid": "INVALID"}
+_MOST_COLUMNS = 8
+_LAYERS = {
+    "capture": "when torch captured the model, before any ONNX",
+    "translation": "when the graph was translated to ONNX",
+    "graph-optimizer": "by the exporter's optimiser",
+    "runtime-optimizer": "by the runtime's graph optimiser",
+    "runtime": "by the runtime; the graph itself is right",
+    "unknown": "somewhere that the experiments did not decide",
+}
+
+
+def printable(text: str) -> str:
+    """Text from a model or a library must not steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def table(results: Sequence[Result]) -> str:
+    """One row per variant and one column per target, in as many tables as that takes."""
+    targets = sorted({result.target for result in results}, key=Target.order)
+    blocks = []
+    for torch in dict.fromkeys(target.torch for target in targets):
+        own = [target for target in targets if target.torch == torch]
+        blocks += [_block(results, own[i : i + _MOST_COLUMNS]) for i in range(0, len(own), _MOST_COLUMNS)]
+    return printable("\n\n".join(blocks))
+
+
+def totals(results: Sequence[Result]) -> str:
+    counts = collections.Counter(result.status for result in results)
+    parts = [f"{counts[status]} {word.lower()}" for status, word in _WORDS.items() if counts[status]]  # type: ignore[index]
+    return f"{len(results)} cells: {', '.join(parts)}" if results else "no cells"
+
+
+def skip_reasons(results: Sequence[Result]) -> list[str]:
+    reasons = collections.Counter((r.runtime, r.message) for r in results if r.status == "skip")
+    return [
+        printable(f"not run on {runtime} ({count}): {reason}") for (runtime, reason), count in reasons.items()
+    ]
+
+
+def detail(result: Result) -> str:
+    """The verdict on one cell, for a person in a hurry."""
+    stage = f" at {result.stage}" if result.stage else ""
+    facts = [f"  {label:<13}{text}".replace("\n", "\n" + " " * 15) for label, text in _facts(result)]
+    return printable("\n".join([f"{_WORDS[result.status].upper()}{stage}  {result.target}", *facts]))
+
+
+def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
+    from tabulate import tabulate  # Slow to import, and `everyshape list` has no use for it.
+
+    rows: dict[tuple[str, str], dict[Target, str]] = collections.defaultdict(dict)
+    for result in sorted(results, key=lambda result: result.key.order()):
+        if result.target in targets:
+            rows[result.case, result.variant][result.target] = (
+                f"{_WORDS[result.status]} {result.stage or ''}".strip()
+            )
+
+    def label(case: str, variant: str) -> str:
+        return (
+            case
+            if variant == ORIGINAL
+            else f"  + {variant}"
+            if (case, ORIGINAL) in rows
+            else f"{case} + {variant}"
+        )
+
+    headers = [f"torch {targets[0].torch}", *(f"{target.export}\n{target.runtime}" for target in targets)]
+    body = [[label(*row), *(cells.get(target, "") for target in targets)] for row, cells in rows.items()]
+    return tabulate(body, headers, disable_numparse=True, preserve_whitespace=True)
+
+
+def _facts(result: Result) -> Iterator[tuple[str, str]]:
+    if result.counterexample is not None:
+        masks = (result.replay or {}).get("masks", {})
+        rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
+        yield "fails at", format_sizes(result.counterexample) + rows
+        if result.is_finding:
+            same_shape = " with other contents" if result.nearest_pass == result.counterexample else ""
+            passing = result.nearest_pass
+            yield (
+                "passes at",
+                "no shape that was tried" if passing is None else format_sizes(passing) + same_shape,
+            )
+    if result.message:
+        yield "why" if result.status == "skip" else "what", result.message
+    if result.shapes:
+        yield "shapes", _shapes(result)
+    everywhere = result.shapes and result.shapes.get("failed") == result.shapes.get("run")
+    if result.condition and not everywhere:
+        yield "whenever", result.condition
+    elif result.failing_sizes and not everywhere:
+        yield "also at", "; ".join(format_sizes(sizes) for sizes in result.failing_sizes)
+    if result.blame:
+        blame = result.blame
+        yield "introduced", f"{_LAYERS[blame['layer']]} ({blame['layer']})"
+        place = [
+            f"node {blame['node']}" if blame["node"] else "",
+            f"module {blame['module']}" if blame["module"] else "",
+            f"{blame['file']}:{blame['line']}" if blame["file"] else "",
+        ]
+        if any(place):
+            yield "first wrong", ", ".join(filter(None, place))
+    for other in result.other_failures:
+        yield "also", f"{other['status']} at {format_sizes(other['counterexample'])}: {other['message']}"
+    if result.provider_share is not None:
+        yield "provider", f"ran {result.provider_share:.0%} of the nodes"
+    yield from (("note", note) for note in result.notes)
+    if result.reproducer:
+        yield "reproducer", result.reproducer
+
+
+def _shapes(result: Result) -> str:
+    shapes = result.shapes or {}
+    run, failed = shapes.get("run", 0), shapes.get("failed", 0)
+    parts = [f"{failed} of {run} fail" if failed else f"{run} agree with eager"]
+    parts[0] += " (every shape in range)" if shapes.get("exhaustive") else " (a sample)"
+    if shapes.get("rejected"):
+        parts.append(f"eager rejects {shapes['rejected']} more")
+    if shapes.get("untried"):
+        parts.append(f"{shapes['untried']} more could not be compared")
+    if shapes.get("ties"):
+        parts.append(f"{shapes['ties']} elements left out as ties")
+    return "; ".join(parts)

@@ -1,0 +1,147 @@
+"""The systematic part of the search: the whole domain, or else the places where faults are likely."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from everyshape.spec.signature import Signature
+
+Point = dict[str, int]
+_MOST_CORNERS = 32
+
+
+@dataclass(frozen=True)
+class Hints:
+    """`bounds`: sizes at which the exporter cut a dim's range. `constants`: numbers in the model and its guards."""
+
+    bounds: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    constants: Sequence[int] = ()
+
+
+def cover(signature: Signature, budget: int, seed: int, hints: Hints) -> tuple[list[Point], bool]:
+    """At most `budget` points, and whether they are all there are. Boundaries come first; each part ascends."""
+    plan = _Plan(signature, random.Random(seed))
+    whole = signature.domain.points(budget)
+    plan.add(_alternate([plan.corners(), plan.beside(hints.bounds)]), max(budget // 4, min(budget, 2)))
+    boundaries = len(plan.points)
+    if whole is not None:
+        plan.add(whole, budget)
+    else:
+        plan.add(plan.beside(dict.fromkeys(signature.domain.dynamic, hints.constants)), budget // 6)
+        plan.sweep(budget, plan.special(hints.constants))
+        plan.add(plan.unseen(budget - len(plan.points)), budget - len(plan.points))
+    points = list(plan.points.values())
+    ordered = sorted(points[:boundaries], key=signature.order) + sorted(
+        points[boundaries:], key=signature.order
+    )
+    return ordered, whole is not None
+
+
+def _alternate(sources: Iterable[Iterable[Point | None]]) -> Iterator[Point | None]:
+    return itertools.chain.from_iterable(itertools.zip_longest(*sources))
+
+
+class _Plan:
+    def __init__(self, signature: Signature, rng: random.Random) -> None:
+        self.points: dict[tuple[int, ...], Point] = {}
+        self._domain, self._example, self._rng = signature.domain, signature.example, rng
+        self._spans = {
+            name: range(self._domain.lowest[name], self._domain.highest[name] + 1)
+            for name in self._domain.dynamic
+        }
+
+    def add(self, points: Iterable[Point | None], most: int) -> None:
+        target = len(self.points) + most
+        # Bounded, since a tight `where` can send every candidate to the same few points.
+        for point in itertools.islice(points, 20 * most + 100):
+            if len(self.points) >= target:
+                return
+            if point is not None:
+                self.points.setdefault(tuple(point.values()), point)
+
+    def corners(self) -> Iterator[Point | None]:
+        lowest, highest = self._domain.lowest, self._domain.highest
+        yield self._domain.nearest(lowest)
+        yield self._domain.nearest(highest)
+        for name, span in self._spans.items():
+            yield from (self._move({name: size}) for size in (span[0], span[1], span[-1]))
+        dims = self._domain.dynamic
+        choices = range(2 ** len(dims))
+        for choice in self._rng.sample(choices, _MOST_CORNERS) if len(choices) > _MOST_CORNERS else choices:
+            high = {name: highest[name] for bit, name in enumerate(dims) if choice >> bit & 1}
+            yield self._domain.nearest({**lowest, **high})
+
+    def beside(self, sizes: Mapping[str, Sequence[int]]) -> Iterator[Point | None]:
+        """Each size and its neighbours. Large sizes come first: the sweeps reach the small ones anyway."""
+        each = (
+            [
+                self._move({name: size + step})
+                for size in sorted(set(near), reverse=True)
+                for step in (0, 1, -1)
+            ]
+            for name, near in sizes.items()
+        )
+        return _alternate(filter(None, points) for points in each)
+
+    def special(self, constants: Sequence[int]) -> Iterator[Point | None]:
+        """Relations between dims, multiples of the model's constants, and powers of two."""
+        powers = self.beside(dict.fromkeys(self._spans, [2**n for n in range(5, 31)]))
+        sources = [self._relations(constants), self._multiples(constants), powers]
+        return _alternate(filter(None, source) for source in sources)
+
+    def sweep(self, budget: int, special: Iterable[Point | None]) -> None:
+        """Each dim from its lowest size up, with the others at the export shape; then the special points."""
+        room = budget - len(self.points)
+        needed = sum(len(span) for span in self._spans.values())
+        sweeps = _alternate(self._along(name) for name in self._spans)
+        if needed <= room:
+            self.add(sweeps, room)
+            self.add(special, min(budget - len(self.points), budget // 4))
+        else:
+            self.add(sweeps, room // 3)
+            self.add(special, room // 6)
+
+    def unseen(self, count: int) -> Iterator[Point | None]:
+        """Move all dims at once, each over sizes that it has not had yet, spread evenly over its range."""
+        while count > 0:
+            columns = {name: self._spread(name, count) for name in self._spans}
+            for row in range(count):
+                yield self._domain.nearest(
+                    {**self._example, **{n: sizes[row] for n, sizes in columns.items()}}
+                )
+
+    def _along(self, name: str) -> Iterator[Point | None]:
+        return (self._move({name: size}) for size in self._spans[name])
+
+    def _spread(self, name: str, count: int) -> list[int]:
+        span, seen = self._spans[name], {point[name] for point in self.points.values()}
+        fresh = span if len(span) > 100 * count else [size for size in span if size not in seen]
+        if len(fresh) <= count:
+            sizes = [*fresh, *self._rng.choices(span, k=count - len(fresh))]
+        else:
+            sizes = [
+                fresh[self._rng.randrange(i * len(fresh) // count, (i + 1) * len(fresh) // count)]
+                for i in range(count)
+            ]
+        self._rng.shuffle(sizes)
+        return sizes
+
+    def _relations(self, constants: Sequence[int]) -> Iterator[Point | None]:
+        numbers = sorted(set(constants))[:8]
+        lines = [(1, 0), (2, 0), (1, 1), *((n, 0) for n in numbers), *((1, n) for n in numbers), (3, 0)]
+        for _, (slope, offset) in itertools.product(range(3), dict.fromkeys(lines)):
+            for a, b in itertools.permutations(self._spans, 2):
+                low = max(self._spans[a][0], -((offset - self._spans[b][0]) // slope))
+                high = min(self._spans[a][-1], (self._spans[b][-1] - offset) // slope)
+                if low <= high:
+                    size = self._rng.randint(low, high)
+                    yield self._move({a: size, b: slope * size + offset})
+
+    def _multiples(self, constants: Sequence[int]) -> Iterator[Point | None]:
+        for times, step in [(2, 0), (2, 1), (3, 0), (2, -1)]:
+            for constant, name in itertools.product(sorted(set(constants), reverse=True), self._spans):
+                yield self._move({name: (self._spans[name][0] // constant + times) * constant + step})
+
+    def _move(self, sizes: Point) -> Point | None:
+        return self._domain.nearest({**self._example, **sizes}, hold=list(sizes))

@@ -1,0 +1,91 @@
+"""A probe: the sizes, seed and mask contents from which one set of inputs is made again at will."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from everyshape.protocol import Tensor
+from everyshape.spec.errors import InputError
+from everyshape.spec.expression import Sizes
+from everyshape.spec.signature import Signature
+from everyshape.spec.tensors import TensorSpec
+
+Shape = tuple[tuple[str, int], ...]
+# For each mask input, a pattern per row, repeated as needed: "full", "empty", "right:N" or "left:N" padded.
+Masks = tuple[tuple[str, tuple[str, ...]], ...]
+
+_ROW = re.compile(r"full|empty|(left|right):\d{1,9}")
+
+
+@dataclass(frozen=True)
+class Probe:
+    shape: Shape
+    seed: int = 0
+    masks: Masks = ()
+
+    @classmethod
+    def at(cls, sizes: Sizes, seed: int = 0, masks: Mapping[str, Sequence[str]] | None = None) -> "Probe":
+        rows = tuple((name, tuple(rows)) for name, rows in (masks or {}).items() if set(rows) - {"full"})
+        for row in (row for _, patterns in rows for row in patterns if not _ROW.fullmatch(row)):
+            raise InputError(f"unknown mask row {row!r}: write full, empty, left:N or right:N")
+        return cls(tuple(sizes.items()), seed, rows)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(self.shape)
+
+    def resized(self, sizes: Sizes) -> "Probe":
+        return replace(self, shape=tuple((name, sizes[name]) for name, _ in self.shape))
+
+    def contents(self) -> dict[str, Any]:
+        """What replays this probe, given its sizes."""
+        return {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}}
+
+
+def make_inputs(signature: Signature, probe: Probe) -> dict[str, Tensor]:
+    sizes, masks = probe.sizes, dict(probe.masks)
+    rng = np.random.default_rng([probe.seed, *sizes.values()])
+    return {
+        name: Tensor(tensor.dtype, _draw(tensor, sizes, rng, masks.get(name, ())))
+        for name, tensor in signature.inputs.items()
+    }
+
+
+def total_bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(int(tensor.array.nbytes) for tensor in tensors)
+
+
+def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequence[str]) -> Any:
+    shape = tensor.shape_at(sizes)
+    if tensor.is_mask:
+        return _mask(shape, rows)
+    if tensor.dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if tensor.integers:
+        low, high = (end(sizes) for end in tensor.integers)
+        return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(tensor.dtype)
+    if tensor.floats:
+        values = np.asarray(rng.uniform(*tensor.floats, shape))
+    else:
+        values = np.asarray(
+            rng.standard_normal(shape, np.float64 if tensor.dtype == "float64" else np.float32)
+        )
+    if tensor.dtype == "bfloat16":
+        return np.asarray(values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+    return values.astype(tensor.dtype, copy=False)
+
+
+def _mask(shape: tuple[int, ...], patterns: Sequence[str]) -> Any:
+    mask = np.ones(shape, np.int64)
+    if not mask.size:
+        return mask
+    length = shape[-1]
+    for index, pattern in enumerate(patterns):
+        side, _, amount = pattern.partition(":")
+        padded = length if side == "empty" else min(int(amount or 0), length - 1)
+        columns = slice(length - padded, None) if side == "right" else slice(padded)
+        mask.reshape(-1, length)[index :: len(patterns), columns] = 0
+    return mask

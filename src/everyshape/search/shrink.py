@@ -1,0 +1,72 @@
+"""Lower a failing probe until no single dim can be lowered and still fail the same way."""
+
+import contextlib
+from collections.abc import Iterator
+
+from everyshape.search.probe import Probe
+from everyshape.search.trials import Stopped, Trials
+
+
+def shrink(trials: Trials, start: Probe, reach: int) -> tuple[Probe, bool]:
+    """The smaller probe, and whether it is proven minimal. Per dim, `reach` lower sizes are tried one by one."""
+    shrinker = _Shrinker(trials, start, reach)
+    with contextlib.suppress(Stopped):
+        shrinker.run()
+        return shrinker.best, shrinker.proven
+    return shrinker.best, False
+
+
+class _Shrinker:
+    def __init__(self, trials: Trials, start: Probe, reach: int) -> None:
+        self.best, self.proven = start, True
+        self._trials, self._reach = trials, reach
+        self._domain, self._kind = trials.signature.domain, trials(start).kind
+
+    def run(self) -> None:
+        previous = None
+        while self.best != previous:
+            previous, self.proven = self.best, True
+            any(self._accept(probe) for probe in self._plainer_masks())
+            for name in self._domain.dynamic:
+                self._lower(name)
+
+    def _accept(self, probe: Probe) -> bool:
+        if probe == self.best or self._trials(probe).kind != self._kind:
+            return False
+        self.best = probe
+        return True
+
+    def _try_size(self, name: str, size: int) -> bool:
+        """Other dims follow where a `where` ties them to this one."""
+        point = self._domain.nearest({**self.best.sizes, name: size}, hold=[name])
+        order = self._trials.signature.order
+        return (
+            point is not None
+            and order(point) < order(self.best.sizes)
+            and self._accept(self.best.resized(point))
+        )
+
+    def _lower(self, name: str) -> None:
+        lowest = self._domain.lowest[name]
+        if self.best.sizes[name] - lowest <= self._reach:
+            any(self._try_size(name, size) for size in range(lowest, self.best.sizes[name]))
+            return
+        if any(self._try_size(name, size) for size in range(lowest, lowest + self._reach // 4)):
+            return
+        floor = lowest
+        while self.best.sizes[name] - floor > 1:
+            middle = (floor + self.best.sizes[name]) // 2
+            if not self._try_size(name, middle):
+                floor = middle
+        top = self.best.sizes[name]
+        any(self._try_size(name, size) for size in range(max(lowest, top - 16), top))
+        self.proven = False
+
+    def _plainer_masks(self) -> Iterator[Probe]:
+        masks = dict(self.best.masks)
+        for name, rows in masks.items():
+            plainer = [("full",), *([(row,) for row in rows] if len(rows) > 1 else [])]
+            if len(rows) == 1 and ":" in rows[0]:
+                plainer.append((rows[0].partition(":")[0] + ":1",))
+            for pattern in plainer:
+                yield Probe.at(self.best.sizes, self.best.seed, {**masks, name: pattern})

@@ -1,0 +1,73 @@
+"""What has been tried so far, and how it came out."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from everyshape.search.probe import Probe, Shape
+from everyshape.spec.signature import Signature
+
+Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
+FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`rejected`: eager raised. `untried`: eager's answer is mostly ties, or has no number to compare."""
+
+    kind: Kind
+    message: str = ""
+    output: str | None = None
+    error: float | None = None
+    allowed: float | None = None
+    ties: int = 0
+    # Nothing more can be tried after this, as after a time-out.
+    final: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.kind in FAILURES
+
+
+class Stopped(Exception):
+    """Time is up, or the runtime is gone."""
+
+
+class Trials:
+    """Tries each probe once. Call it with a probe to get the outcome."""
+
+    def __init__(self, signature: Signature, attempt: Callable[[Probe], Outcome]) -> None:
+        self.signature = signature
+        self.outcomes: dict[Probe, Outcome] = {}
+        self.deadline: float | None = None
+        self.ended = False
+        self._attempt = attempt
+
+    def __call__(self, probe: Probe) -> Outcome:
+        if probe not in self.outcomes:
+            if self.ended or (self.deadline is not None and time.monotonic() > self.deadline):
+                raise Stopped
+            self.outcomes[probe] = self._attempt(probe)
+            self.ended = self.outcomes[probe].final
+        return self.outcomes[probe]
+
+    def order(self, probe: Probe) -> tuple[object, ...]:
+        return self.signature.order(probe.sizes), len(probe.masks)
+
+    def by_shape(self) -> dict[Shape, Kind]:
+        """The most telling outcome at each shape, over all the contents tried there."""
+        rank = ("untried", "rejected", "pass", "error", "crash", "mismatch")
+        kinds: dict[Shape, Kind] = {}
+        for probe, outcome in self.outcomes.items():
+            kinds[probe.shape] = max(outcome.kind, kinds.get(probe.shape, "untried"), key=rank.index)
+        return kinds
+
+    def passing_near(self, failing: Probe) -> list[Probe]:
+        """The probes that passed, nearest first. Other contents at the same shape are the nearest of all."""
+
+        def distance(probe: Probe) -> tuple[object, ...]:
+            gaps = [abs(a - b) for (_, a), (_, b) in zip(probe.shape, failing.shape, strict=True)]
+            return sum(gaps), self.order(probe), probe.seed != failing.seed
+
+        return sorted((p for p, outcome in self.outcomes.items() if outcome.kind == "pass"), key=distance)

@@ -1,0 +1,165 @@
+"""Choose the interpreter for a torch or a runtime, and learn what it has installed."""
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from everyshape.spec.errors import InputError
+from everyshape.stacks.build import Announce, ensure_built, remove
+from everyshape.stacks.catalog import STACKS, Runtime, Stack
+from everyshape.stacks.errors import Unavailable
+
+# Reads folder names where it can: parsing every METADATA file would cost more than a cached run.
+_LIST_PACKAGES = """
+import importlib.metadata, json, os, sys
+found = {}
+for folder in reversed([entry for entry in sys.path if entry and os.path.isdir(entry)]):
+    for entry in os.listdir(folder):
+        if entry.endswith(".dist-info") and "-" in entry[:-10]:
+            name, _, found[name] = entry[:-10].rpartition("-")
+        elif entry.endswith(".egg-info"):
+            package = importlib.metadata.Distribution.at(os.path.join(folder, entry))
+            found[package.metadata["Name"] or entry] = package.version
+print("\\n" + json.dumps([sys.version_info[:2], found]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    packages: dict[str, str] = field(compare=False, repr=False)
+    stack: Stack | None = field(default=None, compare=False)
+
+    def version(self, *names: str) -> str | None:
+        """The version of the first of these packages that is installed."""
+        return next(filter(None, (self.packages.get(canonicalize_name(name)) for name in names)), None)
+
+    def meets(self, requirement: str) -> bool:
+        try:
+            wanted = Requirement(requirement)
+        except InvalidRequirement:
+            raise InputError(f"cannot read the requirement {requirement!r}: write it as for pip") from None
+        version = self.version(wanted.name)
+        return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+    @property
+    def torch(self) -> str:
+        """torch's version, less its local suffix."""
+        return (self.version("torch") or "").partition("+")[0]
+
+    def environment(self) -> dict[str, str]:
+        return _environment(self.stack)
+
+
+class Interpreters:
+    """Builds stacks on first use, and keeps them from being removed until `close`."""
+
+    def __init__(
+        self, announce: Announce = lambda message: None, stopping: threading.Event | None = None
+    ) -> None:
+        self._announce, self._stopping = announce, stopping
+        self._known: dict[str, Interpreter | Unavailable] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._in_use: dict[str, IO[bytes]] = {}
+
+    def close(self) -> None:
+        while self._in_use:
+            self._in_use.popitem()[1].close()
+        self._known.clear()
+
+    def remove(self, stack: Stack) -> None:
+        """Remove a stack that this run is done with, unless another run is using it."""
+        self._known.pop(str(stack.interpreter), None)
+        if held := self._in_use.pop(str(stack.interpreter), None):
+            held.close()
+        try:
+            remove(stack)
+        except InputError as refusal:
+            self._announce(str(refusal))
+
+    def current(self) -> Interpreter:
+        return self._get(sys.executable, None)
+
+    def of_stack(self, stack: Stack) -> Interpreter:
+        return self._get(str(stack.interpreter), stack)
+
+    def at(self, python: str) -> Interpreter:
+        """An interpreter that the user named. A virtual environment's folder will do."""
+        path = Path(python).expanduser()
+        found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+        if found is None:
+            raise InputError(f"there is no interpreter at {python}: give --python the path of a Python")
+        try:
+            interpreter = self._get(str(Path(found).absolute()), None)
+        except Unavailable as reason:
+            raise InputError(f"{reason}: give --python the path of a Python 3.9 or later") from None
+        if not interpreter.torch:
+            raise InputError(f"{python} has no torch: install it there, or use --torch for a pinned stack")
+        return interpreter
+
+    def for_runtime(self, runtime: Runtime) -> Interpreter:
+        current = self.current()
+        if current.version(*runtime.package) and all(current.version(name) for name in runtime.also_needs):
+            return current
+        if runtime.driver:
+            try:
+                ctypes.CDLL(runtime.driver)
+            except OSError:
+                raise Unavailable(f"no usable GPU: its driver ({runtime.driver}) is not installed") from None
+        return self.of_stack(STACKS[runtime.stack])
+
+    def for_graphs(self) -> Interpreter:
+        current = self.current()
+        return current if current.meets("onnx>=1.16") else self.of_stack(STACKS["onnxruntime"])
+
+    def _get(self, path: str, stack: Stack | None) -> Interpreter:
+        with self._locks[path]:
+            if path not in self._known:
+                try:
+                    if stack is not None:
+                        self._in_use[path] = ensure_built(stack, self._announce, self._stopping)
+                    self._known[path] = Interpreter(path, _list_packages(path, stack), stack)
+                except Unavailable as reason:
+                    self._known[path] = reason
+        known = self._known[path]
+        if isinstance(known, Unavailable):
+            raise Unavailable(*known.args)
+        return known
+
+
+def _environment(stack: Stack | None) -> dict[str, str]:
+    if stack is None:
+        return dict(os.environ)
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")
+    }
+    return {**inherited, **stack.env}
+
+
+def _list_packages(python: str, stack: Stack | None) -> dict[str, str]:
+    try:
+        done = subprocess.run(
+            [python, "-c", "import sys; sys.path = [entry for entry in sys.path if entry]" + _LIST_PACKAGES],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            env=_environment(stack),
+            timeout=120,
+            check=True,
+        )
+        version, packages = json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        raise Unavailable(f"{python} does not start as a Python interpreter") from None
+    if version < [3, 9]:
+        raise Unavailable(f"{python} is older than Python 3.9")
+    return {canonicalize_name(name): version for name, version in packages.items()}

@@ -1,0 +1,112 @@
+"""Telling a library's errors from our own, and reducing them to their cause."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from everyshape.spec.errors import InputError
+
+_MAX_MESSAGE = 400
+_PACKAGE = Path(__file__).resolve().parents[1]
+_OURS = (str(_PACKAGE / "worker"), str(_PACKAGE / "spec"))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_FRAMEWORK = re.compile(r"/(torch|onnxscript|onnx_ir|onnx|onnxruntime|sympy|numpy)/|^<(?!ipython|stdin)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_WRAPPED = re.compile(r"in user code:|Traceback of TorchScript|Traceback \(most recent call last\)")
+_ERROR_LINE = re.compile(r"^\s*(?:[\w.]+\.)?(\w*(?:Error|Exception|Implemented)): (.*)", re.MULTILINE)
+_TAIL = re.compile(
+    r"\s*\[Caused by the value|\s*Please (?:feel free to|open a bug)|\n\s*(?:Suggested fixes|While executing)"
+    r"|\s*Failure message:|\s*For more information about this error|\nException raised from|\nCaused by: "
+)
+_NOISE = [
+    (re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : "), ""),
+    (re.compile(r"Non-zero status code returned while running"), "Error in"),
+    (re.compile(r'For more information, run with TORCH_LOGS="\S+"\.?'), ""),
+    # A C++ source position, and the signature of the function that threw.
+    (
+        re.compile(
+            r"\S+\.(?:h|cc|cpp):\d+ (?:[\w:<>,&* ]+?)\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with .*?\])? "
+        ),
+        "",
+    ),
+    (re.compile(r"""(?<![\w/'<])/(?:[^\s/:"'()]+/)+(?=[^\s/]+\.\w+)"""), ""),
+    (re.compile(r"\b0x[0-9a-f]{6,}\b"), "0x..."),
+    (re.compile(r"\s+"), " "),
+]
+
+
+class Refused(Exception):
+    """The library under test raised. Only this becomes a verdict; any other exception is our bug."""
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.details = {"message": message, **details}
+
+
+@contextlib.contextmanager
+def library_call(**details: Any) -> Iterator[None]:
+    """Wraps nothing but calls into the library under test."""
+    try:
+        yield
+    except (InputError, Refused):
+        raise
+    except (Exception, SystemExit) as error:
+        raise Refused(root_cause(error), place=_place(error), **details) from error
+
+
+def is_model_code(filename: str) -> bool:
+    """Whether a file belongs to the model, rather than to torch, Python or a worker."""
+    installed = filename.rpartition("-packages")
+    if filename.startswith(_OURS) or (filename.startswith(_STANDARD_LIBRARY) and not installed[1]):
+        return False
+    return not _FRAMEWORK.match(installed[2])
+
+
+def root_cause(error: BaseException) -> str:
+    """One line, free of paths, from the end of the `__cause__` chain: the first error is boilerplate."""
+    cause = _chain(error)[-1]
+    kind, text = type(cause).__name__, _COLOUR.sub("", str(cause)).strip()
+    wrapped = list(_ERROR_LINE.finditer(text)) if _WRAPPED.search(text) else []
+    if wrapped:
+        kind, text = wrapped[-1][1], text[wrapped[-1].start(2) :]
+    text = _TAIL.split(text)[0].strip().split("\n\n")[0]
+    for pattern, replacement in _NOISE:
+        text = pattern.sub(replacement, text[: 10 * _MAX_MESSAGE])
+    message = f"{kind}: {text.strip()}" if text.strip() else kind
+    return message if len(message) <= _MAX_MESSAGE else message[: _MAX_MESSAGE - 3] + "..."
+
+
+def their_traceback(error: BaseException) -> str:
+    """The traceback from the first frame of the user's code on."""
+    frames = list(traceback.extract_tb(error.__traceback__))
+    first = next((i for i, frame in enumerate(frames) if is_model_code(frame.filename)), len(frames))
+    theirs = [frame for frame in frames[first:] if not frame.filename.startswith((*_OURS, "<frozen"))]
+    lines = ["Traceback (most recent call last):\n", *traceback.format_list(theirs)] if theirs else []
+    return "".join([*lines, *traceback.format_exception_only(type(error), error)]).rstrip()
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _place(error: BaseException) -> tuple[str, int] | None:
+    """The innermost line of the model that an error passed through or quotes."""
+    for link in reversed(_chain(error)):
+        text = _COLOUR.sub("", str(link))
+        quoted = (
+            re.findall(r'File "([^"]+)", line (\d+)', text) + re.findall(r"# (/.+?\.py):(\d+):", text)[:1]
+        )
+        frames = [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(link.__traceback__)]
+        for filename, line in reversed([*quoted, *frames]):
+            if is_model_code(filename):
+                return filename, int(line)
+    return None

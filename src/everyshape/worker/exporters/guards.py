@@ -1,0 +1,69 @@
+"""What an ExportedProgram assumes about its input sizes.
+
+Guards are not public API, so these functions answer with nothing where a torch version keeps them elsewhere.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from everyshape.worker.errors import is_model_code
+
+
+def assumed_ranges(program: Any, names: Sequence[str]) -> list[tuple[str, int, int, int | None]]:
+    """(input, axis, lowest, highest) for each symbolic axis. `highest` is None where there is no bound."""
+    ranges = []
+    for name, shape in zip(names, _input_shapes(program)):
+        for axis, size in enumerate(shape):
+            span = program.range_constraints.get(_symbol(size))
+            if span is not None and span.lower.is_Integer:
+                ranges.append(
+                    (name, axis, int(span.lower), int(span.upper) if span.upper.is_Integer else None)
+                )
+    return ranges
+
+
+def guard_constants(program: Any) -> list[int]:
+    text = " ".join(str(guard.expr) for guard in _guards(program))
+    return list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d{1,9}\b", text)))
+
+
+def broken_guard(program: Any, shapes: Sequence[Sequence[int]]) -> tuple[str, int] | None:
+    sizes = {}
+    for declared, actual in zip(_input_shapes(program), shapes):
+        for size, value in zip(declared, actual):
+            # The symbol as it was before a guard replaced it with a number.
+            symbol = getattr(getattr(size, "node", None), "_expr", None)
+            if getattr(symbol, "is_Symbol", False):
+                sizes[symbol] = value
+    for guard in _guards(program):
+        try:
+            holds = guard.expr.subs(sizes)
+        except (ArithmeticError, TypeError, ValueError):
+            continue
+        if not holds.free_symbols and not holds:
+            source = getattr(guard, "sloc", None)
+            for text in (getattr(source, "maybe_user_loc", None), source):
+                found = re.search(r"(?:# |\()(\S.*?\.py):(\d+) in", str(text))
+                if found and is_model_code(found[1]):
+                    return found[1], int(found[2])
+    return None
+
+
+def _symbol(size: Any) -> Any:
+    return getattr(getattr(size, "node", None), "expr", None)
+
+
+def _input_shapes(program: Any) -> list[Any]:
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    return [getattr(values.get(name), "shape", ()) for name in program.graph_signature.user_inputs]
+
+
+def _guards(program: Any) -> list[Any]:
+    for node in program.graph.nodes:
+        environment = getattr(getattr(node.meta.get("val"), "fake_mode", None), "shape_env", None)
+        if environment is not None:
+            return list(getattr(environment, "guards", []))
+    return []

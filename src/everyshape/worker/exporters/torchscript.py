@@ -1,0 +1,53 @@
+"""The TorchScript exporter, which traces the module."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from everyshape.worker.errors import is_model_code, library_call
+from everyshape.worker.exporters.base import Exporter, export_once
+
+_CHOICE: dict[str, Any] = (
+    {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+)
+
+
+def warm_up() -> None:
+    export_once(**_CHOICE)
+
+
+class Service(Exporter):
+    _trace: Callable[..., Any] | None = None
+
+    def write(self, path: str, optimize: bool, **extra: Any) -> dict[str, Any]:
+        arguments = self.model.arguments(self.example)
+        options = {"input_names": self.model.names, "dynamic_axes": self.dynamic_axes(), **_CHOICE, **extra}
+        if not optimize:
+            options["do_constant_folding"] = False
+        with warnings.catch_warnings(record=True) as caught, library_call():
+            warnings.simplefilter("always")
+            torch.onnx.export(self.module, arguments, path, opset_version=self.opset, **options)
+        for warning in caught:
+            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+        frozen = [w for w in caught if w.category is torch.jit.TracerWarning and is_model_code(w.filename)]  # type: ignore[attr-defined]
+        return {"warnings": list(dict.fromkeys((warning.filename, warning.lineno) for warning in frozen))}
+
+    def export_with_sources(self, path: str) -> None:
+        """The same graph with a stack trace on each node, which this exporter writes only when verbose."""
+        with torch.no_grad():
+            self.write(path, optimize=True, verbose=True)
+
+    def capture(self) -> Callable[..., Any]:
+        if self._trace is None:
+            arguments = self.model.arguments(self.example)
+            with library_call():
+                self._trace = torch.jit.trace(self.module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
+        return self._trace
+
+    def describe_arguments(self) -> str:
+        return f"dynamic_axes={self.dynamic_axes()!r}" + (", dynamo=False" if _CHOICE else "")

@@ -1,0 +1,28 @@
+"""OpenVINO on the CPU, held to full precision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import openvino
+
+from everyshape.protocol import Tensor
+from everyshape.worker.errors import library_call
+from everyshape.worker.runtimes import Runtime
+
+
+class Service(Runtime):
+    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
+        # Left alone, it computes in bfloat16 on processors that have it.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": self.threads}
+        with library_call():
+            self._compiled = openvino.Core().compile_model(path, "CPU", settings)
+        # An input whose only consumer was optimised away is dropped or renamed.
+        self._names = {name for port in self._compiled.inputs for name in port.get_names()}
+        return {}
+
+    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        arrays = {name: tensor.array for name, tensor in inputs.items() if name in self._names}
+        with library_call():
+            outputs = self._compiled(arrays).to_tuple()
+        return [Tensor.of(output) for output in outputs]

@@ -1,0 +1,127 @@
+"""onnxruntime, on any execution provider. Options: `provider`, `provider_options` and `optimize`."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from everyshape.protocol import Tensor
+from everyshape.worker.errors import Refused, library_call
+from everyshape.worker.runtimes import Runtime
+
+_CPU = "CPUExecutionProvider"
+_BFLOAT16 = "tensor(bfloat16)"
+_ONNX_BFLOAT16 = 16
+_FATAL_ONLY = 4
+
+
+class Service(Runtime):
+    def why_unusable(self) -> str | None:
+        provider = self.options["provider"]
+        if provider not in onnxruntime.get_available_providers():
+            return f"this onnxruntime build has no {provider}"
+        if provider == _CPU:
+            return None
+        # A provider without its device is still listed, and its sessions quietly run on the CPU.
+        try:
+            session = self._session(_smallest_graph())
+            if provider not in session.get_providers():
+                return (
+                    f"{provider} is installed but has no usable device here: onnxruntime fell back to the CPU"
+                )
+            with library_call():
+                session.run(None, {"x": np.ones(2, np.float32)})
+        except Refused as refusal:
+            return f"{provider} is installed but does not work here: {refusal}"
+        return None
+
+    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
+        self._loaded = self._session(path)
+        self._outputs = self._loaded.get_outputs()
+        self._has_bfloat16 = any(v.type == _BFLOAT16 for v in [*self._loaded.get_inputs(), *self._outputs])
+        provider = self.options["provider"]
+        if provider == _CPU:
+            return {}
+        if provider not in self._loaded.get_providers():
+            raise Refused(f"{provider} could not take this graph, and onnxruntime fell back to the CPU")
+        share = self._provider_share(provider)
+        if share == 0:
+            return {"skip": f"onnxruntime put no node of this graph on {provider}", "provider_share": 0.0}
+        return {"provider_share": share}
+
+    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        if self._has_bfloat16:
+            values = {name: _to_value(tensor) for name, tensor in inputs.items()}
+            with library_call():
+                answers = self._loaded.run_with_ort_values(None, values)
+            return [_from_value(value) for value in answers]
+        arrays = {name: tensor.array for name, tensor in inputs.items()}
+        with library_call():
+            outputs = self._loaded.run(None, arrays)
+        return [
+            Tensor.of(a) for output in outputs for a in (output if isinstance(output, list) else [output])
+        ]
+
+    def run_by_name(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The outputs that are plain tensors, for a graph whose intermediate values were made outputs."""
+        values = {name: _to_value(tensor) for name, tensor in inputs.items()}
+        with library_call():
+            answers = self._loaded.run_with_ort_values(None, values)
+        named = {
+            o.name: _from_value(v) for o, v in zip(self._outputs, answers) if o.type.startswith("tensor(")
+        }
+        return {name: tensor for name, tensor in named.items() if tensor.array.dtype.kind in "biuf"}
+
+    def _session(self, graph: str | bytes) -> Any:
+        provider = self.options["provider"]
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = self.threads
+        settings.log_severity_level = _FATAL_ONLY
+        # Idle threads would otherwise spin on the cores that eager needs next.
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not self.options.get("optimize", True):
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if provider != _CPU:
+            settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            if hasattr(onnxruntime, "preload_dlls"):
+                onnxruntime.preload_dlls()
+        providers = [(provider, self.options.get("provider_options", {}))]
+        with library_call():
+            session = onnxruntime.InferenceSession(graph, settings, providers=providers, enable_fallback=0)
+        session.disable_fallback()
+        return session
+
+    def _provider_share(self, provider: str) -> float | None:
+        """Below 1 is normal: onnxruntime keeps shape arithmetic on the CPU by design."""
+        if not hasattr(self._loaded, "get_provider_graph_assignment_info"):
+            return None
+        parts = [(p.ep_name, len(p.get_nodes())) for p in self._loaded.get_provider_graph_assignment_info()]
+        total = sum(count for _, count in parts)
+        return round(sum(count for name, count in parts if name == provider) / total, 3) if total else 0.0
+
+
+def _smallest_graph() -> bytes:
+    from onnx import TensorProto, helper
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "probe", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    return bytes(model.SerializeToString())
+
+
+def _to_value(tensor: Tensor) -> Any:
+    if tensor.dtype != "bfloat16":
+        return onnxruntime.OrtValue.ortvalue_from_numpy(tensor.array)
+    bits = np.array(tensor.array.view(np.uint32) >> 16, np.uint16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _ONNX_BFLOAT16)
+
+
+def _from_value(value: Any) -> Tensor:
+    if value.data_type() != _BFLOAT16:
+        return Tensor.of(value.numpy().copy())
+    count = int(np.prod(value.shape()))
+    bits = np.frombuffer(ctypes.string_at(value.data_ptr(), 2 * count), np.uint16)
+    return Tensor("bfloat16", (bits.astype(np.uint32) << 16).view(np.float32).reshape(value.shape()))
