@@ -1,5 +1,3 @@
-
-
 class Diagnoser:
     def __init__(self, reproducers):
         pass

@@ -88,8 +88,9 @@ class Lab:
         )
         return worker
 
-    def release_runtime(self, runtime: Runtime, worker: Worker) -> None:
-        if runtime.reuse and worker.alive:
+    def release_runtime(self, runtime: Runtime, worker: Worker, spotless: bool = True) -> None:
+        """A worker in which something went wrong may be corrupt, so it serves again only if a new one is dear."""
+        if worker.alive and (spotless or runtime.slow_start) and not runtime.trains:
             self.workers.keep(self.host_of(runtime), f"runtimes.{runtime.module}", worker)
         else:
             worker.close()
@@ -107,12 +108,17 @@ class Lab:
         if reason := self._unusable[runtime.name]:
             raise Unavailable(reason)
 
-    def graph_worker(self) -> Worker:
-        return self.workers.start(self.interpreters.for_graphs(), "graph")
+    def call_on_graph(self, call: str, /, **arguments: Any) -> Any:
+        """Call a worker that has onnx, and keeps nothing from one call to the next."""
+        interpreter = self.interpreters.for_graphs()
+        worker = self.workers.start(interpreter, "graph")
+        try:
+            return worker.call(call, **arguments)
+        finally:
+            self.workers.keep(interpreter, "graph", worker)
 
     def describe_graph(self, path: Path) -> dict[str, Any]:
-        with self.graph_worker() as worker:
-            description: dict[str, Any] = worker.call("graph.describe", path=str(path))
+        description: dict[str, Any] = self.call_on_graph("graph.describe", path=str(path))
         return description
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from everyshape.engine.lab import Lab
 from everyshape.protocol import Tensor
 from everyshape.search.cover import Hints, cover
 from everyshape.search.probe import Probe, make_inputs, total_bytes
+from everyshape.search.trials import Outcome
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
@@ -22,6 +23,7 @@ from everyshape.stacks.interpreters import Interpreter
 from everyshape.stacks.workers import Worker
 
 TORCH_PARENT = "exporters.torchscript"
+SMALL_BYTES = 1 << 20
 _REMEMBERED_BYTES = 128 * 2**20
 
 
@@ -38,18 +40,17 @@ class EagerLost(Exception):
 class Answer:
     """Eager's outputs for one probe, or why it rejected the probe. This is `compare.Reference`."""
 
-    def __init__(self, oracle: "Oracle", probe: Probe, inputs: dict[str, Tensor]) -> None:
+    def __init__(self, oracle: "Oracle", probe: Probe, inputs: dict[str, Tensor], reply: Any) -> None:
         self.probe, self.inputs, self._oracle = probe, inputs, oracle
         self.coarsest = oracle.coarsest
-        self.rejection: str | None = None
-        self.outputs: Outputs = {}
-        try:
-            self.outputs = self.rerun()
-        except LibraryError as error:
-            self.rejection = str(error)
+        self.rejection = str(reply) if isinstance(reply, LibraryError) else None
+        self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply
+        self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])
+        # Graphs at other opsets mostly give the very same bytes, which need no second judging.
+        self.judged: dict[bytes, Outcome] = {}
 
-    def rerun(self, method: str = "run", inputs: dict[str, Tensor] | None = None) -> Any:
-        return self._oracle.call(f"eager.{method}", self.probe.sizes, inputs=inputs or self.inputs)
+    def rerun(self, method: str = "run") -> Any:
+        return self._oracle.call(f"eager.{method}", self.probe.sizes, inputs=self.inputs)
 
     def in_float64(self) -> Outputs | None:
         return self._wide
@@ -84,11 +85,12 @@ class Answer:
 
     def _nudged(self) -> Iterator[Outputs]:
         rng = np.random.default_rng(self.probe.seed)
-        for _ in range(NUDGES if any(tensor.is_float for tensor in self.inputs.values()) else 0):
-            try:
-                yield self.rerun(inputs={name: nudge(tensor, rng) for name, tensor in self.inputs.items()})
-            except LibraryError:
-                continue
+        left = NUDGES if any(tensor.is_float for tensor in self.inputs.values()) else 0
+        together = NUDGES if self.bytes < SMALL_BYTES else 1
+        for _ in range(left // together):
+            each = [{"inputs": {n: nudge(t, rng) for n, t in self.inputs.items()}} for _ in range(together)]
+            replies = self._oracle.call_each("eager.run", self.probe.sizes, each)
+            yield from (reply for reply in replies if not isinstance(reply, LibraryError))
 
     @functools.cached_property
     def _movement(self) -> dict[str, Any]:
@@ -135,21 +137,49 @@ class Oracle:
         except WorkerLost as loss:
             raise EagerLost(loss, sizes) from None
 
+    def call_each(self, call: str, sizes: dict[str, int], each: Sequence[dict[str, Any]]) -> list[Any]:
+        try:
+            return self._ensure_worker().call_each(call, each)
+        except WorkerLost as loss:
+            raise EagerLost(loss, sizes) from None
+
     def answer(self, probe: Probe) -> Answer:
         if probe in self._answers:
             return self._answers[probe]
         if self._latest is None or self._latest.probe != probe:
-            inputs = make_inputs(self._subject.case.signature, probe)
-            if self.facts["has_hook"]:
-                inputs = self.call(
-                    "eager.apply_hook", probe.sizes, inputs=inputs, sizes=probe.sizes, seed=probe.seed
-                )
-            self._latest = Answer(self, probe, inputs)
-            # Cells go over the same probes in the same order, so keep the first ones rather than the latest.
-            size = total_bytes(inputs.values()) + 5 * total_bytes(self._latest.outputs.values()) + 2000
-            if self._bytes + size <= _REMEMBERED_BYTES:
-                self._answers[probe], self._bytes = self._latest, self._bytes + size
+            inputs = self._inputs(probe)
+            (reply,) = self.call_each("eager.run", probe.sizes, [{"inputs": inputs}])
+            self._latest = self._remember(Answer(self, probe, inputs, reply))
         return self._latest
+
+    def answers(self, probes: Sequence[Probe], until: float) -> list[Answer] | None:
+        """In one round trip. None where that went wrong, and asking one by one will show why."""
+        inputs = {probe: self._inputs(probe) for probe in probes if probe not in self._answers}
+        try:
+            each = [{"inputs": tensors} for tensors in inputs.values()]
+            replies = self._ensure_worker().call_each("eager.run", each, until) if each else []
+        except WorkerLost:
+            return None
+        fresh = {
+            probe: self._remember(Answer(self, probe, inputs[probe], reply))
+            for probe, reply in zip(inputs, replies, strict=True)
+        }
+        return [fresh.get(probe) or self._answers[probe] for probe in probes]
+
+    def _inputs(self, probe: Probe) -> dict[str, Tensor]:
+        inputs = make_inputs(self._subject.case.signature, probe)
+        if self.facts["has_hook"]:
+            inputs = self.call(
+                "eager.apply_hook", probe.sizes, inputs=inputs, sizes=probe.sizes, seed=probe.seed
+            )
+        return inputs
+
+    def _remember(self, answer: Answer) -> Answer:
+        """Cells go over the same probes in the same order, so keep the first ones rather than the latest."""
+        size = answer.bytes + 4 * total_bytes(answer.outputs.values()) + 2000
+        if self._bytes + size <= _REMEMBERED_BYTES:
+            self._answers[answer.probe], self._bytes = answer, self._bytes + size
+        return answer
 
     @functools.cached_property
     def signature(self) -> Signature:

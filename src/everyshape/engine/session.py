@@ -15,7 +15,8 @@ from everyshape.engine.cell import Cell
 from everyshape.engine.dims import compare_dims, match_inputs
 from everyshape.engine.export import Export, parent_of
 from everyshape.engine.lab import Lab
-from everyshape.engine.loaded import Judge, Loaded
+from everyshape.engine.judge import Judge
+from everyshape.engine.loaded import Loaded
 from everyshape.engine.oracle import TORCH_PARENT, EagerLost, Oracle
 from everyshape.engine.verdict import verdict
 from everyshape.results.result import Result
@@ -197,9 +198,7 @@ class Session:
         if "skip" in facts:
             return cell.result("skip", message=facts["skip"], provider_share=facts.get("provider_share"))
 
-        trials = exam.trials = Trials(
-            export.signature, lambda probe: loaded.attempt(oracle.answer(probe), judge)
-        )
+        trials = exam.trials = Trials(export.signature, lambda probes: loaded.attempt(probes, oracle, judge))
         # A slow export must not leave the search with no time at all.
         seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
         searched = search(trials, settings.shapes, settings.seed, hints, replay, seconds)

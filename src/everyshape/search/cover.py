@@ -86,7 +86,7 @@ class _Plan:
 
     def special(self, constants: Sequence[int]) -> Iterator[Point | None]:
         """Relations between dims, multiples of the model's constants, and powers of two."""
-        powers = self.beside(dict.fromkeys(self._spans, [2**n for n in range(5, 31)]))
+        powers = self.beside(dict.fromkeys(self._spans, tuple(2**n for n in range(5, 31))))
         sources = [self._relations(constants), self._multiples(constants), powers]
         return _alternate(filter(None, source) for source in sources)
 

@@ -49,14 +49,18 @@ def search(
     def run(probes: Iterable[Probe], share: float | None, enough: float) -> bool:
         """Whether it got through in its share of the time."""
         trials.deadline = None if seconds is None or share is None else started + share * seconds
+        allowed, planned = [], set(seen)
+        for probe in probes:
+            if probe.shape in planned or len(planned) < max(budget, len(first)):
+                allowed.append(probe)
+                planned.add(probe.shape)
         mismatches = 0
         with contextlib.suppress(Stopped):
-            for probe in probes:
+            for probe, outcome in zip(allowed, trials.each(allowed), strict=True):
+                seen.add(probe.shape)
+                mismatches += outcome.kind == "mismatch"
                 if mismatches >= enough:
                     break
-                if probe.shape in seen or len(seen) < max(budget, len(first)):
-                    mismatches += trials(probe).kind == "mismatch"
-                    seen.add(probe.shape)
             return True
         return trials.ended
 

@@ -1,7 +1,8 @@
 """What has been tried so far, and how it came out."""
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ from everyshape.spec.signature import Signature
 
 Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
 FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -35,22 +37,38 @@ class Stopped(Exception):
 
 
 class Trials:
-    """Tries each probe once. Call it with a probe to get the outcome."""
+    """Tries each probe once. Call it with a probe to get the outcome.
 
-    def __init__(self, signature: Signature, attempt: Callable[[Probe], Outcome]) -> None:
+    `attempt` is given some probes, and answers for as many of the first ones as it likes, at least one.
+    """
+
+    def __init__(self, signature: Signature, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
         self.signature = signature
         self.outcomes: dict[Probe, Outcome] = {}
         self.deadline: float | None = None
         self.ended = False
         self._attempt = attempt
+        # Kept apart until asked for, so that batching never changes a result.
+        self._early: dict[Probe, Outcome] = {}
 
-    def __call__(self, probe: Probe) -> Outcome:
+    def __call__(self, probe: Probe, upcoming: Iterable[Probe] = ()) -> Outcome:
         if probe not in self.outcomes:
             if self.ended or (self.deadline is not None and time.monotonic() > self.deadline):
                 raise Stopped
-            self.outcomes[probe] = self._attempt(probe)
+            if probe not in self._early:
+                fresh = (
+                    p for p in upcoming if p != probe and p not in self.outcomes and p not in self._early
+                )
+                batch = [probe, *itertools.islice(fresh, _BATCH - 1)]
+                self._early.update(zip(batch, self._attempt(batch), strict=False))
+            self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final
         return self.outcomes[probe]
+
+    def each(self, probes: Sequence[Probe]) -> Iterator[Outcome]:
+        """The outcomes in order. Cheap probes are sent ahead together, which saves most of their cost."""
+        for index, probe in enumerate(probes):
+            yield self(probe, (probes[later] for later in range(index + 1, len(probes))))
 
     def order(self, probe: Probe) -> tuple[object, ...]:
         return self.signature.order(probe.sizes), len(probe.masks)

@@ -63,7 +63,7 @@ class Runtime:
     options: dict[str, Any] = field(default_factory=dict)
     driver: str | None = None
     opsets: dict[str, int] = field(default_factory=dict)
-    reuse: bool = False
+    slow_start: bool = False
     trains: bool = False
     opt_in: bool = False
 

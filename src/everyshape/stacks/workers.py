@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -64,7 +65,7 @@ class _Parent:
         with self._lock:
             self._deadline = time.monotonic() + _START_SECONDS
             if not self._ready:
-                self.unusable, self._ready = self._channel.receive()["unusable"], True
+                self.unusable, self._ready = self._channel.receive()[0]["unusable"], True
             if self.unusable:
                 raise Unavailable(self.unusable)
             socket.send_fds(self._channel.socket, [FORK], [connection, log])
@@ -103,7 +104,6 @@ class Worker:
         self._parent, self._limits, self._stopping = parent, limits, stopping
         self._log: IO[bytes] | None = None if verbose else tempfile.TemporaryFile()  # noqa: SIM115
         self.alive = False
-        self.seconds = 0.0
         ours, theirs = socket.socketpair()
         ours.settimeout(_POLL_SECONDS)
         self._channel = Channel(ours, self._watch)
@@ -123,29 +123,31 @@ class Worker:
 
     def call(self, call: str, /, until: float | None = None, **arguments: Any) -> Any:
         """`until`, on the clock of time.monotonic, shortens the time limit."""
+        (value,) = self.call_each(call, [arguments], until)
+        if isinstance(value, LibraryError):
+            raise value
+        return value
+
+    def call_each(self, call: str, each: Sequence[dict[str, Any]], until: float | None = None) -> list[Any]:
+        """Several calls in one round trip. Where the library raised, the value is a LibraryError."""
         if self._stopping.is_set():
             raise Cancelled
-        started = time.monotonic()
-        self._deadline = min(started + self._limits.seconds, until or float("inf"))
+        self._deadline = min(time.monotonic() + self._limits.seconds, until or float("inf"))
         try:
-            self._channel.send({"call": call, "arguments": arguments})
-            reply = self._channel.receive()
+            self._channel.send({"call": call, "each": each})
+            replies = self._channel.receive()
         except (EOFError, OSError):
             raise self._cause_of_death() from None
         except BaseException:
             self.close()
             raise
-        finally:
-            self.seconds += time.monotonic() - started
-        if "value" in reply:
-            return reply["value"]
-        if "refused" in reply:
-            raise LibraryError(**reply["refused"])
-        if "bad_input" in reply:
-            raise InputError(reply["bad_input"])
-        if "unusable" in reply:
-            raise Unavailable(reply["unusable"])
-        raise HarnessBug(f"everyshape failed in a worker, in {call}:\n{reply['bug']}")
+        return [_unpack(call, reply) for reply in replies]
+
+    def is_running(self) -> bool:
+        try:
+            return self.alive and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
     def close(self) -> int | None:
         code = self._parent.reap(self.pid) if self.alive else None
@@ -161,11 +163,10 @@ class Worker:
         if time.monotonic() > self._deadline:
             raise WorkerLost(f"timed out after {self._limits.seconds:g} s", transient=True)
         try:
-            process = psutil.Process(self.pid)
-            used, dead = process.memory_info().rss, process.status() == psutil.STATUS_ZOMBIE
+            used = psutil.Process(self.pid).memory_info().rss
         except psutil.NoSuchProcess:
             raise EOFError from None
-        if dead:
+        if not self.is_running():
             raise EOFError
         # Watched from outside: under an rlimit, torch raises an ordinary error that reads as a rejected shape.
         if used > self._limits.memory:
@@ -183,6 +184,18 @@ class Worker:
             name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
             return WorkerLost(f"crashed with {name}", transient=False)
         return WorkerLost(f"exited with code {code}", transient=False)
+
+
+def _unpack(call: str, reply: dict[str, Any]) -> Any:
+    if "value" in reply:
+        return reply["value"]
+    if "refused" in reply:
+        return LibraryError(**reply["refused"])
+    if "bad_input" in reply:
+        raise InputError(reply["bad_input"])
+    if "unusable" in reply:
+        raise Unavailable(reply["unusable"])
+    raise HarnessBug(f"everyshape failed in a worker, in {call}:\n{reply['bug']}")
 
 
 class Workers:
@@ -211,8 +224,11 @@ class Workers:
     def start(self, interpreter: Interpreter, preload: str) -> Worker:
         """A worker that `keep` was given, else a fresh one. Raises Unavailable where the import fails."""
         with self._lock:
-            if idle := self._idle[interpreter.path, preload]:
-                return idle.pop()
+            idle = self._idle[interpreter.path, preload]
+            while idle:
+                if (worker := idle.pop()).is_running():
+                    return worker
+                worker.close()
         for _ in range(3):
             parent = self.prepare(interpreter, preload)
             try:

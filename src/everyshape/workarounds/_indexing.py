@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 from ._arguments import Size
@@ -21,6 +23,22 @@ def at_most(index: torch.Tensor, limit: Size) -> torch.Tensor:
     # onnxruntime has no integer Min or Clip before opset 12.
     excess: torch.Tensor = index - limit
     return index - excess * (excess > 0).long()
+
+
+def by_rows(
+    input: torch.Tensor, axis: int, function: Callable[[torch.Tensor, int], torch.Tensor]
+) -> torch.Tensor:
+    """`function(input, axis)`, with an innermost axis moved to the front for the while.
+
+    onnxruntime gathers single elements far more slowly than it transposes twice and gathers rows.
+    """
+    if axis == 0 or axis < input.dim() - 1:
+        return function(input, axis)
+    return function(input.permute([axis, *range(axis)]), 0).permute([*range(1, axis + 1), 0])
+
+
+def select(input: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
+    return by_rows(input, axis, lambda rows, along: rows.index_select(along, index))
 
 
 def select_grid(input: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:

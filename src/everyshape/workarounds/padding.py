@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from ._arguments import Size, Sizes, distinct_axes, known, per_axis
-from ._indexing import at_most, positions
+from ._indexing import at_most, positions, select
 from .sizes import remainder
 
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -43,10 +43,10 @@ def _extend(input: torch.Tensor, axis: int, amount: Size, mode: str) -> torch.Te
     length = input.shape[axis]
     index = positions(length + amount, input)
     if mode == "circular":
-        return input.index_select(axis, remainder(index, length))
+        return select(input, axis, remainder(index, length))
     edge = at_most(index, length - 1)
     if mode == "replicate":
-        return input.index_select(axis, edge)
+        return select(input, axis, edge)
     if known(length, amount) and amount >= max(length, 1):
         raise ValueError(f"cannot reflect {amount} entries of dim {axis}, which has only {length}")
-    return input.index_select(axis, 2 * edge - index)
+    return select(input, axis, 2 * edge - index)

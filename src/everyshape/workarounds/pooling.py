@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from ._arguments import Size, Sizes, check_size, has_batch, known, repeated
-from ._indexing import at_most, positions, select_grid, sum_selected
+from ._indexing import at_most, by_rows, positions, select_grid, sum_selected
 from .sizes import floor_divide
 
 
@@ -64,7 +65,7 @@ def _pool(
     input: torch.Tensor,
     output_size: Sizes,
     spatial: int,
-    pool_axis: Callable[[torch.Tensor, int, Size], torch.Tensor],
+    pool_axis: Callable[..., torch.Tensor],
 ) -> torch.Tensor:
     first = 2 if has_batch(input, spatial) else 1
     if not input.is_floating_point():
@@ -74,7 +75,7 @@ def _pool(
         check_size(f"the size of dim {axis}", input.shape[axis], 1)
         if bins is not None:
             check_size("output_size", bins, 1)
-            input = pool_axis(input, axis, bins)
+            input = by_rows(input, axis, partial(pool_axis, bins=bins))
     return input
 
 

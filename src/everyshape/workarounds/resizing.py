@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from ._arguments import Size, Sizes, check_size, known, per_axis, repeated
-from ._indexing import at_most, filled, positions
+from ._indexing import at_most, filled, positions, select
 
 # A scale such as 1.5 or 0.125 is a ratio of integers this small, so its products with sizes are exact.
 _SMALL_RATIO = 4096
@@ -47,7 +47,7 @@ def interpolate_nearest(
         index = _sources(positions(sizes[axis], input), length, sizes[axis], scale)
         if spatial == 2 and scale is not None and 1 < scale < 3 and scale != 2:
             index = _as_for_small_images(index, length, sizes[axis], sizes[0] + sizes[1])
-        input = input.index_select(axis + 2, index)
+        input = select(input, axis + 2, index)
     return input
 
 

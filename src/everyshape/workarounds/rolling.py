@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from ._arguments import Sizes, as_list, axis_of, check_size
-from ._indexing import filled, positions
+from ._indexing import filled, positions, select
 from .sizes import remainder
 
 
@@ -24,5 +24,5 @@ def roll(input: torch.Tensor, shifts: Sizes, dims: int | Sequence[int] | None = 
         index = positions(input.shape[axis], input)
         # One divisor for each entry, so that an empty axis has no zero to divide by.
         lengths = filled(index, input.shape[axis])
-        input = input.index_select(axis, remainder(index - amount, lengths))
+        input = select(input, axis, remainder(index - amount, lengths))
     return input

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from ._arguments import Size, Sizes, axis_of, check_size, has_batch, known, per_axis
-from ._indexing import positions, select_grid, sum_selected
+from ._indexing import by_rows, positions, select_grid, sum_selected
 from .sizes import floor_divide
 
 
@@ -105,7 +106,7 @@ def fold(
     output = input.reshape(batch, channels, *taps, *stops).permute([0, 1, *pairs])
     output = output.reshape(batch, channels, *(window.taps * window.stops for window in windows))
     for axis, window in enumerate(windows, 2):
-        output = _overlap_add(output, axis, window)
+        output = by_rows(output, axis, partial(_overlap_add, window=window))
     return output
 
 

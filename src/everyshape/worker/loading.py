@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -26,7 +27,7 @@ from everyshape.worker.errors import their_traceback
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed, less its slow bookkeeping for GPUs.
 
 
 class Source:
@@ -70,10 +71,8 @@ def _their_code(doing: str) -> Iterator[None]:
         raise InputError(f"{doing} raised an error; fix that first:\n{their_traceback(error)}") from None
 
 
+@functools.cache
 def _import_file(path: Path, first_on_path: bool = True) -> ModuleType:
-    for module in list(sys.modules.values()):
-        if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
-            return module
     sys.argv[:] = [str(path)]
     sys.path.insert(0 if first_on_path else len(sys.path), str(path.parent))
     sys.path.append(str(Path.cwd()))

@@ -29,7 +29,7 @@ def main(mode: str, descriptor: str, preload: str) -> None:
         if mode == "fork" and hasattr(module, "warm_up"):
             module.warm_up()
     except Exception as error:
-        channel.send({"unusable": root_cause(error)})
+        channel.send([{"unusable": root_cause(error)}])
         return
     if mode == "serve":
         _serve(channel)
@@ -37,7 +37,7 @@ def main(mode: str, descriptor: str, preload: str) -> None:
     gc.collect()
     gc.freeze()
     with contextlib.suppress(EOFError, ConnectionError):
-        channel.send({"unusable": None})
+        channel.send([{"unusable": None}])
         _supervise(channel, mode, preload)
     os.killpg(0, signal.SIGKILL)
 
@@ -72,11 +72,12 @@ def _serve(channel: Channel) -> None:
     services: dict[str, Any] = {}
     try:
         while True:
-            reply = _answer(services, **channel.receive())
+            request = channel.receive()
+            reply = [_answer(services, request["call"], arguments) for arguments in request["each"]]
             try:
                 channel.send(reply)
             except TypeError:
-                channel.send({"bug": traceback.format_exc()})
+                channel.send([{"bug": traceback.format_exc()}])
     finally:
         os._exit(0)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from everyshape.worker import eager  # noqa: F401  Eager workers fork from this parent too.
 from everyshape.worker.errors import is_model_code, library_call
 from everyshape.worker.exporters.base import Exporter, export_once
 

@@ -1,0 +1,76 @@
+"""`everyshape diff`: regressions and fixes between two runs or two torch versions."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from everyshape.report.changes import changes_markdown, changes_text
+from everyshape.report.phrases import torches_of
+from everyshape.results.diff import diff
+from everyshape.results.merge import merge
+from everyshape.results.result import Result
+from everyshape.results.store import read_results
+from everyshape.spec.errors import InputError
+from everyshape.spec.registry import REPORTS
+
+_VERSION = re.compile(r"(?:torch[-= ]*)?v?(\d+(?:\.\d+)+\w*|latest)(?:\+\w+)?")
+
+
+class _Side(NamedTuple):
+    name: str
+    results: list[Result]
+    is_version: bool = False
+
+    @property
+    def torches(self) -> list[str]:
+        return torches_of({result.target for result in self.results})
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    forms = "a record folder, a --json file, or a torch version such as 2.13"
+    parser.add_argument("old", metavar="OLD", help=forms)
+    parser.add_argument("new", metavar="NEW", help="the same; `latest` is the newest torch in the record")
+    parser.add_argument(
+        "--record", type=Path, metavar="DIR", help="where versions are looked up (default: shipped)"
+    )
+    parser.add_argument("--markdown", action="store_true", help="print Markdown, for a CI job's summary")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    old, new = (_side(word, arguments.record or REPORTS) for word in (arguments.old, arguments.new))
+    if not old.results:
+        raise InputError(f"there are no results in {old.name} to compare with")
+    pairs = diff(old.results, new.results, _new_torch(old, new))
+    print((changes_markdown if arguments.markdown else changes_text)(pairs, old.name, new.name))
+    return int(any(pair.kind.is_change for pair in pairs))
+
+
+def _side(word: str, record: Path) -> _Side:
+    version = _VERSION.fullmatch(word)
+    if not version or Path(word).exists():
+        results, conflicts = (merged := merge({word: read_results(Path(word))})).results, merged.conflicts
+        if conflicts:
+            raise InputError(f"{word} holds more than one run: name one file. {conflicts[0]}")
+        return _Side(word, results)
+    recorded = _Side(str(record), read_results(record))
+    known = recorded.torches
+    matches = [
+        torch for torch in known if version[1] in (torch, "latest") or torch.startswith(f"{version[1]}.")
+    ]
+    if not matches:
+        raise InputError(f"the record has no torch {version[1]}: it has {', '.join(known) or 'no results'}")
+    torch = version[1] if version[1] in matches else matches[-1]
+    return _Side(f"torch {torch}", [result for result in recorded.results if result.torch == torch], True)
+
+
+def _new_torch(old: _Side, new: _Side) -> str | None:
+    """The new side's torch where each side has just one, so that cells pair up across the two versions."""
+    if len(old.torches) == len(new.torches) == 1:
+        return new.torches[0]
+    for side, other in ((old, new), (new, old)):
+        if other.is_version and len(side.torches) > 1:
+            raise InputError(
+                f"{side.name} has several torch versions: name two versions, with --record {side.name}"
+            )
+    return None

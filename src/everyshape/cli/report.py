@@ -1,0 +1,90 @@
+"""`everyshape report`: the compatibility table for a terminal, as Markdown pages or as a site."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from everyshape.report.markdown import pages
+from everyshape.report.overview import overview_text
+from everyshape.report.story import stories
+from everyshape.report.terminal import printable
+from everyshape.results.merge import merge
+from everyshape.results.result import Result
+from everyshape.results.store import read_results
+from everyshape.spec.errors import InputError
+from everyshape.spec.registry import REPORTS, case_files, load_cases
+from everyshape.spec.subject import Subject
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "record",
+        nargs="?",
+        type=Path,
+        metavar="DIR",
+        help="a record folder or a --json file (default: shipped)",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write README.md and a page per family here")
+    parser.add_argument(
+        "--html",
+        nargs="?",
+        const="",
+        metavar="DIR",
+        help="build the static site (default: in --out, or in site/)",
+    )
+    parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if the pages are stale")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    record = arguments.record or REPORTS
+    if arguments.check and arguments.html is not None:
+        raise InputError("--check is for the Markdown pages: leave out --html")
+    results = _read(record)
+    subjects = _subjects(results)
+    if arguments.check:
+        return _check(record, arguments.out or record, results, subjects)
+    if arguments.out:
+        pages(results, subjects).write(arguments.out)
+        print(printable(f"Wrote {arguments.out / 'README.md'}"))
+    if arguments.html is not None:
+        from everyshape.report.site import site
+
+        folder = Path(arguments.html or arguments.out or "site")
+        site(results, subjects).write(folder)
+        print(printable(f"Wrote {folder / 'index.html'}"))
+    elif not arguments.out:
+        print(overview_text(stories(results, subjects), results))
+    return 0
+
+
+def _read(record: Path) -> list[Result]:
+    merged = merge({str(record): read_results(record)})
+    if merged.conflicts:
+        raise InputError(f"{record} holds more than one run: name one file. {merged.conflicts[0]}")
+    if not merged.cells:
+        raise InputError(f"there are no results in {record}: `everyshape run --out {record}` records some")
+    return merged.results
+
+
+def _subjects(results: Sequence[Result]) -> list[Subject]:
+    """The registry's cases that have results, so that a run of one family gives a table of one family."""
+    names = sorted({result.case for result in results} & case_files().keys())
+    if not names:
+        return []
+    selection = load_cases(names)
+    for error in selection.broken:
+        print(printable(f"everyshape: shown without its source: {error}"), file=sys.stderr)
+    return selection.subjects
+
+
+def _check(record: Path, folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> int:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file: name the folder of the pages with --out")
+    stale = pages(results, subjects).stale(folder)
+    lines = [f"stale: {path}" for path in stale]
+    lines.append(
+        f"Run `everyshape report {record} --out {folder}`." if stale else "The pages match the results."
+    )
+    print(printable("\n".join(lines)))
+    return int(bool(stale))

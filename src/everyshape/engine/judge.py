@@ -1,0 +1,69 @@
+"""The comparison rule, applied with what a case leaves out of it."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from everyshape.compare import Tolerance, compare
+from everyshape.engine.oracle import Answer
+from everyshape.protocol import Tensor
+from everyshape.search.trials import Outcome
+from everyshape.spec.case import Case
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.outputs import is_within
+
+
+class Judge:
+    def __init__(self, case: Case, example: Answer, rtol: float | None, atol: float | None) -> None:
+        self._case = case
+        self._tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+        names = list(example.outputs)
+        for wanted in case.ignore_padding:
+            if not any(is_within(name, wanted) for name in names):
+                raise InputError(f"the model has no output {wanted!r}: {hint(wanted, names)}")
+        self._selective = bool(case.ignore or case.ignore_padding)
+        keep = self._keep(example)
+        if all(keep.get(name, True) is None for name in names):
+            raise InputError("the model gives no tensor to compare: return one, or ignore fewer outputs")
+
+    def __call__(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
+        digest = hashlib.sha256()
+        for tensor in got:
+            digest.update(f"{tensor.dtype}{tensor.array.shape}".encode())
+            digest.update(tensor.array.tobytes())
+        key = digest.digest()
+        if key not in answer.judged:
+            answer.judged[key] = self._judge(got, answer)
+        return answer.judged[key]
+
+    def _judge(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
+        found = compare(got, answer, self._tolerance, self._keep(answer) if self._selective else None)
+        if found.verdict == "differ":
+            return Outcome("mismatch", found.message, found.output, found.error, found.allowed)
+        if not answer.has_numbers:
+            return Outcome("untried", "eager gives only NaN")
+        return Outcome("pass" if found.verdict == "agree" else "untried", found.message, ties=found.ties)
+
+    def _keep(self, answer: Answer) -> dict[str, Any]:
+        keep: dict[str, Any] = {}
+        for name, tensor in answer.outputs.items():
+            for wanted, mask in self._case.ignore_padding.items():
+                if is_within(name, wanted):
+                    keep[name] = _unpadded(name, tensor.array.shape, mask, answer.inputs[mask].array)
+            if any(is_within(name, ignored) for ignored in self._case.ignore):
+                keep[name] = None
+        return keep
+
+
+def _unpadded(name: str, shape: tuple[int, ...], mask_name: str, mask: Any) -> Any:
+    """A mask longer than the output also covers a cache, and the output's positions are its last ones."""
+    rank = mask.ndim
+    if not 0 < rank <= len(shape) or shape[: rank - 1] != mask.shape[:-1] or shape[rank - 1] > mask.shape[-1]:
+        raise InputError(
+            f"output {name} has shape {shape}, which does not start like {mask_name}, {mask.shape}: "
+            "ignore padding only in outputs that have a position for each token"
+        )
+    kept = mask[..., mask.shape[-1] - shape[rank - 1] :] != 0
+    return np.broadcast_to(kept.reshape(kept.shape + (1,) * (len(shape) - rank)), shape)

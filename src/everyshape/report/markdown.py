@@ -1,0 +1,115 @@
+"""The published table as Markdown: README.md and a page per family."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from everyshape.report import markup
+from everyshape.report.generated import NOTICE, Generated, slug
+from everyshape.report.grid import MAIN_RUNTIME, WORDS
+from everyshape.report.overview import ICONS, family_page_name, overview_page
+from everyshape.report.phrases import torches_of
+from everyshape.report.story import Finding, Story, Variant, by_family, stories
+from everyshape.results.result import Result, Target
+from everyshape.spec.registry import CASES
+from everyshape.spec.subject import Subject
+
+
+def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> None:
+    """Raises InputError rather than replace a file that it did not generate."""
+    pages(results, subjects).write(folder)
+
+
+def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> Generated:
+    told, targets = stories(results, subjects), sorted({r.target for r in results}, key=Target.order)
+    files = {"README.md": _page(overview_page(told, results))}
+    for family, members in by_family(told).items():
+        files[family_page_name(family)] = _page(_family(family, members, targets))
+    return Generated(files, ["families/*.md"])
+
+
+def _page(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join([f"<!-- {NOTICE} -->", *filter(None, paragraphs)]) + "\n"
+
+
+def _family(family: str, members: Sequence[Story], targets: Sequence[Target]) -> Iterator[str]:
+    yield f"# {markup.text(family)}"
+    yield "[All families](../README.md). A range of torch versions covers those that were tried."
+    yield "\n".join(f"- [{markup.text(story.name)}](#{slug(story.name)})" for story in members)
+    for story in members:
+        # A code host makes the anchor from the heading, which is enough for a plain name.
+        anchor = "" if slug(story.name) == story.name else f'<a id="{slug(story.name)}"></a>'
+        yield f"## {anchor}{markup.text(story.name)}"
+        yield from _introduction(story)
+        yield from _tables(story, targets)
+        yield "\n".join(
+            f"- **{turn.kind.capitalize()} in {markup.text(turn.torch)}**: {markup.text(turn.exports)}"
+            for turn in story.milestones
+        )
+        for finding in story.findings:
+            yield from _finding(finding)
+        for variant in story.variants.values():
+            yield from _variant(variant)
+
+
+def _introduction(story: Story) -> Iterator[str]:
+    yield markup.prose(story.summary)
+    if story.subject:
+        signature = story.subject.case.signature
+        spec = [f"{name}: {tensor.text}" for name, tensor in signature.inputs.items()]
+        spec += [f"{name}={low}..{high}" for name, (low, high) in signature.domain.ranges.items()]
+        spec += [rule.text for rule in signature.where]
+        shipped = story.subject.path == CASES / f"{story.id}.py"
+        yield (f"[Source](../../cases/{story.id}.py). " if shipped else "") + ", ".join(
+            map(markup.code, spec)
+        )
+
+
+def _tables(story: Story, targets: Sequence[Target]) -> Iterator[str]:
+    def cell(target: Target) -> str:
+        status = story.status(target)
+        return WORDS[status] if status == "skip" else f"{ICONS[status]} {story.original[target].verdict}"
+
+    if main := [target for target in targets if target.runtime == MAIN_RUNTIME]:
+        torches, lines = torches_of(main), {t.export: t for t in sorted(main, key=lambda t: t.order()[3:])}
+        rows = [
+            [markup.text(name), *(cell(t._replace(torch=v)) for v in torches)] for name, t in lines.items()
+        ]
+        yield markup.table([MAIN_RUNTIME, *map(markup.text, torches)], rows)
+    if others := sorted((t for t in targets if t.runtime != MAIN_RUNTIME), key=lambda target: target.runtime):
+        rows = [[*map(markup.text, (t.runtime, t.torch, t.export)), cell(t)] for t in others]
+        yield markup.table(["runtime", "torch", "exporter", "verdict"], rows)
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    result = finding.shown
+    yield f"### {ICONS[result.status]} {result.verdict.capitalize()}"
+    lines = [f"- Where: {_where(finding.where)}"]
+    lines += [f"- Message: {markup.code(result.message)}"] if result.message else []
+    lines += [
+        f"- {fact.label}: {(markup.code if fact.is_code else markup.text)(fact.text)}"
+        for fact in finding.facts
+    ]
+    for remedy in finding.remedies:
+        where = _where(remedy.where)
+        if remedy.variant:
+            lines.append(
+                f"- **Workaround:** {markup.code(remedy.variant)} passes {f'with {where}' if where else 'there'}"
+            )
+        else:
+            lines.append(
+                f"- **Advice**{f' for {where}' if where else ''}: {markup.prose(remedy.advice or '')}"
+            )
+    yield "\n".join(lines)
+
+
+def _variant(variant: Variant) -> Iterator[str]:
+    yield f"### Workaround {markup.code(variant.name)}"
+    yield markup.block(variant.code, "python") if variant.code else markup.prose(variant.doc)
+    lines = [f"- Verified: {_where(variant.passes) or 'nowhere'}"]
+    yield "\n".join(
+        lines + [f"- {verdict.capitalize()}: {_where(where)}" for verdict, where in variant.fails.items()]
+    )
+
+
+def _where(phrases: Sequence[str]) -> str:
+    return markup.text("; ".join(phrases))

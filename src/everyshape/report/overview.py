@@ -1,0 +1,147 @@
+"""Every case by every target at a glance: the first Markdown page, and the same for a terminal."""
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+
+from tabulate import tabulate
+
+from everyshape.report import markup
+from everyshape.report.generated import slug
+from everyshape.report.grid import (
+    MAIN_RUNTIME,
+    MARKS,
+    MEANINGS,
+    WORDS,
+    Column,
+    columns_of,
+    runtime_versions,
+    sections,
+    totals,
+)
+from everyshape.report.phrases import count, describe_exports, listed, torches_of
+from everyshape.report.story import Story, by_family
+from everyshape.report.terminal import printable
+from everyshape.results.result import Result
+
+# Each has its own shape as well as its own colour.
+ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "invalid": "❔", "skip": "·"}
+_SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
+_MOST_COLUMNS_IN_WORDS = 6
+_COUNTED = ("pass", "mismatch", "fail", "invalid", "skip")
+
+
+def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[str]:
+    """The paragraphs of README.md."""
+    columns, families = columns_of(results), by_family(told)
+    yield "# Dynamic-shape compatibility of PyTorch-to-ONNX exports"
+    yield (
+        "Each case is exported once, run at many shapes and compared with eager torch. "
+        f"{_size(told, results)} A case's link leads to its findings: the smallest failing shape, the cause, "
+        "and the workarounds that pass there."
+    )
+    yield "\n".join(
+        f"- {ICONS[status]} **{WORDS[status]}**: {meaning}" for status, meaning in MEANINGS.items()
+    )
+    yield _how_to_read(columns)
+    yield "Families: " + ", ".join(_family_link(family) for family in families)
+    for title, own in sections(columns).items():
+        rows = []
+        for family, members in families.items():
+            rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
+            rows += [[_case_link(story, story.name), *_cells(story, own, ICONS)] for story in members]
+        headers = ["<br>".join(map(markup.text, _heading(column))) for column in own]
+        yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
+    yield from _milestones(told)
+    headers, rows = _totals(told, columns, results)
+    yield "## What ran"
+    yield "Cells of the cases as written, without their workarounds."
+    yield markup.table(headers, [[markup.text(cell) for cell in row] for row in rows])
+    yield from (
+        f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in _never_ran(results).items()
+    )
+
+
+def overview_text(told: Sequence[Story], results: Sequence[Result]) -> str:
+    columns = columns_of(results)
+    parts = []
+    for title, own in sections(columns).items():
+        headers = ["case", *("\n".join(_heading(column)) for column in own)]
+        rows = [[story.id, *_cells(story, own, MARKS)] for story in told]
+        parts.append(f"{title}\n\n{tabulate(rows, headers, disable_numparse=True)}")
+    parts.append(
+        "   ".join(f"{MARKS[status]} {WORDS[status]}" for status in MEANINGS) + f"\n{_how_to_read(columns)}"
+    )
+    headers, rows = _totals(told, columns, results)
+    parts.append(tabulate(rows, headers, disable_numparse=True))
+    parts += [f"{runtime}: not run: {why}" for runtime, why in _never_ran(results).items()]
+    return printable("\n\n".join([*parts, _size(told, results)]))
+
+
+def family_page_name(family: str) -> str:
+    return f"families/{slug(family)}.md"
+
+
+def _family_link(family: str) -> str:
+    return f"[{markup.text(family)}]({family_page_name(family)})"
+
+
+def _case_link(story: Story, label: str) -> str:
+    return f"[{markup.text(label)}]({family_page_name(story.family)}#{slug(story.name)})"
+
+
+def _size(told: Sequence[Story], results: Sequence[Result]) -> str:
+    ran = sum(result.status != "skip" for result in results)
+    return f"The table has {count(len(told), 'case')} and {count(ran, 'verdict')}."
+
+
+def _how_to_read(columns: Sequence[Column]) -> str:
+    short = [f"{_SHORT[name]} is {name}" for name in _SHORT if any(c.exporter == name for c in columns)]
+    return "A cell covers every opset tried, and has several marks where they differ." + (
+        f" In the headings, {listed(short)}." if short else ""
+    )
+
+
+def _heading(column: Column) -> list[str]:
+    runtime = [] if column.runtime == MAIN_RUNTIME else [column.runtime]
+    return [*runtime, _SHORT.get(column.exporter, column.exporter), column.torch]
+
+
+def _cells(story: Story, columns: Sequence[Column], marks: Mapping[str, str]) -> list[str]:
+    if len(columns) > _MOST_COLUMNS_IN_WORDS:
+        return ["".join(marks[status] for status in column.statuses(story)) for column in columns]
+    return [", ".join(f"{marks[s]} {WORDS[s]}" for s in column.statuses(story)) for column in columns]
+
+
+def _milestones(told: Sequence[Story]) -> Iterator[str]:
+    links: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+    for story in told:
+        for milestone in story.milestones:
+            link = f"{_case_link(story, story.id)} ({markup.text(milestone.exports)})"
+            links[milestone.torch, milestone.kind].append(link)
+    if links:
+        yield "## Fixed in, regressed in"
+        yield "Against the torch version tried before it, with the same exporter, opset and runtime."
+    for torch in reversed(torches_of({target for story in told for target in story.original})):
+        for kind in ("regressed", "fixed"):
+            if own := links.get((torch, kind)):
+                yield f"**{kind.capitalize()} in {markup.text(torch)}:** {', '.join(own)}"
+
+
+def _totals(
+    told: Sequence[Story], columns: Sequence[Column], results: Sequence[Result]
+) -> tuple[list[str], list[list[str]]]:
+    versions, rows = runtime_versions(results), []
+    for column in columns:
+        counts = totals(told, [column])
+        runtime = f"{column.runtime} {versions.get(column.runtime, '')}".strip()
+        rows.append(
+            [runtime, *describe_exports(column.targets), column.torch, *(str(counts[s]) for s in _COUNTED)]
+        )
+    return ["runtime", "exporter@opset", "torch", *(WORDS[status] for status in _COUNTED)], rows
+
+
+def _never_ran(results: Sequence[Result]) -> dict[str, str]:
+    """Runtimes with no verdict at all, and the commonest reason."""
+    ran = {result.runtime for result in results if result.status != "skip"}
+    reasons = collections.Counter((r.runtime, r.message or "") for r in results if r.runtime not in ran)
+    return dict(sorted(reasons, key=lambda pair: (pair[0], reasons[pair], pair[1])))

@@ -1,0 +1,209 @@
+"""All that the results say about one case, arranged once for the pages, the site and `explain`."""
+
+import collections
+import functools
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from everyshape.report.phrases import describe_exports, describe_targets, listed
+from everyshape.results.advice import advise, by_case, history
+from everyshape.results.result import Result, Target
+from everyshape.spec.case import ORIGINAL
+from everyshape.spec.domain import format_sizes
+from everyshape.spec.subject import Defined, Subject
+
+
+class Remedy(NamedTuple):
+    """The name of a `variant` that passes, or else a sentence of `advice`."""
+
+    variant: str | None
+    advice: str | None
+    # Empty where it holds on every target of the finding.
+    where: list[str]
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str
+    is_code: bool = False
+
+
+class Milestone(NamedTuple):
+    kind: str
+    torch: str
+    exports: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Results that differ only in their target."""
+
+    results: Sequence[Result]
+    where: list[str]
+    remedies: list[Remedy]
+
+    @property
+    def shown(self) -> Result:
+        return next((result for result in self.results if result.region), self.results[0])
+
+    @property
+    def facts(self) -> list[Fact]:
+        return list(_facts(self.shown))
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    doc: str
+    code: str
+    passes: list[str]
+    # A verdict other than a pass, and the targets that have it.
+    fails: dict[str, list[str]]
+
+
+class Story:
+    """`subject` is None for results whose case file is not at hand."""
+
+    def __init__(self, case: str, results: Sequence[Result], subject: Subject | None) -> None:
+        self.id, self.results, self.subject = case, results, subject
+        self.family, _, self.name = case.partition("/") if subject or _is_id(case) else ("other", "", case)
+        self.name = self.name or case
+        self.summary = subject.summary if subject else ""
+        self.original = {r.target: r for r in results if r.variant == ORIGINAL}
+
+    def status(self, target: Target) -> str:
+        """A missing result is a skip: it was not run."""
+        return self.original[target].status if target in self.original else "skip"
+
+    def describe(self, targets: Collection[Target]) -> list[str]:
+        return describe_targets(
+            targets, [t for t, result in self.original.items() if result.status != "skip"]
+        )
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """The original's findings and invalid results, the most widespread first."""
+        groups: dict[str, list[Result]] = collections.defaultdict(list)
+        for result in self.original.values():
+            if result.status not in ("pass", "skip"):
+                same = [result.verdict, result.message, result.counterexample, result.condition, result.blame]
+                groups[json.dumps(same, sort_keys=True)].append(result)
+        return [self.finding(group) for group in sorted(groups.values(), key=lambda group: -len(group))]
+
+    def finding(self, results: Sequence[Result]) -> Finding:
+        helped: dict[tuple[str | None, str | None], list[Target]] = collections.defaultdict(list)
+        for result in results:
+            for remedy in self._remedies(result):
+                helped[remedy].append(result.target)
+        remedies = [
+            Remedy(variant, advice, [] if len(targets) == len(results) else self.describe(targets))
+            for (variant, advice), targets in helped.items()
+        ]
+        remedies.sort(key=lambda remedy: (remedy.variant is None, bool(remedy.where)))
+        return Finding(results, self.describe([result.target for result in results]), remedies)
+
+    @functools.cached_property
+    def variants(self) -> dict[str, Variant]:
+        declared = self.subject.variants if self.subject else []
+        names = dict.fromkeys([*declared, *(result.variant for result in self.results)])
+        return {name: self._variant(name) for name in names if name != ORIGINAL}
+
+    @functools.cached_property
+    def milestones(self) -> list[Milestone]:
+        groups: dict[tuple[str, str, str], list[Target]] = collections.defaultdict(list)
+        for turn in history(self.results):
+            groups[turn.kind, turn.target.torch, turn.target.runtime].append(turn.target)
+        return [
+            Milestone(
+                kind,
+                torch,
+                listed(describe_exports(own)) + ("" if runtime == "ort-cpu" else f" on {runtime}"),
+            )
+            for (kind, torch, runtime), own in groups.items()
+        ]
+
+    @property
+    def skips(self) -> dict[str, list[str]]:
+        """Each reason for which the original was not run, and where."""
+        reasons: dict[str, list[Target]] = collections.defaultdict(list)
+        for target, result in self.original.items():
+            if result.status == "skip":
+                reasons[result.message or "no reason was recorded"].append(target)
+        return {reason: describe_targets(targets, self.original) for reason, targets in reasons.items()}
+
+    def _remedies(self, result: Result) -> list[tuple[str | None, str | None]]:
+        if not result.is_finding:
+            return []
+        advice = advise(result, self.results)
+        if advice.workarounds:
+            return [(name, None) for name in advice.workarounds]
+        if advice.exports:
+            return [(None, f"Export with {listed(describe_exports(advice.exports), 'or')} instead.")]
+        if advice.fixed_in:
+            return [(None, f"Move to torch {advice.fixed_in}, where it passes.")]
+        reason = self.subject.case.no_workaround if self.subject else None
+        return [(None, f"No workaround: {reason}" if reason else "No workaround is verified.")]
+
+    def _variant(self, name: str) -> Variant:
+        own = [result for result in self.results if result.variant == name and result.status != "skip"]
+        verdicts: dict[str, list[Target]] = collections.defaultdict(list)
+        for result in own:
+            verdicts[result.verdict].append(result.target)
+        tried = {*self.original, *(result.target for result in own)}
+        where = {verdict: describe_targets(targets, tried) for verdict, targets in verdicts.items()}
+        entry = self.subject.case.variants.get(name) if self.subject else None
+        parts = [part for part in (entry.module, entry.patch) if isinstance(part, Defined)] if entry else []
+        doc = [f"Export with {format_sizes(entry.example)}."] if entry and entry.example else []
+        doc += [part.doc for part in parts if part.doc]
+        code = "\n\n\n".join(part.code for part in parts if part.code)
+        return Variant(name, " ".join(doc), code, where.pop("pass", []), where)
+
+
+def stories(results: Iterable[Result], subjects: Iterable[Subject]) -> list[Story]:
+    """One for each case that has a result or a file, by family and name."""
+    cases, known = by_case(results), {subject.id: subject for subject in subjects}
+    told = [Story(case, cases.get(case, []), known.get(case)) for case in {*cases, *known}]
+    return sorted(told, key=lambda story: (story.family, story.id))
+
+
+def by_family(told: Iterable[Story]) -> dict[str, list[Story]]:
+    families: dict[str, list[Story]] = collections.defaultdict(list)
+    for story in told:
+        families[story.family].append(story)
+    return dict(families)
+
+
+def _is_id(case: str) -> bool:
+    """As against the FILE:NAME of a user's own model."""
+    return "/" in case.strip("/.") and ":" not in case
+
+
+def _facts(result: Result) -> Iterator[Fact]:
+    if result.counterexample is not None:
+        yield Fact("Smallest shape", format_sizes(result.counterexample), True)
+    shapes = result.shapes or {}
+    everywhere = bool(shapes.get("failed")) and shapes.get("failed") == shapes.get("run")
+    if everywhere:
+        yield Fact("Condition", "every shape that was tried")
+    elif result.condition:
+        yield Fact("Condition", result.condition, True)
+    elif result.failing_sizes:
+        yield Fact("Also fails at", "; ".join(map(format_sizes, result.failing_sizes)), True)
+    if shapes.get("failed") and not everywhere:
+        extent = "the whole range" if shapes.get("exhaustive") else "a sample"
+        yield Fact("Shapes", f"{shapes['failed']} of {shapes.get('run')} fail ({extent})")
+    if blame := result.blame:
+        place = [
+            blame["layer"],
+            blame["node"] and f"node {blame['node']}",
+            blame["module"] and f"module {blame['module']}",
+            blame["file"] and blame["file"] + (f":{blame['line']}" if blame["line"] else ""),
+        ]
+        yield Fact("Blame", ", ".join(filter(None, place)))
+    for other in result.other_failures:
+        yield Fact(
+            "Also", f"{other['status']} at {format_sizes(other['counterexample'])}: {other['message']}", True
+        )
+    yield from (Fact("Note", note) for note in result.notes)

@@ -1,0 +1,81 @@
+"""Combine the results of several runs."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from everyshape.results.result import Key, Result
+from everyshape.results.standing import same_versions
+
+
+class Sourced(NamedTuple):
+    source: str
+    result: Result
+
+
+class Conflict(NamedTuple):
+    """Two results for one cell that have different verdicts, or come from different package versions."""
+
+    first: Sourced
+    second: Sourced
+
+    def __str__(self) -> str:
+        a, b = self.first.result, self.second.result
+        names = [n for n in sorted({*a.versions, *b.versions}) if a.versions.get(n) != b.versions.get(n)]
+        sides = [
+            " ".join(
+                [result.verdict, *(f"[{n} {result.versions.get(n, 'absent')}]" for n in names), "in", source]
+            )
+            for source, result in self
+        ]
+        return f"{a.key}: {sides[0]}, but {sides[1]}"
+
+
+class Merged(NamedTuple):
+    cells: dict[Key, Sourced]
+    conflicts: list[Conflict]
+
+    @property
+    def results(self) -> list[Result]:
+        return [cell.result for cell in self.cells.values()]
+
+
+def merge(runs: Mapping[str, Iterable[Result]]) -> Merged:
+    """`runs` are results by the name of their source. Without conflicts, their order makes no difference."""
+    merged = Merged({}, [])
+    for source, results in runs.items():
+        for result in results:
+            new = Sourced(source, result)
+            old = merged.cells.setdefault(result.key, new)
+            if _disagree(old.result, result):
+                merged.conflicts.append(Conflict(old, new))
+            elif old is not new and _worth(result) > _worth(old.result):
+                merged.cells[result.key] = new
+    return merged
+
+
+def against(merged: Merged, earlier: Sequence[Result], source: str) -> Merged:
+    """What `merged` adds to earlier results, where none of their verdicts may be replaced."""
+    kept = {result.key: result for result in earlier if result.status != "skip"}
+    conflicts = [
+        Conflict(Sourced(source, kept[key]), cell)
+        for key, cell in merged.cells.items()
+        if key in kept and _disagree(kept[key], cell.result)
+    ]
+    added = {key: cell for key, cell in merged.cells.items() if key not in kept}
+    return Merged(added, merged.conflicts + conflicts)
+
+
+def _disagree(a: Result, b: Result) -> bool:
+    return "skip" not in (a.status, b.status) and (a.verdict != b.verdict or not same_versions(a, b))
+
+
+def _worth(result: Result) -> tuple[bool, bool, int, str]:
+    """A verdict beats a skip, then the diagnosed and the better searched one wins."""
+    tried = (result.shapes or {}).get("run", 0)
+    return (
+        result.status != "skip",
+        result.blame is not None,
+        tried,
+        json.dumps(result.to_json(), sort_keys=True),
+    )
