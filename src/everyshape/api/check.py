@@ -19,7 +19,7 @@ from everyshape.engine.lab import Lab
 from everyshape.engine.session import check_memory
 from everyshape.spec.case import Case
 from everyshape.spec.errors import InputError
-from everyshape.spec.quantities import byte_count, seconds
+from everyshape.spec.quantities import byte_count, seconds, split_commas
 from everyshape.spec.subject import Defined, Subject
 from everyshape.stacks.build import Announce
 from everyshape.stacks.errors import Unavailable
@@ -68,7 +68,7 @@ def check(
     Raises InputError where the arguments or the model itself are at fault.
     """
     choice = Choice(
-        _each(torch), [str(p) for p in _each(python)], _each(exporter), _each(opset), _each(runtime)
+        _words(torch), [str(p) for p in _each(python)], _words(exporter), _each(opset), _words(runtime)
     )
     settings = Settings(
         shapes=shapes,
@@ -142,6 +142,10 @@ def _subject(name: str, case: Case, origin: dict[str, Any], onnx: _Path | None) 
     if graph is not None and not graph.is_file():
         raise InputError(f"there is no file {graph}: check the path of the ONNX file")
     return Subject(name, case, origin, onnx=graph and graph.absolute())
+
+
+def _words(given: str | Sequence[str]) -> list[str]:
+    return split_commas(str(word).lower() for word in _each(given))
 
 
 def _each(given: _T | Sequence[_T]) -> list[_T]:

@@ -35,11 +35,13 @@ class CheckReport:
     def headline(self) -> str:
         ran = sum(result.status != "skip" for result in self.results)
         if self.findings:
-            verdict = f"{len(self.findings)} of {ran} targets disagree with eager torch"
+            verdict = f"goes wrong on {len(self.findings)} of {ran} target{'s' * (ran > 1)}"
+        elif self.passed:
+            verdict = "agrees with eager torch at every shape tried"
         else:
-            verdict = (
-                "agrees with eager torch at every shape tried" if self.passed else "could not be checked"
-            )
+            verdict = "could not be checked"
+        if 0 < ran < len(self.results):
+            verdict += f" ({len(self.results) - ran} of {len(self.results)} targets could not run)"
         example = next(
             (result.example for result in self.results if result.example and result.exporter), None
         )

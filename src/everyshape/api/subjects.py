@@ -12,11 +12,18 @@ import cloudpickle
 
 from everyshape.spec.errors import InputError
 
+_SAVED_MODELS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
+
 
 def locate(reference: str) -> str:
     """`FILE.py:NAME` with the file made absolute, or `package.module:NAME` as it is."""
     home, colon, name = (part.strip() for part in reference.rpartition(":"))
     home = home.removesuffix(":")
+    if Path(home or name).suffix.lower() in _SAVED_MODELS and (not home or Path(home).is_file()):
+        raise InputError(
+            f"{home or name} is a saved model, and its code is needed: name a function that loads it, "
+            "like model.py:load. An ONNX file goes beside that, with --onnx"
+        )
     if not colon or not home or not all(part.isidentifier() for part in name.removesuffix("()").split(".")):
         example = f"{reference}:Model" if reference.endswith(".py") else "model.py:Model"
         raise InputError(f"cannot read {reference!r}: name a file and something in it, like {example}")

@@ -11,16 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 from everyshape.cli import options
 from everyshape.spec.case import Case
-from everyshape.spec.errors import InputError
+from everyshape.spec.errors import InputError, hint
 from everyshape.spec.quantities import seconds, split_commas, whole_number
 from everyshape.spec.subject import Defined
 
 if TYPE_CHECKING:
     from everyshape.results.result import Result
+    from everyshape.search.probe import Probe
 
 _EXAMPLE = "everyshape check model.py:Net --input 'x=float32[batch,3,h,w]' --dim batch=1..4,h=4..40,w=4..40"
-# A comma that starts the next NAME=, and is not inside brackets.
-_NEXT_PAIR = re.compile(r"[,;]\s*(?=[^\W\d]\w*\s*=)(?![^\[(]*[\])])")
+_DESCRIBE_THE_CHECK = (
+    *("input", "dim", "where", "constant", "make_inputs"),
+    *("onnx", "ignore", "ignore_padding", "rtol", "atol"),
+)
+# A comma or space that starts the next NAME=, and is not inside brackets.
+_NEXT_PAIR = re.compile(r"(?<=\S)[,;\s]+(?=\w[\w.]*\s*=)(?![^\[(]*[\])])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,27 +62,12 @@ def main(arguments: argparse.Namespace) -> int:
     from everyshape.api.check import named_subject, run_check
     from everyshape.cli.explain import advice_for
     from everyshape.report.terminal import printable
-    from everyshape.search.probe import Probe
 
     case = _case(arguments)
     subject = named_subject(arguments.model, case, arguments.make_inputs, arguments.onnx)
-    replay = []
-    if arguments.replay:
-        sizes = case.signature.with_example(_sizes(arguments.replay, "--replay")).example
-        masks = {
-            name: rows.split("+")
-            for name, rows in _pairs(arguments.replay_mask, "--replay-mask", "m=empty").items()
-        }
-        replay.append(
-            Probe.at(
-                sizes, abs(arguments.seed if arguments.replay_seed is None else arguments.replay_seed), masks
-            )
-        )
     budget = None if arguments.budget is None else seconds(arguments.budget)
-    choice, settings = (
-        options.choice_of(arguments),
-        options.settings_of(arguments, budget=budget, replay=tuple(replay)),
-    )
+    choice = options.choice_of(arguments)
+    settings = options.settings_of(arguments, budget=budget, replay=_replay_probes(arguments, case))
     if arguments.reproducers:
         options.check_writable(arguments.reproducers)
     progress = options.Progress()
@@ -99,7 +89,8 @@ def main(arguments: argparse.Namespace) -> int:
         for result, section in zip(report.results, report.sections(), strict=True):
             print(f"\n{section}")
             if result.is_finding:
-                print(printable(f"\n  replay: {_replay_command(arguments, result)}"))
+                command = _replay_command(arguments, result, pinned=result.torch in choice.torches)
+                print(printable(f"\n  replay: {command}"))
         for advice in dict.fromkeys(filter(None, map(advice_for, report.findings))):
             print(printable(f"\n{advice}"))
     if invalid is not None:
@@ -154,43 +145,46 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _replay_command(arguments: argparse.Namespace, result: "Result") -> str:
-    """The same export, tried at the example and the counterexample alone."""
+def _replay_probes(arguments: argparse.Namespace, case: Case) -> tuple["Probe", ...]:
+    from everyshape.search.probe import Probe
 
-    def joined(sizes: dict[str, int] | None) -> str:
-        return ",".join(f"{name}={size}" for name, size in (sizes or {}).items())
+    if not (arguments.replay or arguments.replay_mask or arguments.replay_seed is not None):
+        return ()
+    try:
+        sizes = case.signature.with_example(_sizes(arguments.replay, "--replay")).example
+    except InputError as error:
+        raise InputError(str(error).replace("the example", "--replay")) from None
+    rows = _pairs(arguments.replay_mask, "--replay-mask", "attention_mask=full+empty")
+    masks = [name for name, tensor in case.signature.inputs.items() if tensor.is_mask]
+    for name in rows.keys() - set(masks):
+        raise InputError(f"--replay-mask names no mask[...] input: {name!r}; {hint(name, masks)}")
+    seed = arguments.seed if arguments.replay_seed is None else arguments.replay_seed
+    return (Probe.at(sizes, abs(seed), {name: text.split("+") for name, text in rows.items()}),)
+
+
+def _replay_command(arguments: argparse.Namespace, result: "Result", pinned: bool) -> str:
+    """The same export, tried at the example and the counterexample. `pinned`: --torch named its stack."""
+
+    def joined(sizes: dict[str, int] | None) -> str | None:
+        return ",".join(f"{name}={size}" for name, size in (sizes or {}).items()) or None
 
     contents = result.replay or {}
-    flags: dict[str, Any] = {
-        name: getattr(arguments, name)
-        for name in (
-            "input",
-            "dim",
-            "where",
-            "constant",
-            "make_inputs",
-            "onnx",
-            "ignore",
-            "ignore_padding",
-            "python",
-        )
-    }
-    flags.update(
-        torch=arguments.torch and result.torch, example=joined(result.example), exporter=result.exporter
-    )
-    flags.update(
-        opset=result.exporter and result.opset, runtime=result.runtime != "ort-cpu" and result.runtime
-    )
-    flags.update(
-        {n: str(getattr(arguments, n)) for n in ("rtol", "atol") if getattr(arguments, n) is not None}
-    )
-    flags.update(seed=arguments.seed, replay=joined(result.counterexample))
-    flags["replay_seed"] = contents.get("seed", arguments.seed) != arguments.seed and str(contents["seed"])
-    flags["replay_mask"] = [f"{name}={'+'.join(rows)}" for name, rows in contents.get("masks", {}).items()]
+    flags: dict[str, Any] = {name: getattr(arguments, name) for name in _DESCRIBE_THE_CHECK}
+    flags.update({"torch": result.torch} if pinned else {"python": arguments.python})
+    if result.exporter:
+        flags.update(exporter=result.exporter, opset=result.opset)
     if result.transient:
         flags.update(timeout=arguments.timeout, memory=arguments.memory)
+    flags.update(
+        runtime=None if result.runtime == "ort-cpu" else result.runtime,
+        seed=arguments.seed or None,
+        example=joined(result.example),
+        replay=joined(result.counterexample),
+        replay_seed=None if contents.get("seed") == arguments.seed else contents.get("seed"),
+        replay_mask=[f"{name}={'+'.join(rows)}" for name, rows in contents.get("masks", {}).items()],
+    )
     words = ["everyshape", "check", arguments.model]
     for name, given in flags.items():
-        for value in filter(None, given if isinstance(given, list) else [given]):
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join([*words, "--shapes", "1"])
+        for value in given if isinstance(given, list) else [given]:
+            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join([*words, "--shapes", "1", "--no-diagnose"])

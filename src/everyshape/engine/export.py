@@ -98,7 +98,7 @@ class Export:
                 opset=self.opset,
                 threads=threads,
             )
-            if opened["weights"] != self._oracle.facts["weights"] and "pickle" not in self.model["origin"]:
+            if opened["weights"] != self._oracle.facts["weights"]:
                 raise InputError(
                     "the model is not deterministic: building it twice gave different weights. "
                     "Draw them from torch's, numpy's or Python's global generator, or load them from a file"

@@ -39,7 +39,12 @@ class Judge:
         return answer.judged[key]
 
     def _judge(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
-        found = compare(got, answer, self._tolerance, self._keep(answer) if self._selective else None)
+        keep = self._keep(answer) if self._selective else {}
+        counted = [name for name in answer.outputs if keep.get(name, True) is not None]
+        if len(got) == len(counted) < len(answer.outputs):
+            # A user's own export may lack the very outputs that are ignored.
+            got = list({**answer.outputs, **dict(zip(counted, got, strict=True))}.values())
+        found = compare(got, answer, self._tolerance, keep)
         if found.verdict == "differ":
             return Outcome("mismatch", found.message, found.output, found.error, found.allowed)
         if not answer.has_numbers:

@@ -82,7 +82,8 @@ class Service:
         with library_call(), torch.no_grad(), collect_constants(self.model.module, constants):
             returned = self.model.call(arguments)
         self.model.check_ignored(returned)
-        return {"plain": is_plain(returned), "positional": self.model.positional, "constants": constants}
+        plain = is_plain(self.model.module, len(arguments), returned)
+        return {"plain": plain, "positional": self.model.positional, "constants": constants}
 
     def run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return self._run(self.model.arguments(inputs), self.model.module)

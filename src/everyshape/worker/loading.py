@@ -137,7 +137,10 @@ def _build(model: Any) -> torch.nn.Module:
             f"{name} gives a {type(model).__name__}, not a torch.nn.Module: name a module class, "
             "an instance, or a function that returns one"
         )
-    model.cpu().eval()
+    if any(type(weight).__name__.startswith("Uninitialized") for weight in model.parameters()):
+        raise InputError(f"{name} has lazy layers without weights: call it once, so that they get them")
+    with _their_code(f"moving {name} to the CPU"):
+        model.cpu().eval()
     return model
 
 

@@ -101,10 +101,22 @@ class Adapter(torch.nn.Module):
         return tuple(torch.tensor(leaf) if type(leaf) in _NUMBERS else leaf for leaf in leaves)
 
 
-def is_plain(returned: Any) -> bool:
-    """Whether a return value is a tensor, or a flat tuple or list of them."""
+def is_plain(module: torch.nn.Module, count: int, returned: Any) -> bool:
+    """Whether `forward` takes just `count` tensors, and gives a tensor or a flat tuple or list of them.
+
+    The TorchScript exporter turns a default such as `scale=2.0` into an input of the graph.
+    """
     items = returned if type(returned) in (tuple, list) else [returned]
-    return all(isinstance(item, torch.Tensor) for item in items)
+    if not all(isinstance(item, torch.Tensor) for item in items):
+        return False
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
+    parameters = list(inspect.signature(module.forward).parameters.values())
+    return (
+        not hasattr(module.forward, "__wrapped__")
+        and all(p.default is None for p in parameters[count:])
+        and not any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    )
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
