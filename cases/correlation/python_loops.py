@@ -30,8 +30,8 @@ class GatherWindows(torch.nn.Module):
 case = Case(
     LoopOverWindows,
     inputs={"template": "float32[2, kh, kw]", "search": "float32[2, h, w]"},
-    dims={"kh": (1, 3), "kw": (1, 3), "h": (1, 7), "w": (1, 6)},
+    dims={"kh": (1, 3), "kw": (1, 4), "h": (1, 7), "w": (1, 6)},
     where=["kh <= h", "kw <= w"],
-    example={"kh": 3, "kw": 2, "h": 5, "w": 4},
+    example={"kh": 2, "kw": 4, "h": 3, "w": 5},
     workarounds=[GatherWindows],
 )

@@ -1,5 +1,5 @@
-"""Correlate with a stride, padding and a kernel that may be longer than the signal, then flatten
-the scores."""
+"""Correlate with a stride, padding and a kernel that may be longer than the signal, then divide the
+scores by their number."""
 
 import torch
 
@@ -8,14 +8,16 @@ from everyshape import Case, workarounds
 
 class StridedScores(torch.nn.Module):
     def forward(self, pulses, signal):
-        return torch.nn.functional.conv1d(signal, pulses, stride=2, padding=4).flatten(1)
+        scores = torch.nn.functional.conv1d(signal, pulses, stride=2, padding=4)
+        return scores / scores.shape[2]
 
 
 class WholeStrides(torch.nn.Module):
     """Call `workarounds.conv1d`, whose output length needs no division of a negative number."""
 
     def forward(self, pulses, signal):
-        return workarounds.conv1d(signal, pulses, stride=2, padding=4).flatten(1)
+        scores = workarounds.conv1d(signal, pulses, stride=2, padding=4)
+        return scores / scores.shape[2]
 
 
 case = Case(

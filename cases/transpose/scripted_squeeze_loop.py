@@ -1,5 +1,5 @@
-"""A scripted loop squeezes and transposes a matrix once for each sample, so its rank inside the
-loop is unknown."""
+"""A scripted loop squeezes and transposes a matrix once for each sample. The squeezed axis is dynamic, so
+the rank inside the loop is unknown."""
 
 import torch
 
@@ -44,9 +44,9 @@ class NoLoop(torch.nn.Module):
 
 case = Case(
     SqueezeInLoop,
-    inputs={"x": "float32[batch, 4, 4]"},
-    dims={"batch": (1, 16)},
-    example={"batch": 2},
+    inputs={"x": "float32[batch, n, n]"},
+    dims={"batch": (1, 8), "n": (2, 8)},
+    example={"batch": 2, "n": 4},
     workarounds=[DropTheSqueeze, NoLoop],
     sources=["https://github.com/pytorch/pytorch/issues/50686"],
 )
