@@ -4,11 +4,12 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from everyshape.report.phrases import torches_of
 from everyshape.report.story import Story
 from everyshape.results.result import Result, Target
 
 MAIN_RUNTIME = "ort-cpu"
-# Worst first.
+SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
 WORDS = {"mismatch": "mismatch", "fail": "fail", "invalid": "invalid", "pass": "pass", "skip": "not run"}
 MARKS = {"mismatch": "≠", "fail": "✗", "invalid": "?", "pass": "✓", "skip": "·"}
 MEANINGS = {
@@ -27,9 +28,12 @@ class Column:
     runtime: str
     targets: tuple[Target, ...]
 
-    def statuses(self, story: Story) -> list[str]:
+    def statuses(self, story: Story) -> dict[str, list[Target]]:
         """The distinct statuses over the opsets, in their order."""
-        return list(dict.fromkeys(map(story.status, self.targets)))
+        groups: dict[str, list[Target]] = collections.defaultdict(list)
+        for target in self.targets:
+            groups[story.status(target)].append(target)
+        return groups
 
 
 def columns_of(results: Iterable[Result]) -> list[Column]:
@@ -49,6 +53,24 @@ def sections(columns: Sequence[Column]) -> dict[str, list[Column]]:
         "On other runtimes": [column for column in columns if column.runtime != MAIN_RUNTIME],
     }
     return {title: own for title, own in parts.items() if own}
+
+
+def by_export(targets: Iterable[Target]) -> tuple[list[str], dict[str, list[Target]]]:
+    """The torch versions of the main runtime, and for each exporter and opset a target under each version."""
+    main = sorted((t for t in targets if t.runtime == MAIN_RUNTIME), key=lambda target: target.order()[3:])
+    torches = torches_of(main)
+    return torches, {target.export: [target._replace(torch=torch) for torch in torches] for target in main}
+
+
+def on_other_runtimes(targets: Iterable[Target]) -> list[Target]:
+    return sorted((t for t in targets if t.runtime != MAIN_RUNTIME), key=lambda t: (t.runtime, t.order()))
+
+
+def never_ran(results: Sequence[Result]) -> dict[str, str]:
+    """Runtimes with no verdict at all, and the commonest reason."""
+    ran = {result.runtime for result in results if result.status != "skip"}
+    reasons = collections.Counter((r.runtime, r.message or "") for r in results if r.runtime not in ran)
+    return dict(sorted(reasons, key=lambda pair: (pair[0], reasons[pair], pair[1])))
 
 
 def totals(told: Iterable[Story], columns: Iterable[Column]) -> collections.Counter[str]:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from everyshape.report import markup
 from everyshape.report.generated import NOTICE, Generated, slug
-from everyshape.report.grid import MAIN_RUNTIME, WORDS
+from everyshape.report.grid import MAIN_RUNTIME, WORDS, by_export, on_other_runtimes
 from everyshape.report.overview import ICONS, family_page_name, overview_page
-from everyshape.report.phrases import torches_of
 from everyshape.report.story import Finding, Story, Variant, by_family, stories
 from everyshape.results.result import Result, Target
 from everyshape.spec.registry import CASES
@@ -54,28 +53,23 @@ def _family(family: str, members: Sequence[Story], targets: Sequence[Target]) ->
 def _introduction(story: Story) -> Iterator[str]:
     yield markup.prose(story.summary)
     if story.subject:
-        signature = story.subject.case.signature
-        spec = [f"{name}: {tensor.text}" for name, tensor in signature.inputs.items()]
-        spec += [f"{name}={low}..{high}" for name, (low, high) in signature.domain.ranges.items()]
-        spec += [rule.text for rule in signature.where]
         shipped = story.subject.path == CASES / f"{story.id}.py"
-        yield (f"[Source](../../cases/{story.id}.py). " if shipped else "") + ", ".join(
-            map(markup.code, spec)
-        )
+        link = f"[Source](../../cases/{story.id}.py). " if shipped else ""
+        yield link + ", ".join(map(markup.code, story.spec))
 
 
 def _tables(story: Story, targets: Sequence[Target]) -> Iterator[str]:
     def cell(target: Target) -> str:
+        if target not in targets:
+            return ""
         status = story.status(target)
         return WORDS[status] if status == "skip" else f"{ICONS[status]} {story.original[target].verdict}"
 
-    if main := [target for target in targets if target.runtime == MAIN_RUNTIME]:
-        torches, lines = torches_of(main), {t.export: t for t in sorted(main, key=lambda t: t.order()[3:])}
-        rows = [
-            [markup.text(name), *(cell(t._replace(torch=v)) for v in torches)] for name, t in lines.items()
-        ]
+    torches, lines = by_export(targets)
+    if lines:
+        rows = [[markup.text(export), *map(cell, line)] for export, line in lines.items()]
         yield markup.table([MAIN_RUNTIME, *map(markup.text, torches)], rows)
-    if others := sorted((t for t in targets if t.runtime != MAIN_RUNTIME), key=lambda target: target.runtime):
+    if others := on_other_runtimes(targets):
         rows = [[*map(markup.text, (t.runtime, t.torch, t.export)), cell(t)] for t in others]
         yield markup.table(["runtime", "torch", "exporter", "verdict"], rows)
 
@@ -104,7 +98,8 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 def _variant(variant: Variant) -> Iterator[str]:
     yield f"### Workaround {markup.code(variant.name)}"
-    yield markup.block(variant.code, "python") if variant.code else markup.prose(variant.doc)
+    yield markup.text(variant.export_note)
+    yield variant.code and markup.block(variant.code, "python")
     lines = [f"- Verified: {_where(variant.passes) or 'nowhere'}"]
     yield "\n".join(
         lines + [f"- {verdict.capitalize()}: {_where(where)}" for verdict, where in variant.fails.items()]

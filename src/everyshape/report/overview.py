@@ -1,6 +1,5 @@
 """Every case by every target at a glance: the first Markdown page, and the same for a terminal."""
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from tabulate import tabulate
@@ -11,23 +10,23 @@ from everyshape.report.grid import (
     MAIN_RUNTIME,
     MARKS,
     MEANINGS,
+    SHORT,
     WORDS,
     Column,
     columns_of,
+    never_ran,
     runtime_versions,
     sections,
     totals,
 )
-from everyshape.report.phrases import count, describe_exports, listed, torches_of
-from everyshape.report.story import Story, by_family
+from everyshape.report.phrases import count, describe_exports, listed
+from everyshape.report.story import Story, by_family, milestones_by_torch
 from everyshape.report.terminal import printable
 from everyshape.results.result import Result
 
 # Each has its own shape as well as its own colour.
 ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "invalid": "❔", "skip": "·"}
-_SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
 _MOST_COLUMNS_IN_WORDS = 6
-_COUNTED = ("pass", "mismatch", "fail", "invalid", "skip")
 
 
 def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[str]:
@@ -57,7 +56,7 @@ def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[
     yield "Cells of the cases as written, without their workarounds."
     yield markup.table(headers, [[markup.text(cell) for cell in row] for row in rows])
     yield from (
-        f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in _never_ran(results).items()
+        f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in never_ran(results).items()
     )
 
 
@@ -73,7 +72,7 @@ def overview_text(told: Sequence[Story], results: Sequence[Result]) -> str:
     )
     headers, rows = _totals(told, columns, results)
     parts.append(tabulate(rows, headers, disable_numparse=True))
-    parts += [f"{runtime}: not run: {why}" for runtime, why in _never_ran(results).items()]
+    parts += [f"{runtime}: not run: {why}" for runtime, why in never_ran(results).items()]
     return printable("\n\n".join([*parts, _size(told, results)]))
 
 
@@ -95,7 +94,7 @@ def _size(told: Sequence[Story], results: Sequence[Result]) -> str:
 
 
 def _how_to_read(columns: Sequence[Column]) -> str:
-    short = [f"{_SHORT[name]} is {name}" for name in _SHORT if any(c.exporter == name for c in columns)]
+    short = [f"{SHORT[name]} is {name}" for name in SHORT if any(c.exporter == name for c in columns)]
     return "A cell covers every opset tried, and has several marks where they differ." + (
         f" In the headings, {listed(short)}." if short else ""
     )
@@ -103,7 +102,7 @@ def _how_to_read(columns: Sequence[Column]) -> str:
 
 def _heading(column: Column) -> list[str]:
     runtime = [] if column.runtime == MAIN_RUNTIME else [column.runtime]
-    return [*runtime, _SHORT.get(column.exporter, column.exporter), column.torch]
+    return [*runtime, SHORT.get(column.exporter, column.exporter), column.torch]
 
 
 def _cells(story: Story, columns: Sequence[Column], marks: Mapping[str, str]) -> list[str]:
@@ -113,18 +112,14 @@ def _cells(story: Story, columns: Sequence[Column], marks: Mapping[str, str]) ->
 
 
 def _milestones(told: Sequence[Story]) -> Iterator[str]:
-    links: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
-    for story in told:
-        for milestone in story.milestones:
-            link = f"{_case_link(story, story.id)} ({markup.text(milestone.exports)})"
-            links[milestone.torch, milestone.kind].append(link)
-    if links:
+    if milestones := milestones_by_torch(told):
         yield "## Fixed in, regressed in"
         yield "Against the torch version tried before it, with the same exporter, opset and runtime."
-    for torch in reversed(torches_of({target for story in told for target in story.original})):
-        for kind in ("regressed", "fixed"):
-            if own := links.get((torch, kind)):
-                yield f"**{kind.capitalize()} in {markup.text(torch)}:** {', '.join(own)}"
+    for (torch, kind), own in milestones.items():
+        yield f"### {kind.capitalize()} in {markup.text(torch)}"
+        yield "\n".join(
+            f"- {_case_link(story, story.id)}: {markup.text(turn.exports)}" for story, turn in own
+        )
 
 
 def _totals(
@@ -135,13 +130,6 @@ def _totals(
         counts = totals(told, [column])
         runtime = f"{column.runtime} {versions.get(column.runtime, '')}".strip()
         rows.append(
-            [runtime, *describe_exports(column.targets), column.torch, *(str(counts[s]) for s in _COUNTED)]
+            [runtime, *describe_exports(column.targets), column.torch, *(str(counts[s]) for s in MEANINGS)]
         )
-    return ["runtime", "exporter@opset", "torch", *(WORDS[status] for status in _COUNTED)], rows
-
-
-def _never_ran(results: Sequence[Result]) -> dict[str, str]:
-    """Runtimes with no verdict at all, and the commonest reason."""
-    ran = {result.runtime for result in results if result.status != "skip"}
-    reasons = collections.Counter((r.runtime, r.message or "") for r in results if r.runtime not in ran)
-    return dict(sorted(reasons, key=lambda pair: (pair[0], reasons[pair], pair[1])))
+    return ["runtime", "exporter@opset", "torch", *(WORDS[status] for status in MEANINGS)], rows

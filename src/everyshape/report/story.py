@@ -3,16 +3,21 @@
 import collections
 import functools
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from everyshape.report.phrases import describe_exports, describe_targets, listed
+from everyshape.report.phrases import describe_exports, describe_targets, listed, torches_of
+from everyshape.report.source import excerpt
 from everyshape.results.advice import advise, by_case, history
 from everyshape.results.result import Result, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.subject import Defined, Subject
+
+# The class of an error and the name of a node change between versions, while the fault stays.
+_INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'")
 
 
 class Remedy(NamedTuple):
@@ -22,6 +27,11 @@ class Remedy(NamedTuple):
     advice: str | None
     # Empty where it holds on every target of the finding.
     where: list[str]
+
+    @property
+    def sentence(self) -> str:
+        text = self.advice or f"{self.variant} passes."
+        return f"For {'; '.join(self.where)}: {text}" if self.where else text
 
 
 class Fact(NamedTuple):
@@ -46,7 +56,8 @@ class Finding:
 
     @property
     def shown(self) -> Result:
-        return next((result for result in self.results if result.region), self.results[0])
+        """The newest torch's, preferably with a picture."""
+        return max(self.results, key=lambda result: (bool(result.region), result.target.order()[0]))
 
     @property
     def facts(self) -> list[Fact]:
@@ -56,7 +67,8 @@ class Finding:
 @dataclass(frozen=True)
 class Variant:
     name: str
-    doc: str
+    # Says so where it exports at another shape.
+    export_note: str
     code: str
     passes: list[str]
     # A verdict other than a pass, and the targets that have it.
@@ -73,6 +85,23 @@ class Story:
         self.summary = subject.summary if subject else ""
         self.original = {r.target: r for r in results if r.variant == ORIGINAL}
 
+    @property
+    def code(self) -> str:
+        """The original module, without its workarounds."""
+        return self._excerpt(self.subject.case.module) if self.subject else ""
+
+    @property
+    def spec(self) -> list[str]:
+        """The inputs, the range of each dim and the rules between them."""
+        if self.subject is None:
+            return []
+        signature = self.subject.case.signature
+        return [
+            *(f"{name}: {tensor.text}" for name, tensor in signature.inputs.items()),
+            *(f"{name}={low}..{high}" for name, (low, high) in signature.domain.ranges.items()),
+            *(rule.text for rule in signature.where),
+        ]
+
     def status(self, target: Target) -> str:
         """A missing result is a skip: it was not run."""
         return self.original[target].status if target in self.original else "skip"
@@ -88,7 +117,9 @@ class Story:
         groups: dict[str, list[Result]] = collections.defaultdict(list)
         for result in self.original.values():
             if result.status not in ("pass", "skip"):
-                same = [result.verdict, result.message, result.counterexample, result.condition, result.blame]
+                blame = result.blame and [result.blame["layer"], result.blame["node"]]
+                gist = _INCIDENTAL.sub("", result.message or "")
+                same = [result.verdict, gist, result.counterexample, result.condition, blame]
                 groups[json.dumps(same, sort_keys=True)].append(result)
         return [self.finding(group) for group in sorted(groups.values(), key=lambda group: -len(group))]
 
@@ -154,11 +185,15 @@ class Story:
         tried = {*self.original, *(result.target for result in own)}
         where = {verdict: describe_targets(targets, tried) for verdict, targets in verdicts.items()}
         entry = self.subject.case.variants.get(name) if self.subject else None
-        parts = [part for part in (entry.module, entry.patch) if isinstance(part, Defined)] if entry else []
-        doc = [f"Export with {format_sizes(entry.example)}."] if entry and entry.example else []
-        doc += [part.doc for part in parts if part.doc]
-        code = "\n\n\n".join(part.code for part in parts if part.code)
-        return Variant(name, " ".join(doc), code, where.pop("pass", []), where)
+        note = f"Export with {format_sizes(entry.example)}." if entry and entry.example else ""
+        code = self._excerpt(entry.module, entry.patch) if entry else ""
+        return Variant(name, note, code, where.pop("pass", []), where)
+
+    def _excerpt(self, *parts: object) -> str:
+        if self.subject is None:
+            return ""
+        names = [part.__name__ for part in parts if isinstance(part, Defined)]
+        return excerpt(self.subject, names, leave_out=[self.subject.case.module.__name__])
 
 
 def stories(results: Iterable[Result], subjects: Iterable[Subject]) -> list[Story]:
@@ -173,6 +208,18 @@ def by_family(told: Iterable[Story]) -> dict[str, list[Story]]:
     for story in told:
         families[story.family].append(story)
     return dict(families)
+
+
+def milestones_by_torch(told: Sequence[Story]) -> dict[tuple[str, str], list[tuple[Story, Milestone]]]:
+    """By torch and kind: the newest torch first, and its regressions before its fixes."""
+    torches = torches_of({target for story in told for target in story.original})
+    groups: dict[tuple[str, str], list[tuple[Story, Milestone]]] = {
+        (torch, kind): [] for torch in reversed(torches) for kind in ("regressed", "fixed")
+    }
+    for story in told:
+        for milestone in story.milestones:
+            groups[milestone.torch, milestone.kind].append((story, milestone))
+    return {key: own for key, own in groups.items() if own}
 
 
 def _is_id(case: str) -> bool:
