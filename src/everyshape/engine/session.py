@@ -203,6 +203,7 @@ class Session:
         seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
         searched = search(trials, settings.shapes, settings.seed, hints, replay, seconds)
         status, details = verdict(trials, searched)
+        details["notes"] = [*facts.get("notes", ()), *details["notes"]]
         if status == "mismatch":
             oracle.answer(searched.failures[0]).check_repeatable()
         return cell.result(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,6 @@ from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import Exporter, export_once
 from everyshape.worker.exporters.guards import assumed_ranges, broken_guard, guard_constants
-from everyshape.worker.model import Adapter
 
 _FIRST_OPSET = 18
 
@@ -100,8 +100,10 @@ class Service(Exporter):
         return linear if linear and axis(self.model.signature.domain.lowest) >= 0 else None
 
     def _takes_varargs(self) -> bool:
-        code = getattr(self.module.forward, "__code__", None)
-        return isinstance(self.module, Adapter) or bool(code and code.co_argcount == 1)
+        if isinstance(self.module, torch.jit.ScriptModule):
+            return False
+        first = next(iter(inspect.signature(self.module.forward).parameters.values()))
+        return first.kind is first.VAR_POSITIONAL
 
     def _dynamic_shapes(self, loose: bool = False) -> tuple[Any, ...]:
         """With `loose`, dims are left to torch, as the exporter does when a declared range cannot be kept."""

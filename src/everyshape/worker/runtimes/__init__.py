@@ -20,7 +20,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
-        """Get ready to run a graph. The answer may have a `provider_share`, or a reason to `skip`."""
+        """Get ready to run a graph. The answer may have `notes`, a `provider_share`, or a reason to `skip`."""
 
     @abc.abstractmethod
     def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:

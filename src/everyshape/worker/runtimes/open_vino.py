@@ -13,8 +13,12 @@ from everyshape.worker.runtimes import Runtime
 
 class Service(Runtime):
     def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
-        # Left alone, it computes in bfloat16 on processors that have it.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": self.threads}
+        settings = {
+            # Left alone, it computes in bfloat16 on processors that have it.
+            "INFERENCE_PRECISION_HINT": "f32",
+            # On one thread it swallows errors in shapes, and returns the outputs of the call before.
+            "INFERENCE_NUM_THREADS": max(2, self.threads),
+        }
         with library_call():
             self._compiled = openvino.Core().compile_model(path, "CPU", settings)
         # An input whose only consumer was optimised away is dropped or renamed.

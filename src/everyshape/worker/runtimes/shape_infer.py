@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
+import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,16 +33,13 @@ class Service(Runtime):
                 if dim.dim_param and value.name in example:
                     dim.dim_param = names.setdefault(dim.dim_param, f"size{len(names)}")
                     self._axes.append((value.name, axis, sympy.Symbol(dim.dim_param)))
-        with library_call():
-            inferred = SymbolicShapeInference.infer_shapes(model)
-            if inferred is None:
-                raise ValueError("symbolic shape inference does not support this opset")
-        self._outputs = [self._read(value.type.tensor_type) for value in inferred.graph.output]
-        if not any(dim is not None for dims in self._outputs for dim in dims or []):
-            return {
-                "skip": "the inference gave no output dim in terms of the inputs, so there is nothing to check"
-            }
-        return {}
+        self._outputs = [self._read(value.type.tensor_type) for value in _infer(model).graph.output]
+        dims = [dim for dims in self._outputs for dim in ([None] if dims is None else dims)]
+        unknown = sum(dim is None for dim in dims)
+        if unknown and unknown == len(dims):
+            return {"skip": "the inference gave no output dim in terms of the inputs: nothing to check"}
+        note = f"{unknown} of {len(dims)} output dims were not inferred, so not checked"
+        return {"notes": [note]} if unknown else {}
 
     def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         sizes = {symbol: sympy.Integer(inputs[name].array.shape[axis]) for name, axis, symbol in self._axes}
@@ -65,6 +66,24 @@ class Service(Runtime):
                 size = None
             dims.append(size if isinstance(size, sympy.Expr) and size.free_symbols <= known else None)
         return dims
+
+
+def _infer(model: onnx.ModelProto) -> Any:
+    # When it gives up, it writes the graph into the working directory.
+    home = Path.cwd()
+    with tempfile.TemporaryDirectory() as folder, library_call():
+        os.chdir(folder)
+        try:
+            inferred = SymbolicShapeInference.infer_shapes(model)
+        except AssertionError as error:
+            # Most of its assertions have no message.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            raise AssertionError(str(error) or f"`{frame.line}` in {frame.name}") from None
+        finally:
+            os.chdir(home)
+        if inferred is None:
+            raise ValueError("symbolic shape inference does not support this opset")
+    return inferred
 
 
 def _value(dim: Any, sizes: dict[Any, Any]) -> float:
