@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from everyshape.api.cache import Entry, needs_a_worker_to_identify
-from everyshape.diagnose.diagnosis import Diagnoser
+from everyshape.diagnose.diagnosis import diagnose
+from everyshape.diagnose.folders import folder_name
+from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
 from everyshape.engine.cell import Cell
 from everyshape.engine.lab import Lab
 from everyshape.engine.oracle import EagerLost
-from everyshape.engine.session import Session
+from everyshape.engine.session import Examination, Session
+from everyshape.report.bug_report import describe_finding
 from everyshape.results.result import Key, Result
 from everyshape.search.probe import Probe
 from everyshape.spec.errors import InputError
@@ -94,18 +97,17 @@ class Runner:
 
     def _run_group(self, cells: Sequence[Cell], report: OnResult) -> None:
         session = Session(self.lab, identify=self.cache and needs_a_worker_to_identify(cells[0]))
-        diagnoser = Diagnoser(self.reproducers)
         ordered = [cell for same in _grouped(cells, lambda c: (c.variant, c.target[1:3])) for cell in same]
         with contextlib.closing(session):
             for index, cell in enumerate(ordered):
                 replay = [*self.lab.settings.replay, *self._replay(cell)]
                 entry = self._entry(session, cell, replay)
                 result = entry.read() if entry else None
-                if result is None or not self._has_its_reproducer(result):
+                if result is None or self._lacks_its_reproducer(result):
                     now = time.monotonic()
                     until = None if self._ends is None else now + (self._ends - now) / (len(ordered) - index)
                     with session.examine(cell, replay, until) as exam:
-                        result = diagnoser.diagnose(exam, until)
+                        result = self._with_reproducer(exam, diagnose(exam, until))
                     if entry:
                         entry.write(result)
                 report(cell, result)
@@ -133,10 +135,24 @@ class Runner:
             return Entry(self.lab, session, cell, replay)
         return None
 
-    def _has_its_reproducer(self, result: Result) -> bool:
-        if not (self.reproducers and self.lab.settings.diagnose and result.is_finding):
-            return True
-        return Diagnoser(self.reproducers).is_current(result)
+    def _folder_for(self, result: Result) -> Path | None:
+        if self.reproducers and self.lab.settings.diagnose and result.is_finding:
+            return self.reproducers.absolute() / folder_name(result)
+        return None
+
+    def _lacks_its_reproducer(self, result: Result) -> bool:
+        folder = self._folder_for(result)
+        return folder is not None and not (result.reproducer == str(folder) and (folder / SCRIPT).is_file())
+
+    def _with_reproducer(self, exam: Examination, result: Result) -> Result:
+        folder = self._folder_for(result)
+        if folder is None:
+            return result
+        try:
+            write_reproducer(folder, exam, result, describe_finding)
+        except (OSError, EagerLost) as trouble:
+            return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
+        return dataclasses.replace(result, reproducer=str(folder))
 
 
 def _torch_of(cell: Cell) -> object:

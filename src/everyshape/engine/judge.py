@@ -24,7 +24,7 @@ class Judge:
             if not any(is_within(name, wanted) for name in names):
                 raise InputError(f"the model has no output {wanted!r}: {hint(wanted, names)}")
         self._selective = bool(case.ignore or case.ignore_padding)
-        keep = self._keep(example)
+        keep = self.positions_kept(example)
         if all(keep.get(name, True) is None for name in names):
             raise InputError("the model gives no tensor to compare: return one, or ignore fewer outputs")
 
@@ -39,7 +39,7 @@ class Judge:
         return answer.judged[key]
 
     def _judge(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
-        keep = self._keep(answer) if self._selective else {}
+        keep = self.positions_kept(answer) if self._selective else {}
         counted = [name for name in answer.outputs if keep.get(name, True) is not None]
         if len(got) == len(counted) < len(answer.outputs):
             # A user's own export may lack the very outputs that are ignored.
@@ -51,7 +51,8 @@ class Judge:
             return Outcome("untried", "eager gives only NaN")
         return Outcome("pass" if found.verdict == "agree" else "untried", found.message, ties=found.ties)
 
-    def _keep(self, answer: Answer) -> dict[str, Any]:
+    def positions_kept(self, answer: Answer) -> dict[str, Any]:
+        """For each output that is not compared whole: a mask, or None where it is left out."""
         keep: dict[str, Any] = {}
         for name, tensor in answer.outputs.items():
             for wanted, mask in self._case.ignore_padding.items():

@@ -14,8 +14,8 @@ from packaging.version import InvalidVersion, Version
 from everyshape.engine.cell import Cell
 from everyshape.engine.dims import compare_dims, match_inputs
 from everyshape.engine.export import Export, parent_of
-from everyshape.engine.lab import Lab
 from everyshape.engine.judge import Judge
+from everyshape.engine.lab import Lab
 from everyshape.engine.loaded import Loaded
 from everyshape.engine.oracle import TORCH_PARENT, EagerLost, Oracle
 from everyshape.engine.verdict import verdict

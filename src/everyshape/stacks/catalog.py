@@ -64,6 +64,7 @@ class Runtime:
     driver: str | None = None
     opsets: dict[str, int] = field(default_factory=dict)
     slow_start: bool = False
+    apart_from_torch: bool = False
     trains: bool = False
     opt_in: bool = False
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from everyshape.worker.errors import is_model_code
+from everyshape.worker.code import is_model_code
 
 _MOST = 200
 

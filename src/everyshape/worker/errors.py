@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sysconfig
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from everyshape.spec.errors import InputError
+from everyshape.worker.code import OURS, is_model_code
+from everyshape.worker.sources import place, place_of_node
 
 _MAX_MESSAGE = 400
-_PACKAGE = Path(__file__).resolve().parents[1]
-_OURS = (str(_PACKAGE / "worker"), str(_PACKAGE / "spec"))
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_FRAMEWORK = re.compile(r"/(torch|onnxscript|onnx_ir|onnx|onnxruntime|sympy|numpy)/|^<(?!ipython|stdin)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WRAPPED = re.compile(r"in user code:|Traceback of TorchScript|Traceback \(most recent call last\)")
 _ERROR_LINE = re.compile(r"^\s*(?:[\w.]+\.)?(\w*(?:Error|Exception|Implemented)): (.*)", re.MULTILINE)
@@ -37,6 +33,7 @@ _NOISE = [
     ),
     (re.compile(r"""(?<![\w/'<])/(?:[^\s/:"'()]+/)+(?=[^\s/]+\.\w+)"""), ""),
     (re.compile(r"\b0x[0-9a-f]{6,}\b"), "0x..."),
+    (re.compile(r"Exception from src/\S+:\d+:\s*|(?<=' failed) at src/\S+:\d+"), ""),
     (re.compile(r"\s+"), " "),
 ]
 
@@ -57,15 +54,9 @@ def library_call(**details: Any) -> Iterator[None]:
     except (InputError, Refused):
         raise
     except (Exception, SystemExit) as error:
-        raise Refused(root_cause(error), place=_place(error), **details) from error
-
-
-def is_model_code(filename: str) -> bool:
-    """Whether a file belongs to the model, rather than to torch, Python or a worker."""
-    installed = filename.rpartition("-packages")
-    if filename.startswith(_OURS) or (filename.startswith(_STANDARD_LIBRARY) and not installed[1]):
-        return False
-    return not _FRAMEWORK.match(installed[2])
+        raise Refused(
+            root_cause(error), place=_place(error), raised=type(error).__name__, **details
+        ) from error
 
 
 def root_cause(error: BaseException) -> str:
@@ -86,7 +77,7 @@ def their_traceback(error: BaseException) -> str:
     """The traceback from the first frame of the user's code on."""
     frames = list(traceback.extract_tb(error.__traceback__))
     first = next((i for i, frame in enumerate(frames) if is_model_code(frame.filename)), len(frames))
-    theirs = [frame for frame in frames[first:] if not frame.filename.startswith((*_OURS, "<frozen"))]
+    theirs = [frame for frame in frames[first:] if not frame.filename.startswith((*OURS, "<frozen"))]
     lines = ["Traceback (most recent call last):\n", *traceback.format_list(theirs)] if theirs else []
     return "".join([*lines, *traceback.format_exception_only(type(error), error)]).rstrip()
 
@@ -98,7 +89,18 @@ def _chain(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _place(error: BaseException) -> tuple[str, int] | None:
+def _place(error: BaseException) -> dict[str, Any]:
+    """The node that an exporter was working on, else the line that raised."""
+    for link in reversed(_chain(error)):
+        for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__))):
+            if is_model_code(frame.f_code.co_filename):
+                return place(line=_line(error))
+            if found := place_of_node(frame.f_locals.get("node", frame.f_locals.get("n"))):
+                return found if found["file"] else place(found["module"], _line(error), found["node"])
+    return place(line=_line(error))
+
+
+def _line(error: BaseException) -> tuple[str, int] | None:
     """The innermost line of the model that an error passed through or quotes."""
     for link in reversed(_chain(error)):
         text = _COLOUR.sub("", str(link))

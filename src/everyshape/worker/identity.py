@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from everyshape.worker.errors import is_model_code
+from everyshape.worker.code import is_model_code
 
 _PLAIN = (bool, int, float, str, type(None))
 _HASH_WHOLE_BELOW = 1 << 24

@@ -41,7 +41,7 @@ class Exporter(abc.ABC):
         arguments = self.model.arguments(inputs)
         with torch.no_grad():
             program = self.capture()
-            with library_call():
+            with library_call(), torch.jit.optimized_execution(False):
                 returned = program(*arguments)
         return [from_torch(leaf) for leaf in self.model.flatten(returned).values()]
 

@@ -14,7 +14,7 @@ from everyshape.protocol import Tensor
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import Exporter, export_once
-from everyshape.worker.exporters.guards import assumed_ranges, broken_guard, guard_constants
+from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants
 
 _FIRST_OPSET = 18
 
@@ -65,10 +65,10 @@ class Service(Exporter):
             module: Callable[..., Any] = self._program.module()
         return module
 
-    def broken_guard(self, inputs: dict[str, Tensor]) -> tuple[str, int] | None:
-        """The line of the model behind the first assumption of the export that these inputs break."""
+    def broken_guards(self, inputs: dict[str, Tensor]) -> list[tuple[str, int]]:
+        """The lines of the model behind the assumptions of the export that these inputs break."""
         shapes = [inputs[name].array.shape for name in self.model.names]
-        return None if self._program is None else broken_guard(self._program, shapes)
+        return [] if self._program is None else list(dict.fromkeys(broken_guards(self._program, shapes)))
 
     def default_opset(self) -> int:
         return max(_FIRST_OPSET, super().default_opset())

@@ -6,10 +6,10 @@ Guards are not public API, so these functions answer with nothing where a torch 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from everyshape.worker.errors import is_model_code
+from everyshape.worker.code import is_model_code
 
 
 def assumed_ranges(program: Any, names: Sequence[str]) -> list[tuple[str, int, int, int | None]]:
@@ -30,7 +30,7 @@ def guard_constants(program: Any) -> list[int]:
     return list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d{1,9}\b", text)))
 
 
-def broken_guard(program: Any, shapes: Sequence[Sequence[int]]) -> tuple[str, int] | None:
+def broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tuple[str, int]]:
     sizes = {}
     for declared, actual in zip(_input_shapes(program), shapes):
         for size, value in zip(declared, actual):
@@ -48,8 +48,8 @@ def broken_guard(program: Any, shapes: Sequence[Sequence[int]]) -> tuple[str, in
             for text in (getattr(source, "maybe_user_loc", None), source):
                 found = re.search(r"(?:# |\()(\S.*?\.py):(\d+) in", str(text))
                 if found and is_model_code(found[1]):
-                    return found[1], int(found[2])
-    return None
+                    yield found[1], int(found[2])
+                    break
 
 
 def _symbol(size: Any) -> Any:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 
 from everyshape.worker import eager  # noqa: F401  Eager workers fork from this parent too.
-from everyshape.worker.errors import is_model_code, library_call
+from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import Exporter, export_once
 
 _CHOICE: dict[str, Any] = (
@@ -30,13 +30,9 @@ class Service(Exporter):
         options = {"input_names": self.model.names, "dynamic_axes": self.dynamic_axes(), **_CHOICE, **extra}
         if not optimize:
             options["do_constant_folding"] = False
-        with warnings.catch_warnings(record=True) as caught, library_call():
-            warnings.simplefilter("always")
+        with library_call():
             torch.onnx.export(self.module, arguments, path, opset_version=self.opset, **options)
-        for warning in caught:
-            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
-        frozen = [w for w in caught if w.category is torch.jit.TracerWarning and is_model_code(w.filename)]  # type: ignore[attr-defined]
-        return {"warnings": list(dict.fromkeys((warning.filename, warning.lineno) for warning in frozen))}
+        return {}
 
     def export_with_sources(self, path: str) -> None:
         """The same graph with a stack trace on each node, which this exporter writes only when verbose."""
@@ -46,7 +42,8 @@ class Service(Exporter):
     def capture(self) -> Callable[..., Any]:
         if self._trace is None:
             arguments = self.model.arguments(self.example)
-            with library_call():
+            # A model may take another path when it is told that it is being exported.
+            with mock.patch.object(torch.onnx, "is_in_onnx_export", lambda: True), library_call():
                 self._trace = torch.jit.trace(self.module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
         return self._trace
 

@@ -1,0 +1,188 @@
+"""When a finding shows: propose a formula, probe where it may be wrong, and confirm it on new shapes."""
+
+import contextlib
+import random
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from everyshape.diagnose.challenges import Challenges, Point
+from everyshape.diagnose.formula import Formula, columns_of, simplest
+from everyshape.search.probe import Probe
+from everyshape.search.trials import FAILURES, Stopped, Trials
+from everyshape.spec.expression import Expression
+
+_ROUNDS = 12
+_OTHER_CONTENTS = 12
+_CHUNK = 32
+
+
+@dataclass(frozen=True)
+class Found:
+    """`note` says why there is no condition, or how far one was tried where that is not everywhere."""
+
+    condition: str | None
+    dims: Sequence[str] = ()
+    note: str | None = None
+
+
+class _NoCondition(Exception):
+    """Its text says why."""
+
+
+def find_condition(trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> Found:
+    """A domain of up to `most` shapes is tried whole. `trials.deadline` bounds the time."""
+    try:
+        return _Inquiry(trials, failing, constants, most).run()
+    except _NoCondition as reason:
+        return Found(None, note=f"no condition: {reason}")
+    except Stopped:
+        reason_text = "the runtime could not go on" if trials.ended else "the time for diagnosis ran out"
+        return Found(None, note=f"no condition: {reason_text} before one was confirmed")
+
+
+def separates(condition: str, trials: Trials) -> bool:
+    """Whether a condition, as the spec language reads it, is right about everything tried."""
+    expression = Expression(condition)
+    judged = [(probe, o.failed) for probe, o in trials.outcomes.items() if o.failed or o.kind == "pass"]
+    return all(expression.holds(probe.sizes) == failed for probe, failed in judged)
+
+
+class _Inquiry:
+    def __init__(self, trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> None:
+        self._trials, self._failing, self._constants, self._most = trials, failing, constants, most
+        self._domain = trials.signature.domain
+        self._rng = random.Random(failing.seed)
+        self._challenges = Challenges(self._domain, self._rng)
+        self._whole = self._domain.points(most)
+        # None stands for "at every shape".
+        self._formula: Formula | None = None
+
+    def run(self) -> Found:
+        if not self._domain.dynamic:
+            return Found(None)
+        self._read_trials()
+        self._try_other_contents()
+        self._try(self._challenges.around(self._failing.sizes))
+        for _ in range(_ROUNDS):
+            self._propose()
+            if self._survives(self._challenge()) and self._survives_the_rest():
+                self._try_other_contents()
+                return self._conclude()
+        raise _NoCondition("every simple expression that was proposed proved wrong at some shape")
+
+    def _read_trials(self) -> None:
+        sides: dict[bool, set[tuple[tuple[str, int], ...]]] = {True: set(), False: set()}
+        for probe, outcome in self._trials.outcomes.items():
+            if outcome.kind in FAILURES or outcome.kind == "pass":
+                sides[outcome.failed].add(probe.shape)
+        if sides[True] & sides[False]:
+            raise _NoCondition("it depends on the inputs' contents, not on their sizes alone")
+        order = self._trials.signature.order
+        self._fail, self._pass = (sorted(map(dict, sides[side]), key=order) for side in (True, False))
+        self._tried = {probe.shape for probe in self._trials.outcomes}
+
+    def _try(self, points: Iterable[Point], seed: int | None = None) -> None:
+        base = self._failing if seed is None else Probe(self._failing.shape, seed)
+        probes = dict.fromkeys(base.resized(point) for point in points)
+        try:
+            list(self._trials.each([p for p in probes if seed is not None or p.shape not in self._tried]))
+        finally:
+            self._read_trials()
+
+    def _try_other_contents(self) -> None:
+        """A condition on sizes must not be an accident of the values that were drawn."""
+        for side in (self._fail, self._pass):
+            some = self._rng.sample(side, min(len(side), _OTHER_CONTENTS))
+            self._try([*side[:2], *some], seed=self._rng.randrange(2**31))
+
+    def _propose(self) -> None:
+        if not self._pass:
+            return
+        self._bisect(self._failing.sizes)
+        points = [*self._fail, *self._pass]
+        failing = np.arange(len(points)) < len(self._fail)
+        order = np.array(sorted(range(len(points)), key=lambda i: self._trials.signature.order(points[i])))
+        columns = {name: sizes[order] for name, sizes in columns_of(points, self._domain.dynamic).items()}
+        self._formula = simplest(columns, failing[order], self._constants)
+        if self._formula is None:
+            raise _NoCondition("no simple expression separates the failing shapes from the passing ones")
+
+    def _bisect(self, point: Point) -> None:
+        """Close the gap between a point and the nearest one that came out the other way."""
+        fails = point in self._fail
+
+        def gap(other: Point) -> int:
+            return sum(abs(point[name] - other[name]) for name in point)
+
+        other = min(self._pass if fails else self._fail, key=gap, default=point)
+        while (middle := {n: (point[n] + other[n]) // 2 for n in point}) not in (point, other):
+            outcome = self._trials(self._failing.resized(middle)) if middle in self._domain else None
+            if outcome is None or not (outcome.failed or outcome.kind == "pass"):
+                break
+            point, other = (middle, other) if outcome.failed == fails else (point, middle)
+        self._read_trials()
+
+    def _challenge(self) -> list[Point]:
+        challenges, rarer = self._challenges, min(self._fail, self._pass, key=len)
+        if self._whole is not None and len(self._whole) - len(self._tried) <= 200:
+            return self._whole
+        return [
+            *(challenges.boundary(self._formula, rarer, 40) if self._formula else ()),
+            *challenges.corners(),
+            *challenges.around(self._rng.choice(rarer) if rarer else self._trials.signature.example),
+            *challenges.moved(rarer, 60, self._constants),
+            *challenges.anywhere(80),
+        ]
+
+    def _survives(self, points: Sequence[Point], chunk: int = _CHUNK) -> bool:
+        fresh = [point for point in points if tuple(point.items()) not in self._tried]
+        for start in range(0, len(fresh), chunk):
+            self._try(fresh[start : start + chunk])
+            if self._mistakes():
+                break
+        mistakes = self._mistakes()
+        for point in mistakes[:2]:
+            self._bisect(point)
+        return not mistakes
+
+    def _mistakes(self) -> list[Point]:
+        if self._formula is None:
+            return self._pass
+        points = [*self._fail, *self._pass]
+        holds = self._formula.holds(columns_of(points, self._formula.dims))
+        return [
+            points[index] for index in np.flatnonzero(holds != (np.arange(len(points)) < len(self._fail)))
+        ]
+
+    def _survives_the_rest(self) -> bool:
+        """The condition is confirmed already, so this goes on only as long as a third of the time allows."""
+        rest = self._whole
+        if rest is None and self._formula:
+            rest = self._challenges.grid(self._formula.dims, [*self._fail, *self._pass], self._most)
+        deadline = self._trials.deadline
+        if deadline is not None:
+            self._trials.deadline = time.monotonic() + (deadline - time.monotonic()) / 3
+        with contextlib.suppress(Stopped):
+            self._survives(rest or [], chunk=16 * _CHUNK)
+        self._trials.deadline = deadline
+        return not self._mistakes()
+
+    def _conclude(self) -> Found:
+        formula = self._formula
+        complete = self._whole is not None and all(tuple(p.items()) in self._tried for p in self._whole)
+        if formula and not complete:
+            for name in formula.dims:
+                low, high = self._domain.ranges[name]
+                swept = len({dict(shape)[name] for shape in self._tried}) > high - low
+                if not swept and sum(a.is_single_size and name in a.term.dims for a in formula.atoms) > 1:
+                    raise _NoCondition(f"it shows at scattered sizes of {name}, and not all were tried")
+        first = self._domain.dynamic[0]
+        text = str(formula) if formula else f"{first} >= {self._domain.lowest[first]}"
+        tried = len(self._fail) + len(self._pass)
+        note = (
+            None if complete else f"the condition is right at all {tried} shapes tried; the ranges hold more"
+        )
+        return Found(text, formula.dims if formula else (), note)

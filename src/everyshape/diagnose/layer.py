@@ -1,0 +1,96 @@
+"""Whose fault a finding is: take away one layer at a time, and see whether it stays."""
+
+from everyshape.diagnose.experiments import Experiments
+from everyshape.results.result import Layer
+from everyshape.stacks.catalog import RUNTIMES, Runtime
+from everyshape.stacks.errors import LibraryError, WorkerLost
+
+# The dynamo exporter raises a class of its own for each of its steps.
+_STEPS: dict[str, Layer] = {"TorchExportError": "capture", "ConversionError": "translation"}
+
+
+def find_layer(experiments: Experiments) -> Layer:
+    if experiments.result.transient or experiments.runtime.trains:
+        return "unknown"
+    if experiments.export.failure is not None:
+        return _of_export(experiments, experiments.export.failure)
+    runtime, path, usual = experiments.runtime, experiments.export.path, RUNTIMES["ort-cpu"]
+    if runtime.module == usual.module and experiments.on(runtime, path, optimize=False).kind == "pass":
+        return "runtime-optimizer"
+    if runtime != usual and experiments.on(usual, path).kind == "pass":
+        return "runtime"
+    captured_is_right = _captured_is_right(experiments)
+    if captured_is_right is False:
+        return "capture"
+    if _right_without_optimiser(experiments, usual):
+        return "graph-optimizer"
+    graph_is_right = _graph_is_right(experiments)
+    if graph_is_right:
+        return "runtime"
+    return "translation" if graph_is_right is False and captured_is_right else "unknown"
+
+
+def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> Layer:
+    details = failure.details if isinstance(failure, LibraryError) else {}
+    if details.get("opset"):
+        return "translation"
+    if details.get("raised") in _STEPS:
+        return _STEPS[details["raised"]]
+    try:
+        experiments.call_exporter("check_capture")
+    except LibraryError as error:
+        return "capture" if str(error) == str(failure) else "unknown"
+    try:
+        experiments.exported_again(optimize=False)
+    except (LibraryError, WorkerLost) as error:
+        # dynamo has not said that its translation failed, so one of its later passes did.
+        same = str(error) in str(failure)
+        return "translation" if same and experiments.export.exporter == "torchscript" else "unknown"
+    return "graph-optimizer"
+
+
+def _captured_is_right(experiments: Experiments) -> bool | None:
+    """None where the captured program is no fair witness, as it is wrong where the graph is right."""
+    try:
+        experiments.call_exporter("check_capture")
+    except LibraryError:
+        return None
+    outcome = experiments.captured(experiments.failing)
+    if not outcome.failed:
+        return outcome.kind == "pass" or None
+    control, trials = experiments.captured_at, experiments.trials
+    graph_passes = trials is not None and trials.outcomes.get(control.probe, outcome).kind == "pass"
+    return None if graph_passes and experiments.captured(control).failed else False
+
+
+def _right_without_optimiser(experiments: Experiments, runtime: Runtime) -> bool:
+    if experiments.cell.subject.onnx is not None:
+        return False
+    try:
+        path = experiments.exported_again(optimize=False)
+    except LibraryError:
+        return False
+    if experiments.on(runtime, path, optimize=False).kind != "pass":
+        return False
+    # A patch may find nothing to change in the other graph, and would then be the real cause.
+    variant = experiments.cell.subject.case.variants.get(experiments.cell.variant)
+    return variant is None or variant.patch is None
+
+
+def _graph_is_right(experiments: Experiments) -> bool | None:
+    """By ONNX's own checker and reference evaluator. None where they cannot say."""
+    reference, path = RUNTIMES["onnx-reference"], experiments.export.path
+    if experiments.result.stage == "load":
+        try:
+            experiments.lab.call_on_graph("nodes.check", path=str(path))
+        except LibraryError:
+            return False
+    outcome = experiments.on(reference, path)
+    if not outcome.failed:
+        return outcome.kind == "pass" or None
+    if experiments.passing:
+        return False if experiments.on(reference, path, experiments.passing[0]).kind == "pass" else None
+    # With no shape to show that the evaluator can run this graph, it counts only if it fails in the same way.
+    ours = "mismatch" if experiments.result.status == "mismatch" else "error"
+    unsupported = "NotImplemented" in outcome.message or experiments.result.stage == "load"
+    return False if outcome.kind == ours and not unsupported else None

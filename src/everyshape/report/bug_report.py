@@ -1,0 +1,35 @@
+"""What a reproducer's folder has for people: a bug report to paste upstream, and the picture."""
+
+import platform
+
+from everyshape.report import markup
+from everyshape.report.picture import region_svg, region_text
+from everyshape.report.terminal import detail
+from everyshape.results.result import Result
+
+_TRACKERS = {
+    "capture": "PyTorch",
+    "translation": "PyTorch's ONNX exporter",
+    "graph-optimizer": "the exporter's optimiser (onnxscript, for dynamo)",
+}
+
+
+def describe_finding(result: Result, script: str) -> dict[str, str]:
+    layer = result.blame["layer"] if result.blame else "unknown"
+    owner = _TRACKERS.get(layer, None if layer == "unknown" else result.runtime)
+    what = "Wrong result" if result.status == "mismatch" else f"Error at {result.stage}"
+    versions = {**result.versions, "system": f"{platform.system()} {platform.machine()}"}
+    parts = [
+        f"# {what} with dynamic shapes: {markup.text(f'{result.target.export} on {result.runtime}')}",
+        f"Eager torch runs {markup.code(result.case)} with these inputs, and its ONNX export does not agree."
+        + (f" The experiments point at {markup.text(owner)}." if owner else ""),
+        markup.block(detail(result), "text"),
+        *([markup.block(region_text(result.region), "text")] if result.region else []),
+        "## Versions",
+        markup.table(["", "version"], [[markup.text(name), markup.text(v)] for name, v in versions.items()]),
+        "## To reproduce",
+        "Run this beside the `.npz` files of the same folder. It exits with 1 while the fault exists.",
+        markup.block(script.rstrip(), "python"),
+    ]
+    picture = {"region.svg": region_svg(result.region)} if result.region else {}
+    return {"report.md": "\n\n".join(parts) + "\n", **picture}
