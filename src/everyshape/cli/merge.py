@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
         print(printable(f"everyshape: {name} has no results; its cells count as not run"), file=sys.stderr)
 
     earlier, incoming = read_record(arguments.out), merge(runs)
-    merged = incoming if arguments.replace else against(incoming, list(earlier.values()), str(arguments.out))
+    merged = against(incoming, list(earlier.values()), str(arguments.out), arguments.replace)
     if merged.conflicts:
         for conflict in merged.conflicts:
             print(printable(f"conflict: {conflict}"), file=sys.stderr)

@@ -68,7 +68,6 @@ def _read(record: Path) -> list[Result]:
 
 
 def _subjects(results: Sequence[Result]) -> list[Subject]:
-    """The registry's cases that have results, so that a run of one family gives a table of one family."""
     names = sorted({result.case for result in results} & case_files().keys())
     if not names:
         return []

@@ -77,14 +77,14 @@ def _tables(story: Story, targets: Sequence[Target]) -> Iterator[str]:
 def _finding(finding: Finding) -> Iterator[str]:
     result = finding.shown
     yield f"### {ICONS[result.status]} {result.verdict.capitalize()}"
-    lines = [f"- Where: {_where(finding.where)}"]
-    lines += [f"- Message: {markup.code(result.message)}"] if result.message else []
+    lines = [f"- Message: {markup.code(result.message)}"] if result.message else []
+    lines.append(_places("Where", finding.where))
     lines += [
         f"- {fact.label}: {(markup.code if fact.is_code else markup.text)(fact.text)}"
         for fact in finding.facts
     ]
     for remedy in finding.remedies:
-        where = _where(remedy.where)
+        where = markup.text("; ".join(remedy.where))
         if remedy.variant:
             lines.append(
                 f"- **Workaround:** {markup.code(remedy.variant)} passes {f'with {where}' if where else 'there'}"
@@ -100,11 +100,10 @@ def _variant(variant: Variant) -> Iterator[str]:
     yield f"### Workaround {markup.code(variant.name)}"
     yield markup.text(variant.export_note)
     yield variant.code and markup.block(variant.code, "python")
-    lines = [f"- Verified: {_where(variant.passes) or 'nowhere'}"]
-    yield "\n".join(
-        lines + [f"- {verdict.capitalize()}: {_where(where)}" for verdict, where in variant.fails.items()]
-    )
+    verdicts = {"Verified": variant.passes or ["nowhere"], **variant.fails}
+    yield "\n".join(_places(verdict.capitalize(), where) for verdict, where in verdicts.items())
 
 
-def _where(phrases: Sequence[str]) -> str:
-    return markup.text("; ".join(phrases))
+def _places(label: str, phrases: Sequence[str]) -> str:
+    separator = "\n  - " if len(phrases) > 1 else " "
+    return separator.join([f"- {label}:", *map(markup.text, phrases)])

@@ -31,7 +31,7 @@ _MOST_COLUMNS_IN_WORDS = 6
 
 def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[str]:
     """The paragraphs of README.md."""
-    columns, families = columns_of(results), by_family(told)
+    columns, families, absent = columns_of(results), by_family(told), never_ran(results)
     yield "# Dynamic-shape compatibility of PyTorch-to-ONNX exports"
     yield (
         "Each case is exported once, run at many shapes and compared with eager torch. "
@@ -48,16 +48,17 @@ def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[
         for family, members in families.items():
             rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
             rows += [[_case_link(story, story.name), *_cells(story, own, ICONS)] for story in members]
-        headers = ["<br>".join(map(markup.text, _heading(column))) for column in own]
+        headers = [
+            "<br>".join(map(markup.text, _heading(column))) + "<br>*not run*" * (column.runtime in absent)
+            for column in own
+        ]
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
     yield from _milestones(told)
     headers, rows = _totals(told, columns, results)
     yield "## What ran"
     yield "Cells of the cases as written, without their workarounds."
     yield markup.table(headers, [[markup.text(cell) for cell in row] for row in rows])
-    yield from (
-        f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in never_ran(results).items()
-    )
+    yield from (f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in absent.items())
 
 
 def overview_text(told: Sequence[Story], results: Sequence[Result]) -> str:

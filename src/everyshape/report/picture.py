@@ -24,7 +24,7 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     ".": _Kind("passes", "#dcf2e3", "#17643a", "M8 8h.01"),
-    "x": _Kind("wrong answer", "#ffc95c", "#4d3000", "M5 5l6 6M11 5l-6 6"),
+    "x": _Kind("wrong answer", "#ffc95c", "#4d3000", "M4 6.3h8M4 9.7h8M9.7 3.5l-3.4 9"),
     "!": _Kind("raises", "#c4302b", "#fff", "M8 4v4.5M8 12h.01"),
     "-": _Kind("outside the domain", "#eceef1", "#8a929c", "M6 8h4"),
     _UNTRIED: _Kind("not tried", "#fff", "#d0d5db", "M2 2h12v12H2z"),
@@ -144,7 +144,7 @@ def _pattern_id(mark: str) -> str:
 
 def _pattern(mark: str) -> str:
     kind = _KINDS[mark]
-    weight = {".": 3, _UNTRIED: 1}.get(mark, 1.8)
+    weight = {".": 3, _UNTRIED: 1}.get(mark, 1.5)
     return (
         f'<pattern id="{_pattern_id(mark)}" width="{_CELL}" height="{_CELL}" patternUnits="userSpaceOnUse">'
         f'<rect x=".5" y=".5" width="15" height="15" rx="2" fill="{kind.fill}"/>'

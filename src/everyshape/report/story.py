@@ -44,6 +44,7 @@ class Milestone(NamedTuple):
     kind: str
     torch: str
     exports: str
+    exporters: list[str]
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,7 @@ class Story:
                 kind,
                 torch,
                 listed(describe_exports(own)) + ("" if runtime == "ort-cpu" else f" on {runtime}"),
+                list(dict.fromkeys(target.exporter or "file" for target in own)),
             )
             for (kind, torch, runtime), own in groups.items()
         ]
@@ -197,9 +199,9 @@ class Story:
 
 
 def stories(results: Iterable[Result], subjects: Iterable[Subject]) -> list[Story]:
-    """One for each case that has a result or a file, by family and name."""
+    """One for each case that has a result, by family and name."""
     cases, known = by_case(results), {subject.id: subject for subject in subjects}
-    told = [Story(case, cases.get(case, []), known.get(case)) for case in {*cases, *known}]
+    told = [Story(case, own, known.get(case)) for case, own in cases.items()]
     return sorted(told, key=lambda story: (story.family, story.id))
 
 

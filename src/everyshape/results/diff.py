@@ -32,14 +32,16 @@ class Pair(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        """As in the record, only status and stage count."""
+        """As in the record, only status and stage count. A time-out or a memory kill may be the machine's."""
         old, new = self
         if new is None or new.status == "skip":
             return Kind.NOT_RUN
-        if old is None or old.status == "skip":
-            return Kind.NEW
-        if old.verdict == new.verdict:
+        if old and old.verdict == new.verdict:
             return Kind.SAME
+        if new.transient:
+            return Kind.NOT_RUN
+        if old is None or old.status == "skip" or old.transient:
+            return Kind.NEW
         if old.status == "pass" and new.is_finding:
             return Kind.REGRESSED
         return Kind.FIXED if old.is_finding and new.status == "pass" else Kind.CHANGED

@@ -54,9 +54,12 @@ def merge(runs: Mapping[str, Iterable[Result]]) -> Merged:
     return merged
 
 
-def against(merged: Merged, earlier: Sequence[Result], source: str) -> Merged:
-    """What `merged` adds to earlier results, where none of their verdicts may be replaced."""
-    kept = {result.key: result for result in earlier if result.status != "skip"}
+def against(merged: Merged, earlier: Sequence[Result], source: str, replace: bool) -> Merged:
+    """What `merged` adds to earlier results. Only a firm verdict replaces theirs, and only with `replace`."""
+    kept = {result.key: result for result in earlier if _is_firm(result)}
+    if replace:
+        added = {key: cell for key, cell in merged.cells.items() if key not in kept or _is_firm(cell.result)}
+        return Merged(added, merged.conflicts)
     conflicts = [
         Conflict(Sourced(source, kept[key]), cell)
         for key, cell in merged.cells.items()
@@ -66,14 +69,20 @@ def against(merged: Merged, earlier: Sequence[Result], source: str) -> Merged:
     return Merged(added, merged.conflicts + conflicts)
 
 
+def _is_firm(result: Result) -> bool:
+    """A time-out or a memory kill may be the machine's doing."""
+    return result.status != "skip" and not result.transient
+
+
 def _disagree(a: Result, b: Result) -> bool:
-    return "skip" not in (a.status, b.status) and (a.verdict != b.verdict or not same_versions(a, b))
+    return _is_firm(a) and _is_firm(b) and (a.verdict != b.verdict or not same_versions(a, b))
 
 
-def _worth(result: Result) -> tuple[bool, bool, int, str]:
+def _worth(result: Result) -> tuple[bool, bool, bool, int, str]:
     """A verdict beats a skip, then the diagnosed and the better searched one wins."""
     tried = (result.shapes or {}).get("run", 0)
     return (
+        _is_firm(result),
         result.status != "skip",
         result.blame is not None,
         tried,

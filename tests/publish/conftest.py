@@ -1,0 +1,15 @@
+import pytest
+
+from everyshape.cli import main
+
+
+@pytest.fixture
+def everyshape(capsys):
+    """Run the command in this process. Returns its exit code and all that it printed."""
+
+    def run(*words):
+        code = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        return code, printed.out + printed.err
+
+    return run

@@ -1,0 +1,50 @@
+import pytest
+from publish.made_up import HOSTILE, record, result
+
+
+def sections(printed):
+    return {part.partition("\n")[0]: part for part in printed.split("\n\n")}
+
+
+def test_regressions_fixes_and_other_changes_are_told_apart(everyshape, tmp_path):
+    before = [result("a/broke"), result("a/healed", "fail"), result("a/moved", "fail"), result("a/same")]
+    after = [result("a/broke", "mismatch"), result("a/healed"), result("a/moved", "fail", stage="run")]
+    old, new = record(tmp_path / "old", *before), record(tmp_path / "new", *after, result("a/same"))
+    code, printed = everyshape("diff", old, new)
+    assert code == 1
+    for title, case in {"Regressed": "a/broke", "Fixed": "a/healed", "Changed": "a/moved"}.items():
+        assert case in sections(printed)[title]
+    assert "a/same" not in printed
+
+
+@pytest.mark.parametrize(
+    "tonight",
+    [
+        [],
+        [result("a/one", "skip", message="no stack")],
+        [result("a/one", "fail", message="timed out after 300 s", transient=True)],
+    ],
+    ids=["missing", "skipped", "timed out"],
+)
+def test_a_cell_without_a_firm_verdict_is_not_run_and_no_change(everyshape, tmp_path, tonight):
+    old, new = record(tmp_path / "old", result("a/one")), record(tmp_path / "new", *tonight)
+    code, printed = everyshape("diff", old, new)
+    assert code == 0
+    assert "1 cell" in sections(printed)["Not run"]
+
+
+def test_two_torch_versions_of_one_record(everyshape, tmp_path):
+    record(tmp_path, result("a/one", torch="1.8.0"), result("a/one", "fail", "1.12.1"), result("a/one"))
+    assert "Regressed" in sections(everyshape("diff", "1.8", "1.12", "--record", tmp_path)[1])
+    assert "Fixed" in sections(everyshape("diff", "1.12.1", "latest", "--record", tmp_path)[1])
+    code, printed = everyshape("diff", "1.8", "1.9", "--record", tmp_path)
+    assert code == 2
+    assert "no torch 1.9: it has 1.8.0, 1.12.1, 2.13.0" in printed
+
+
+def test_a_message_cannot_break_the_job_summary(everyshape, tmp_path):
+    old = record(tmp_path / "old", result("a/one"))
+    new = record(tmp_path / "new", result("a/one", "fail", message=HOSTILE))
+    row = everyshape("diff", old, new, "--markdown")[1].strip().splitlines()[-1]
+    assert row.replace("\\|", "").count("|") == 5
+    assert "\\<img" in row

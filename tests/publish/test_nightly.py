@@ -1,0 +1,97 @@
+"""tox.ini and the workflow cover the matrix of stacks.toml, and a broken job costs no result."""
+
+import configparser
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from publish.made_up import record, result
+
+from everyshape.api.targets import Choice, registry_cells
+from everyshape.results.store import read_results
+from everyshape.spec.registry import load_cases
+from everyshape.stacks.catalog import RUNTIMES, TORCH_STACKS
+
+ROOT = Path(__file__).parents[2]
+JOBS = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text(encoding="utf-8"))["jobs"]
+
+
+def script(name, *words, cwd):
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [ROOT / ".github/scripts" / name, *words]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def test_tox_has_an_environment_for_each_torch_and_opset_of_the_matrix():
+    choice = Choice(list(TORCH_STACKS), matrix=True)
+    cells = registry_cells(load_cases(["transpose/dynamic_batch"]).subjects, choice, interpreters=None)
+    command = [sys.executable, "-m", "tox", "config", "-k", "commands", "--colored", "no"]
+    config = configparser.ConfigParser(interpolation=None)
+    config.read_string(subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout)
+    assert {name: config[name]["commands"] for name in config.sections()} == {
+        f"testenv:torch{torch}-opset{opset}": f"pytest conformance/ --matrix --torch={torch} --opset={opset}"
+        for torch, _, opset, _ in (cell.target for cell in cells)
+    }
+
+
+def test_the_workflow_has_a_job_for_each_stack_and_shard():
+    strategy = JOBS["matrix"]["strategy"]
+    assert strategy["matrix"]["torch"] == list(TORCH_STACKS)
+    assert strategy["matrix"]["shard"] == list(range(1, JOBS["matrix"]["env"]["SHARDS"] + 1))
+    assert strategy["fail-fast"] is False
+    parts = {
+        name: step["run"]
+        for name, job in JOBS.items()
+        for step in job["steps"]
+        if "run-part" in step.get("run", "")
+    }
+    assert sorted(JOBS["publish"]["needs"]) == sorted(parts)
+    for runtime in RUNTIMES.values():
+        if runtime.trains or runtime.driver:
+            assert any(command.endswith(f"--runtime {runtime.name}") for command in parts.values())
+
+
+def test_a_run_that_broke_leaves_nothing_to_publish(tmp_path):
+    (tmp_path / "broken.py").write_text("case = (")
+    assert script("run-part", "pinned-2.13.0-1", "broken.py", cwd=tmp_path).returncode == 2
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.fixture
+def committed(tmp_path):
+    results = [result("a/one"), result("a/one", torch="1.8.0"), result("a/one", "skip", runtime="ort-cuda")]
+    return record(tmp_path / "reports", *results)
+
+
+def published(folder):
+    return {(r.torch, r.runtime): r.status for r in read_results(folder / "runs/_merged/all")}
+
+
+def test_a_broken_job_shows_as_not_run_and_erases_nothing(tmp_path, committed):
+    record(tmp_path / "runs/pinned-2.13.0-1", result("a/one", "mismatch"))
+    record(tmp_path / "runs/latest-1", result("a/one", "fail", "2.99.0"))
+    record(tmp_path / "runs/_kept/gpu", result("a/one", runtime="ort-cuda"))
+    night = script("publish", "reports", cwd=tmp_path)
+    assert night.returncode == 0, night.stderr
+    against_record, against_newest = night.stdout.split("\n## ")
+    assert "1 regressed, 2 not run" in against_record
+    assert "| torch 1.8.0, torchscript@17 on ort-cpu | 1 cell | no result |" in against_record
+    assert "torch 2.13.0 to 2.99.0" in against_newest
+    assert published(tmp_path) == {
+        ("1.8.0", "ort-cpu"): "pass",
+        ("2.13.0", "ort-cpu"): "mismatch",
+        ("2.13.0", "ort-cuda"): "pass",
+        ("2.99.0", "ort-cpu"): "fail",
+    }
+    assert read_results(tmp_path / "runs/_kept/latest-1") == [result("a/one", "fail", "2.99.0")]
+
+
+def test_a_night_on_which_every_job_broke_publishes_the_record(tmp_path, committed):
+    night = script("publish", "reports", cwd=tmp_path)
+    assert night.returncode == 0, night.stderr
+    assert "3 not run" in night.stdout
+    assert read_results(tmp_path / "runs/_merged/all") == read_results(committed)
+    assert (tmp_path / "site/index.html").is_file()
