@@ -23,5 +23,5 @@ case = Case(
     dims={"k": (1, 8), "batch": (1, 2), "t": (1, 24)},
     example={"k": 5, "batch": 2, "t": 12},
     workarounds=[PadAtRunTime],
-    min_torch="1.9",
+    min_torch="1.12",
 )

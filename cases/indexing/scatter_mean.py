@@ -14,7 +14,7 @@ class BucketMeans(torch.nn.Module):
 
 
 class SumOverCount(torch.nn.Module):
-    """Divide one `scatter_add` of the values by another of ones."""
+    """Divide one `scatter_add` of the values by another of ones. It needs opset 16."""
 
     def forward(self, x):
         buckets = torch.arange(x.shape[0]) % 8
@@ -23,12 +23,20 @@ class SumOverCount(torch.nn.Module):
         return sums / counts.clamp(min=1.0)
 
 
+class MembershipMatrix(torch.nn.Module):
+    """Sum under a mask that marks each bucket's values. This takes memory for every pair of the two."""
+
+    def forward(self, x):
+        members = (torch.arange(8)[:, None] == torch.arange(x.shape[0]) % 8).float()
+        return (members * x).sum(1) / members.sum(1).clamp(min=1.0)
+
+
 case = Case(
     BucketMeans,
     inputs={"x": "float32[n]"},
     dims={"n": (1, 40)},
     example={"n": 5},
-    workarounds=[SumOverCount],
+    workarounds=[SumOverCount, MembershipMatrix],
     sources=["https://github.com/onnx/onnx/issues/5100"],
     min_torch="1.12",
 )
