@@ -9,6 +9,7 @@ Both folders are relative to the test's file.
 
 import collections
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,13 +59,37 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "everyshape(cases, record): give the `cell` fixture every cell of these cases"
     )
     config.stash[_SUITES] = {}
-    if not hasattr(config, "workerinput"):
+    if not _is_xdist_worker(config):
         config.pluginmanager.register(_Summary(config))
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
     for suite in config.stash.get(_SUITES, {}).values():
         suite.close()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
+    """xdist's usual scheduler, except that it never parts the cells of a case: they share exports."""
+    from xdist.scheduler import LoadScheduling
+
+    class KeepCasesWhole(LoadScheduling):  # type: ignore[misc]
+        def _send_tests(self, node: Any, num: int) -> None:
+            last = _case_of(self.collection[self.pending[num - 1]]) if 0 < num < len(self.pending) else None
+            while last and num < len(self.pending) and _case_of(self.collection[self.pending[num]]) == last:
+                num += 1
+            super()._send_tests(node, num)
+
+    return KeepCasesWhole(config, log) if config.getvalue("dist") == "load" else None
+
+
+def _case_of(test_id: str) -> tuple[str, ...] | None:
+    found = re.match(r"(.*\[(?:.*/)?[^-]*)-.*-torch([^-]+)-.*-opset", test_id)
+    return found.groups() if found else None
+
+
+def _is_xdist_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -105,7 +130,7 @@ def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | P
             choice,
             option.shard,
             settings,
-            option.jobs,
+            1 if _is_xdist_worker(config) else option.jobs,
             not option.no_cache,
         )
     return config.stash[_SUITES][folders]
@@ -128,9 +153,7 @@ class CellTest:
         if isinstance(self._cell, InputError):
             pytest.fail(f"broken case: {self._cell}", pytrace=False)
         option, suite = self._request.config.option, self._suite
-        if not hasattr(self._request.config, "workerinput"):
-            suite.start(self._selected())
-        result = suite.result(self._cell)
+        result = suite.result(self._cell, self._selected(), whole=not _is_xdist_worker(self._request.config))
         recorded = suite.record.get(result.key)
         stands = standing(result, recorded)
         sent = [str(suite.cases_folder), str(suite.record_folder), stands.value, result.to_json()]
@@ -171,6 +194,7 @@ class _Summary:
         self._config = config
         self._results: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
         self._standings: collections.Counter[str] = collections.Counter()
+        self._updates: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for name, value in report.user_properties if report.when == "call" else ():
@@ -181,11 +205,16 @@ class _Summary:
                 self._results[cases, record].append(Result.from_json(result))
                 self._standings[stands] += 1
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         for (cases, record), results in self._results.items() if self._config.option.update_record else ():
             from everyshape.api.suite import write_record
 
-            write_record(Path(cases), Path(record), results)
+            try:
+                write_record(Path(cases), Path(record), results)
+                self._updates.append(f"updated the record in {record}")
+            except (InputError, OSError) as error:
+                self._updates.append(f"ERROR: could not finish updating the record: {error}")
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._results:
@@ -201,7 +230,6 @@ class _Summary:
             *skip_reasons(results),
             totals(results),
             f"against the record: {standings}",
+            *self._updates,
         ]
-        if self._config.option.update_record:
-            lines += [f"updated the record in {record}" for _, record in self._results]
         terminalreporter.write_line("\n".join(lines))

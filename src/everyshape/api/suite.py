@@ -38,13 +38,17 @@ class Suite:
         self.broken = selection.broken
         self._lab = Lab(settings, lambda message: print(message, file=sys.__stderr__))
         self.cells = registry_cells(selection.subjects, choice, self._lab.interpreters)
+        if selection.subjects and not self.cells:
+            raise InputError("no target of the matrix fits these options: drop one, or drop --matrix")
         if which_shard:
             self.cells = shard(self.cells, which_shard)
+        self.cells.sort(key=lambda cell: cell.target.order()[:2])
         torches = {cell.target.torch for cell in self.cells}
         self.record = read_record(record_folder, None if "latest" in torches else torches)
         self._runner = Runner(self._lab, self.record, jobs, cache)
         self._futures: dict[Key, Future[Result]] = {}
         self._thread: threading.Thread | None = None
+        self._latest: Cell | None = None
 
     def close(self) -> None:
         self._lab.workers.close()
@@ -52,17 +56,27 @@ class Suite:
             self._thread.join()
         self._lab.close()
 
-    def start(self, cells: Iterable[Cell]) -> None:
-        """Run these cells in the background, on every core. Only the first call does anything."""
-        if self._thread is None:
-            chosen = list({cell.key: cell for cell in cells}.values())
-            self._futures = {cell.key: Future() for cell in chosen}
-            self._thread = threading.Thread(target=self._run, args=[chosen], daemon=True)
-            self._thread.start()
+    def result(self, cell: Cell, selected: Iterable[Cell], whole: bool) -> Result:
+        """Cells share exports only within a run, so other `selected` cells are started along with this one.
 
-    def result(self, cell: Cell) -> Result:
-        future = self._futures.get(cell.key)
-        return future.result() if future else self._runner.run([cell])[0]
+        With `whole` that is all of them. Else other processes take part, and it is those of one case and torch.
+        """
+        if cell.key not in self._futures:
+            chosen = {
+                other.key: other
+                for other in [*selected, cell]
+                if other.key not in self._futures
+                and (whole or (other.subject.id, other.target.torch) == (cell.subject.id, cell.target.torch))
+            }
+            if self._thread:
+                self._thread.join()
+            if self._latest and self._latest.target.torch != cell.target.torch:
+                self._lab.finish_torch(self._latest, remove=False)
+            self._latest = cell
+            self._futures.update({key: Future() for key in chosen})
+            self._thread = threading.Thread(target=self._run, args=[list(chosen.values())], daemon=True)
+            self._thread.start()
+        return self._futures[cell.key].result()
 
     def lacks_comparison(self, result: Result) -> bool:
         """Whether a cell proves nothing against the record. A GPU is not expected of any machine."""

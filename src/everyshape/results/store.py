@@ -16,6 +16,8 @@ from everyshape.spec.files import write_atomically
 
 MAX_BYTES = 64 * 2**20
 MAX_NESTING = 32
+# Every result gets a copy of what stands at the top of its file.
+_MAX_SHARED = 4096
 
 Record = dict[Key, Result]
 
@@ -57,6 +59,8 @@ def parse_results(data: bytes) -> list[Result]:
             f"its schema is {document.get('schema')!r:.20}, not {SCHEMA}; a newer everyshape may read it"
         )
     shared = {name: value for name, value in document.items() if name not in ("schema", "results")}
+    if len(json.dumps(shared)) > _MAX_SHARED:
+        raise InputError(f"the keys beside its results may take {_MAX_SHARED} characters")
     return [
         Result.from_json({**shared, **row} if isinstance(row, dict) else row) for row in document["results"]
     ]

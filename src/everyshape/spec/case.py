@@ -81,10 +81,12 @@ class Case:
             isinstance(self.min_torch, str) and re.fullmatch(r"\d+(\.\d+){0,2}", self.min_torch)
         ):
             raise InputError(f"min_torch= must be a version in quotes, like '1.12', not {self.min_torch!r}")
+        if not isinstance(self.no_workaround, (str, type(None))):
+            raise InputError("no_workaround= must be a sentence that says why there is none")
         if self.make_inputs is not None and not callable(self.make_inputs):
             raise InputError("make_inputs must be a function of (inputs, sizes)")
         for mask in self.ignore_padding.values():
-            if mask not in self.inputs:
+            if not isinstance(mask, str) or mask not in self.inputs:
                 raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
         for name in set(self.constants) & set(self.inputs):
             raise InputError(f"{name!r} is both an input and a constant: remove one")

@@ -13,6 +13,8 @@ from everyshape.spec.errors import InputError, hint
 from everyshape.spec.subject import Defined, Subject
 
 MAX_BYTES = 1_000_000
+# Names can stand for lists of names, so a short file could spell a huge value.
+MAX_VALUES = 20_000
 _BUILDERS: dict[str, Any] = {"Case": Case, "Workaround": Workaround}
 
 
@@ -44,6 +46,7 @@ def read_case(path: Path, case_id: str) -> Subject:
 class _Reader:
     def __init__(self, case_id: str, path: Path, text: str, tree: ast.Module) -> None:
         self._id, self._path, self._lines = case_id, path, text.split("\n")
+        self._values = 0
         self._defined: dict[str, Defined] = {}
         self._assigned: dict[str, ast.expr] = {}
         for node in tree.body:
@@ -60,7 +63,10 @@ class _Reader:
 
     def case(self) -> Case:
         node = self._assigned.get("case")
-        case = None if node is None else self._value(node, ("case",))
+        try:
+            case = None if node is None else self._value(node, ("case",))
+        except RecursionError:
+            raise self._error(node, "the arguments of Case nest too deeply") from None
         if not isinstance(case, Case):
             raise self._error(node, "no `case = Case(...)` at the top level: add one")
         return case
@@ -69,6 +75,9 @@ class _Reader:
         return CaseFileError(self._id, self._path, node.lineno if node else 1, cause)
 
     def _value(self, node: ast.expr, resolving: tuple[str, ...]) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise self._error(node, f"the arguments of Case may hold {MAX_VALUES} values")
         if isinstance(node, ast.Name):
             if node.id in self._assigned and node.id not in resolving:
                 return self._value(self._assigned[node.id], (*resolving, node.id))

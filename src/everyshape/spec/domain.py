@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from everyshape.spec.intervals import Range, bounds
 MAX_SIZE = 2**31 - 1
 MAX_DIMS = 32
 _SOLVER_STEPS = 100_000
+# Steps times the nodes of the conditions, so that long conditions are given up on as quickly as short ones.
+_SOLVER_WORK = 3_000_000
 _RANGE = re.compile(r"[(\[]?\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*[)\]]?")
 
 
@@ -53,6 +56,8 @@ class Domain:
             raise InputError(f"there may be {MAX_DIMS} dims; here are {len(ranges)}")
         self.ranges = dict(ranges)
         self.conditions = tuple(conditions)
+        nodes = sum(1 for condition in self.conditions for _ in ast.walk(condition.tree))
+        self._steps = min(_SOLVER_STEPS, _SOLVER_WORK // max(nodes, 1))
         self.dynamic = tuple(name for name, (low, high) in self.ranges.items() if low < high)
         self.lowest = {name: low for name, (low, _) in self.ranges.items()}
         self.highest = {name: high for name, (_, high) in self.ranges.items()}
@@ -87,7 +92,7 @@ class Domain:
     def _solve(self, start: Mapping[str, Range], toward: Sizes) -> Iterator[dict[str, int]]:
         """Halve ranges, the half nearer to `toward` first, and drop those where a condition can't hold."""
         boxes = [dict(start)]
-        for _ in range(_SOLVER_STEPS):
+        for _ in range(self._steps):
             if not boxes:
                 return
             box = boxes.pop()

@@ -13,6 +13,8 @@ from everyshape.spec.expression import Expression, Sizes
 from everyshape.spec.intervals import bounds
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 
+MAX_INPUTS = 256
+MAX_CONDITIONS = 64
 # Far enough apart that no two are mistaken for each other, or for the 0 and 1 that torch specialises.
 _EXAMPLE_SIZES = (7, 12, 10, 15, 18, 22, 26)
 
@@ -29,6 +31,8 @@ class Signature:
     ) -> None:
         if not isinstance(inputs, Mapping) or not inputs:
             raise InputError("name at least one input, like x='float32[batch, 3, h, w]'")
+        if len(inputs) > MAX_INPUTS:
+            raise InputError(f"there may be {MAX_INPUTS} inputs; here are {len(inputs)}")
         if not isinstance(dims, Mapping):
             raise InputError("dims must map each name to a range, like {'h': (4, 40)}")
         self.inputs = {name: _parse_input(name, text) for name, text in inputs.items()}
@@ -164,6 +168,8 @@ def _parse_where(where: object) -> tuple[Expression, ...]:
     texts = [where] if isinstance(where, str) else where
     if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
         raise InputError("`where` must be a list of conditions, like ['k <= h']")
+    if len(texts) > MAX_CONDITIONS:
+        raise InputError(f"`where` may have {MAX_CONDITIONS} conditions; this has {len(texts)}")
     rules = tuple(Expression(text) for text in texts)
     for rule in rules:
         if not rule.is_condition:
