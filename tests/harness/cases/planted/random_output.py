@@ -1,0 +1,13 @@
+"""No export can agree with this."""
+
+import torch
+
+from everyshape import Case
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x + torch.rand_like(x)
+
+
+case = Case(Model, inputs={"x": "float32[n]"}, dims={"n": (1, 8)})

@@ -1,0 +1,99 @@
+"""Building stacks with the real uv, from a tiny wheel that needs no network."""
+
+import dataclasses
+import shutil
+import signal
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness.support import Command, wait_until
+
+from everyshape.spec.errors import InputError
+from everyshape.stacks.build import ensure_built, is_built, remove
+from everyshape.stacks.catalog import Stack, find_stack
+from everyshape.stacks.errors import Unavailable
+from everyshape.stacks.interpreters import Interpreters
+
+
+@pytest.fixture
+def stack(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVERYSHAPE_STACKS", str(tmp_path / "stacks"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    wheel = tmp_path / "tiny-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("tiny/__init__.py", "")
+        archive.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
+        archive.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("tiny-1.0.dist-info/RECORD", "")
+    return Stack("tiny", "{}.{}".format(*sys.version_info), [str(wheel)], gigabytes=0.01)
+
+
+def test_runs_at_once_build_a_stack_once_and_keep_it_from_removal(stack):
+    announced = []
+    with ThreadPoolExecutor(3) as pool:
+        holds = list(pool.map(lambda _: ensure_built(stack, announced.append), range(3)))
+    assert len(announced) == 1
+    for hold in holds:
+        with pytest.raises(InputError, match="another run is using stack tiny"):
+            remove(stack)
+        hold.close()
+    remove(stack)
+    assert not stack.folder.exists()
+
+
+def test_a_stack_sees_its_own_packages_only(stack, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(pytest.__path__[0].rpartition("/")[0]))
+    interpreters = Interpreters()
+    assert interpreters.of_stack(stack).packages == {"tiny": "1.0"}
+    interpreters.close()
+
+
+@pytest.mark.parametrize("lost", ["everyshape-built", "bin/python", "lib/*/site-packages/tiny"])
+def test_a_damaged_stack_is_built_again(stack, lost):
+    ensure_built(stack).close()
+    (path,) = stack.folder.glob(lost)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert not is_built(stack)
+    ensure_built(stack).close()
+    assert path.exists()
+
+
+def test_a_build_that_is_killed_leaves_no_process_and_is_done_again(stack, tmp_path):
+    started = tmp_path / "started"
+    stall_once = (
+        f"import os, time; os.path.exists({str(started)!r}) or (os.mkdir({str(started)!r}), time.sleep(9999))"
+    )
+    stack = dataclasses.replace(stack, then=["-c", stall_once])
+    build = f"from everyshape.stacks.build import Stack, ensure_built; ensure_built({stack!r})"
+    command = Command("-c", build, cwd=tmp_path)
+    wait_until(lambda: started.exists() or command.process.poll() is not None)
+    command.process.kill()
+    assert command.finish().code == -signal.SIGKILL
+    assert stack.interpreter.exists()
+    assert not is_built(stack)
+    ensure_built(stack).close()
+    assert is_built(stack)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"then": ["-c", "exit('no compiler')"]}, "no compiler"), ({"gigabytes": 1e9}, "GB is free")],
+)
+def test_a_stack_that_cannot_be_built_says_why_and_leaves_nothing(stack, change, cause):
+    stack = dataclasses.replace(stack, **change)
+    with pytest.raises(Unavailable, match=cause):
+        ensure_built(stack)
+    assert not stack.folder.exists()
+
+
+@pytest.mark.parametrize("spelling", ["2.13", "2.13.0", "torch-2.13.0", "torch==2.13.0+cpu"])
+def test_a_torch_version_can_be_spelt_in_several_ways(spelling):
+    assert find_stack(spelling).name == "torch-2.13.0"
+
+
+def test_a_version_is_not_taken_for_one_that_starts_like_it():
+    with pytest.raises(InputError, match="no pinned stack for torch"):
+        find_stack("2.1")
