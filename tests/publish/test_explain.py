@@ -61,7 +61,8 @@ def test_the_right_family_comes_first_with_its_versions_and_workaround(everyshap
 
 
 def test_a_real_traceback_through_unfoldnd_gives_unfold_without_torch():
-    traceback = subprocess.run([sys.executable, "-c", EXPORT_UNFOLDND], capture_output=True).stderr
+    export = [sys.executable, "-c", EXPORT_UNFOLDND]
+    traceback = subprocess.run(export, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     assert CONVOLUTION.encode() in traceback
     command = [sys.executable, "-c", WITHOUT_TORCH, "explain", "-"]
     printed = subprocess.run(command, input=traceback, capture_output=True, check=True).stdout.decode()

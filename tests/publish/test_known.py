@@ -28,6 +28,14 @@ RESULTS = {
         result("a/topk", "fail", stage="run", message=TOPK),
         result("a/cumprod", "fail", message=OPSET.format("cumprod", 17)),
         result("a/rfft2", "fail", message=OPSET.format("fft_rfft2", 17)),
+        result(
+            "a/fold", "fail", message="RuntimeError: Exporting the operator col2im to ONNX opset version 13"
+        ),
+        result(
+            "a/root",
+            "fail",
+            message="DispatchError: No ONNX function found for <function _sym_sqrt at 0x...>.",
+        ),
         result("a/crash", "fail", stage="run", message="ort-cpu crashed with SIGFPE"),
         result("a/divide", "mismatch", message=SHAPES, blame=blame("Div")),
         result("a/add", "mismatch", message=SHAPES, blame=blame("Add")),
@@ -56,6 +64,9 @@ def like(case, **changes):
         (OPSET.format("cumprod", 11) + ". Please feel free to request support", ["a/cumprod"]),
         (OPSET.format("fft_rfft2", 20), ["a/rfft2"]),
         (OPSET.format("fft_irfft2", 17), []),
+        (OPSET.format("col2im", 17), ["a/fold"]),
+        ("No ONNX function found for <function _sym_sqrt at 0x7f3a9c0e5b20>.", ["a/root"]),
+        ("No ONNX function found for <OpOverload(op='aten.histc', overload='default')>.", []),
         ("aten::cumprod", ["a/cumprod"]),
         ("Div", ["a/divide"]),
         (SHAPES, []),

@@ -14,6 +14,7 @@ from everyshape.api.targets import Choice, registry_cells
 from everyshape.results.store import read_results
 from everyshape.spec.registry import load_cases
 from everyshape.stacks.catalog import RUNTIMES, TORCH_STACKS
+from everyshape.stacks.interpreters import Interpreters
 
 ROOT = Path(__file__).parents[2]
 JOBS = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text(encoding="utf-8"))["jobs"]
@@ -27,7 +28,7 @@ def script(name, *words, cwd):
 
 def test_tox_has_an_environment_for_each_torch_and_opset_of_the_matrix():
     choice = Choice(list(TORCH_STACKS), matrix=True)
-    cells = registry_cells(load_cases(["transpose/dynamic_batch"]).subjects, choice, interpreters=None)
+    cells = registry_cells(load_cases(["transpose/dynamic_batch"]).subjects, choice, Interpreters())
     command = [sys.executable, "-m", "tox", "config", "-k", "commands", "--colored", "no"]
     config = configparser.ConfigParser(interpolation=None)
     config.read_string(subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout)

@@ -36,7 +36,7 @@ def match_text(text: str, findings: Iterable[Result]) -> list[Match]:
         return matches
     if matches := _by_message(errors, lambda wording: wording.holds(paste)):
         return matches
-    if named := re.fullmatch(r"(?:\w+(?:::|\.))*(\w+)", paste.text.lower()):
+    if named := re.fullmatch(r"(?:\w+(?:::|\.)){0,5}(\w+)", paste.text.lower()):
         blamed = [result for result in findings if _operator(result) == named[1]]
         return _group("operator", ((result, result.message) for result in blamed)) or _by_message(
             errors, lambda wording: named[1] in wording.operators
@@ -107,7 +107,8 @@ def _errors(findings: Iterable[Result]) -> dict[Wording, list[tuple[Result, str]
 
 
 def _raised(result: Result) -> Iterator[str]:
-    if result.status == "fail" and result.message:
+    # A message that ends in a colon only announces its cause.
+    if result.status == "fail" and result.message and not result.message.endswith(":"):
         yield result.message
     yield from (other["message"] for other in result.other_failures if other["status"] == "fail")
 

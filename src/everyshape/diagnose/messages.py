@@ -11,12 +11,19 @@ _KIND = re.compile(r"^\W*(?:E\s+)?(?:[\w.]+\.)?[A-Z]\w*: ")
 _PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running |Error in (?=\w+ node)"
 )
+# What an error is about counts even in quotes or brackets: an operator, or else a function or a class.
 _OPERATOR = re.compile(
-    r"\b(?:aten|prims?|onnx)(?:::|\.)(\w+)|\b(?:Op|operator|Optype) ?\((\w+)\)|\b([A-Z]\w+) node\b"
+    r"""\b(?:aten|prims?|onnx)(?:::|\.)(\w+)
+    | \b(?:Op|operator|Optype)\ ?\((\w+)\)
+    | \boperator\ (\w+)(?=,|\ to\ ONNX)
+    | \b([A-Z]\w+)\ node\b
+    | (?:<function|\btranslating)\ (\w+)
+    | <class\ '(?:\w+\.)*(\w+)""",
+    re.VERBOSE,
 )
-_TOKEN = re.compile(r"[\w.-]*/[\w./-]*|[^\W\d]\w*(?:'[a-z]{1,2}\b)?|\d\w*|[^\w\s]")
-# A number marks a size, a symbol or a node's name, but not in conv2d.
-_STEADY = re.compile(r"[^\W\d]+(?:[123]d[a-z_]*|'[a-z]+)?")
+_TOKEN = re.compile(r"(?<![\w.-])[\w.-]*/[\w./-]*|[^\W\d]\w*(?:'[a-z]{1,2}\b)?|\d\w*|[^\w\s]")
+# A number marks a size, a symbol or a node's name, but not in conv2d or col2im.
+_STEADY = re.compile(r"[^\W\d]+(?:\d[a-z][a-z_]*|'[a-z]+)?")
 _QUOTED = re.compile(r"""(?<!\w)(['"`]).*?\1(?!\w)""")
 # The room between two phrases for names, shapes and the signature of a C++ function, in characters.
 _GAP = 600
@@ -28,7 +35,7 @@ class Paste:
 
     def __init__(self, text: str) -> None:
         self.text = " ".join(_COLOUR.sub(" ", text).split())
-        tokens = [token.lower() for token in _TOKEN.findall(self.text)]
+        tokens = _tokens(self.text)
         words = [token for token in tokens if _STEADY.fullmatch(token)]
         self.words = _spaced(words)
         self.operators = _operators(self.text)
@@ -81,6 +88,11 @@ class Wording:
         return len(pairs & paste.pairs) / len(pairs) if len(pairs) >= _LEAST_WORDS else 0.0
 
 
+def _tokens(text: str) -> list[str]:
+    """Old torch versions name an operator without its namespace."""
+    return _TOKEN.findall(text.lower().replace("aten::", ""))
+
+
 def _operators(text: str) -> set[str]:
     """Not onnx::Gather_12, which is how the TorchScript exporter names a value."""
     names = {"".join(groups).lower() for groups in _OPERATOR.findall(text)}
@@ -90,7 +102,7 @@ def _operators(text: str) -> set[str]:
 def _steady_words(body: str, operators: Collection[str]) -> Iterator[str]:
     """Lower-case words, with an empty one wherever another model's message may differ."""
     depth = 0
-    for token in _TOKEN.findall(_QUOTED.sub(r"(\g<0>)", body).lower()):
+    for token in _tokens(_QUOTED.sub(r"(\g<0>)", body)):
         depth = max(0, depth + (token in "([{<") - (token in ")]}>"))
         yield token if _STEADY.fullmatch(token) and (token in operators or not depth) else ""
 
