@@ -18,8 +18,16 @@ class ResizePooled(torch.nn.Module):
         return features + torch.nn.functional.interpolate(pooled, features.shape[2:], mode="nearest")
 
 
+class BroadcastMean(ResizePooled):
+    """Pool with `mean` and add the 1x1 map as it is: broadcasting gives the same values as resizing it."""
+
+    def forward(self, x):
+        features = self.reduce(torch.nn.functional.max_pool2d(self.stem(x), 3, 2, 1))
+        return features + features.mean((2, 3), keepdim=True)
+
+
 class BroadcastPooled(ResizePooled):
-    """Add the 1x1 map as it is: broadcasting gives the same values as resizing it."""
+    """Keep the pooling layer and drop only the resize. ORTModule gets that layer's gradient wrong."""
 
     def forward(self, x):
         features = self.reduce(torch.nn.functional.max_pool2d(self.stem(x), 3, 2, 1))
@@ -31,5 +39,5 @@ case = Case(
     inputs={"x": "float32[batch, 3, h, w]"},
     dims={"batch": (1, 2), "h": (5, 18), "w": (5, 18)},
     example={"batch": 2, "h": 16, "w": 12},
-    workarounds=[BroadcastPooled],
+    workarounds=[BroadcastMean, BroadcastPooled],
 )

@@ -5,7 +5,7 @@ import torch
 from everyshape import Case
 
 
-@torch.jit.script
+@torch.jit.script_if_tracing
 def unwrap_single(x):
     return x[0] if x.size(0) == 1 else x
 

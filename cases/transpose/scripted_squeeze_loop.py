@@ -6,7 +6,7 @@ import torch
 from everyshape import Case
 
 
-@torch.jit.script
+@torch.jit.script_if_tracing
 def flip_with_squeeze(x):
     y = x.sum(0)
     for _ in range(x.size(0)):
@@ -23,7 +23,7 @@ class DropTheSqueeze(torch.nn.Module):
     """Leave out the squeeze, which does nothing here, so that the rank is the same in every pass."""
 
     def forward(self, x):
-        @torch.jit.script
+        @torch.jit.script_if_tracing
         def flip(x):
             y = x.sum(0)
             for _ in range(x.size(0)):
@@ -34,7 +34,7 @@ class DropTheSqueeze(torch.nn.Module):
 
 
 class NoLoop(torch.nn.Module):
-    """Compute what the loop amounts to with tensor operations: dynamo cannot keep a scripted loop."""
+    """Compute what the loop amounts to with tensor operations: dynamo unrolls a Python loop."""
 
     def forward(self, x):
         y = x.sum(0)
