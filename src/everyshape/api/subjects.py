@@ -2,10 +2,12 @@
 
 import contextlib
 import importlib.machinery
+import io
+import marshal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -40,7 +42,7 @@ def pickle_live(model: Any, hook: Any, folder: Path) -> dict[str, Any]:
     path = folder / "model.pickle"
     try:
         with _unimportable_modules_by_value(), path.open("wb") as file:
-            cloudpickle.dump((model, hook), file)
+            _ModelPickler(file).dump((model, hook))
     except OSError:
         raise
     except Exception as error:
@@ -49,6 +51,22 @@ def pickle_live(model: Any, hook: Any, folder: Path) -> dict[str, Any]:
             "pass a function that builds it, or name it as 'FILE.py:NAME'"
         ) from None
     return {"pickle": str(path), "sys_path": [str(Path(entry).absolute()) for entry in sys.path]}
+
+
+class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also copies the modules that torch refuses to pickle: scripted ones, and parametrised ones."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name, which a diagnosis points at.
+            return marshal.loads, (marshal.dumps(value),)
+        torch = sys.modules.get("torch")  # The caller's import: the host has none of its own.
+        if torch and isinstance(value, torch.jit.ScriptModule):
+            saved = io.BytesIO()
+            torch.jit.save(value, saved)
+            return torch.jit.load, (io.BytesIO(saved.getvalue()), "cpu")
+        if torch and isinstance(value, torch.nn.Module) and "parametrizations" in value._modules:
+            return object.__new__, (type(value),), vars(value)
+        return super().reducer_override(value)
 
 
 @contextlib.contextmanager

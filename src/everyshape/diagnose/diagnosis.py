@@ -21,6 +21,7 @@ from everyshape.spec.registry import CASES
 from everyshape.stacks.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_TROUBLES = (NoPlace, LibraryError, WorkerLost, EagerLost, Unavailable, InputError, OSError)
 _MOST_LISTED = 12
 # A domain is tried whole where this many shapes a second would do it in the time allowed.
 _SHAPES_A_SECOND = 40
@@ -53,8 +54,10 @@ class _Diagnosis:
         layer: Layer = "unknown"
         place: dict[str, Any] = {}
         with self._trying("layer"):
+            self._experiments.check_time()
             layer = find_layer(self._experiments)
         with self._trying("place"):
+            self._experiments.check_time()
             place = dict(find_place(self._experiments, layer))
         file = place.get("file") and self._shortened(place["file"])
         self.fields["blame"] = Blame(
@@ -89,7 +92,7 @@ class _Diagnosis:
     def _trying(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (NoPlace, LibraryError, WorkerLost, EagerLost, Unavailable, InputError, OSError) as trouble:
+        except _TROUBLES as trouble:
             late = time.monotonic() > self._experiments.until
             self.notes.append(f"no {what}: {'the time for diagnosis ran out' if late else trouble}")
         except HarnessBug as bug:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,10 @@ class Experiments:
         self._workers.close()
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.until:
+            raise TimeoutError
 
     def new_path(self) -> Path:
         self._folders.append(self.lab.new_folder())

@@ -1,6 +1,8 @@
 """The simplest and/or of a few atoms that is true at exactly the failing points. Pure."""
 
+import functools
 import heapq
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,13 +63,13 @@ def simplest(columns: Columns, failing: Any, constants: Sequence[int] = ()) -> F
     best: Formula | None = None
     for atoms in (atoms_of_one_dim(columns, failing, constants), atoms_between_dims(columns, failing)):
         for atom, holds in atoms:
-            for bits, version in ((bits := _bits(holds), atom), (everything ^ bits, None)):
-                if bits not in cheapest or atom.cost < cheapest[bits].cost:
-                    cheapest[bits] = version or atom.negated()
+            bits = _bits(holds)
+            if bits not in cheapest or atom.cost < cheapest[bits].cost:
+                cheapest[bits], cheapest[everything ^ bits] = atom, atom.negated()
         for negated in (False, True):
             cover = _Cover(cheapest, everything ^ target if negated else target, everything)
             clauses = cover.cheapest(best.cost if best else _MOST_COST)
-            best = Formula(clauses, negated) if clauses else best
+            best = Formula(cover.simplified(clauses), negated) if clauses else best
         if best and len(best.atoms) == 1:
             break
     return best
@@ -86,6 +88,22 @@ class _Cover:
         self._limit = below
         self._extend((), self._target, 0.0)
         return self._best
+
+    def simplified(self, clauses: tuple[tuple[Atom, ...], ...]) -> tuple[tuple[Atom, ...], ...]:
+        """The search favours atoms that cover much. Where clauses overlap, a cheaper one may do."""
+        bits_of = {atom: bits for bits, atom in self._atoms.items()}
+
+        def covered(atoms: Iterable[Atom]) -> int:
+            return functools.reduce(operator.and_, (bits_of[atom] for atom in atoms), -1)
+
+        simpler = [list(clause) for clause in clauses]
+        for clause in simpler:
+            others = functools.reduce(operator.or_, (covered(c) for c in simpler if c is not clause), 0)
+            for index, current in enumerate(clause):
+                rest = covered(clause[:index] + clause[index + 1 :])
+                fitting = (atom for bits, atom in self._atoms.items() if others | rest & bits == self._target)
+                clause[index] = min([current, *fitting], key=lambda atom: atom.cost)
+        return tuple(map(tuple, simpler))
 
     def _extend(self, chosen: tuple[tuple[Atom, ...], ...], left: int, cost: float) -> None:
         if cost >= self._limit - 1e-9:

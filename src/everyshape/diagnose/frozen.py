@@ -12,12 +12,13 @@ _MOST_SUSPECTS = 12
 def find_frozen(experiments: Experiments) -> Mapping[str, Any] | None:
     culprits = _culprits(experiments)
     if experiments.export.exporter == "torchscript":
-        return next(culprits, None)
-    # dynamo follows some of what the tracer freezes, so its own guards come first.
+        return next((culprit["place"] for culprit in culprits), None)
+    # dynamo follows some numbers that the tracer freezes, though never a branch.
     guards = [tuple(g) for g in experiments.call_exporter("broken_guards", inputs=experiments.failing.inputs)]
     first = None
-    for place in culprits:
-        if not guards or (place["file"], place["line"]) in guards:
+    for culprit in culprits:
+        place: Mapping[str, Any] = culprit["place"]
+        if not guards or isinstance(culprit["value"], bool) or (place["file"], place["line"]) in guards:
             return place
         first = first or place
     return {"node": None, "module": None, "file": guards[0][0], "line": guards[0][1]} if guards else first
@@ -44,4 +45,4 @@ def _culprits(experiments: Experiments) -> Iterator[Mapping[str, Any]]:
             return experiments.watch("conversions", failing, frozen=frozen)["outputs"]
 
         if experiments.judged(run, failing).failed:
-            yield now["taken"][key]["place"]
+            yield now["taken"][key]

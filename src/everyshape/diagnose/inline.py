@@ -1,6 +1,7 @@
 """Source code that builds a subject's module without everyshape."""
 
 import ast
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,8 +32,9 @@ def model_source(cell: Cell) -> ModelSource:
         paths = [
             entry for entry in origin["sys_path"] if "-packages" not in entry and "/lib/python" not in entry
         ]
-        code = f'import pickle\n\nsys.path += {paths!r}\nMODEL, _ = pickle.loads((HERE / "model.pickle").read_bytes())'
-        return ModelSource(code, "MODEL", files={"model.pickle": Path(origin["pickle"])})
+        model = 'pickle.loads((HERE / "model.pickle").read_bytes())[0]'
+        files = {"model.pickle": Path(origin["pickle"])}
+        return ModelSource(f"import pickle\n\nsys.path += {paths!r}", model, files=files)
     home, _, name = origin["name"].rpartition(":")
     if not Path(home).is_absolute():
         return ModelSource(
@@ -57,9 +59,15 @@ def _of_case(cell: Cell) -> ModelSource:
     subject = cell.subject
     lines: list[str | None] = list(subject.text.split("\n"))
     tree, uses_workarounds = ast.parse(subject.text), False
+    variant = None if cell.variant == ORIGINAL else subject.case.variants[cell.variant]
+    parts = [subject.case.module, *((variant.module, variant.patch) if variant else (None, None))]
+    names = [None if part is None else part.__name__ for part in parts]
+    unused = _unused_definitions(tree, names)
     for statement in tree.body:
         replacement = None
-        if isinstance(statement, ast.ImportFrom) and (statement.module or "").startswith("everyshape"):
+        if statement in unused:
+            pass
+        elif isinstance(statement, ast.ImportFrom) and (statement.module or "").startswith("everyshape"):
             kept = [alias for alias in statement.names if alias.name == "workarounds"]
             if statement.module != "everyshape":
                 replacement = ast.unparse(statement).replace("everyshape.", "", 1)
@@ -68,16 +76,33 @@ def _of_case(cell: Cell) -> ModelSource:
             uses_workarounds |= replacement is not None
         elif not _is_for_the_harness(statement):
             continue
-        first, last = statement.lineno - 1, statement.end_lineno or statement.lineno
+        first = min(part.lineno for part in [statement, *getattr(statement, "decorator_list", ())]) - 1
+        last = statement.end_lineno or statement.lineno
         lines[first:last] = [replacement, *[None] * (last - first - 1)]
-    code = "\n".join(line for line in lines if line is not None).strip()
+    code = re.sub(r"\n{4,}", "\n\n\n", "\n".join(line for line in lines if line is not None)).strip()
+    code = code.removeprefix("import torch\n").strip()
     if subject.path and not subject.path.resolve().is_relative_to(CASES):
         code = f"sys.path.append({str(subject.path.resolve().parent)!r})\n{code}"
-    variant = None if cell.variant == ORIGINAL else subject.case.variants[cell.variant]
-    module, patch = (variant.module, variant.patch) if variant else (None, None)
     library = {f"workarounds/{file.name}": file for file in _WORKAROUNDS.glob("*.py") if uses_workarounds}
-    names = (None if part is None else part.__name__ for part in (module, patch))
-    return ModelSource(code, subject.case.module.__name__, next(names), next(names), library)
+    return ModelSource(code, subject.case.module.__name__, names[1], names[2], library)
+
+
+def _unused_definitions(tree: ast.Module, wanted: list[str | None]) -> list[ast.stmt]:
+    """Other workarounds, mostly. What they import from the library goes with them."""
+    unused = [s for s in tree.body if isinstance(s, (ast.ClassDef, ast.FunctionDef, ast.ImportFrom))]
+    while True:
+        kept = [s for s in tree.body if s not in unused and not _is_for_the_harness(s)]
+        used = {*wanted, *(node.id for s in kept for node in ast.walk(s) if isinstance(node, ast.Name))}
+        still = [s for s in unused if used.isdisjoint(_names_defined(s)) and "*" not in _names_defined(s)]
+        if still == unused:
+            return list(unused)
+        unused = still
+
+
+def _names_defined(statement: ast.ClassDef | ast.FunctionDef | ast.ImportFrom) -> list[str]:
+    if isinstance(statement, ast.ImportFrom):
+        return [alias.asname or alias.name for alias in statement.names]
+    return [statement.name]
 
 
 def _is_for_the_harness(statement: ast.stmt) -> bool:

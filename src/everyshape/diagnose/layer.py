@@ -58,6 +58,8 @@ def _captured_is_right(experiments: Experiments) -> bool | None:
     outcome = experiments.captured(experiments.failing)
     if not outcome.failed:
         return outcome.kind == "pass" or None
+    if experiments.cell.subject.onnx and not experiments.passing:
+        return None  # The file may be of another model altogether.
     control, trials = experiments.captured_at, experiments.trials
     graph_passes = trials is not None and trials.outcomes.get(control.probe, outcome).kind == "pass"
     return None if graph_passes and experiments.captured(control).failed else False

@@ -78,7 +78,8 @@ def _place_of_error(experiments: Experiments, raising: Node, layer: Layer) -> Pl
                 return _place_of(found)
             links = link(passing)
             for key, step in zip(passing[0].keys, passing[0].steps, strict=True):
-                if not place["line"] and links[key][:1] and links[key][0] in raising["outputs"]:
+                made_by_it = links[key][:1] and links[key][0] in raising["outputs"]
+                if made_by_it and step["place"]["line"] and not place["line"]:
                     return _place_of(Divergence(step, raising))
     if (
         not place["line"]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ import numpy as np
 from everyshape.diagnose.inline import model_source
 from everyshape.engine.dims import match_inputs
 from everyshape.engine.session import Examination
+from everyshape.protocol import Tensor
 from everyshape.results.result import Result
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
@@ -42,7 +42,7 @@ def write_reproducer(folder: Path, exam: Examination, result: Result, describe: 
                 (draft / name).write_bytes(contents)
         with contextlib.suppress(FileNotFoundError):
             folder.rename(Path(scratch, "old"))
-        os.replace(draft, folder)
+        draft.replace(folder)
 
 
 def _contents(exam: Examination, result: Result) -> tuple[dict[str, Path | bytes], str]:
@@ -95,13 +95,23 @@ def _contents(exam: Examination, result: Result) -> tuple[dict[str, Path | bytes
             ),
             survey=oracle.survey,
             output=difference and names.index(difference["output"]),
-            allowed=difference and difference["allowed"],
+            all_outputs=len(declared) in (0, len(names)),
+            counted=difference
+            and [n for n in names if kept.get(n, True) is not None].index(difference["output"]),
+            tolerance=difference and _tolerance(difference["allowed"], failing.outputs[difference["output"]]),
             padded=padded,
             dies=result.transient or " crashed with " in (result.message or ""),
             timeout=exam.lab.settings.timeout,
         )
     )
     return files, script
+
+
+def _tolerance(allowed: float | None, expected: Tensor) -> str:
+    """Noise is measured only where values were compared. Elsewhere this merely tells when the fault is gone."""
+    if allowed is not None or not expected.is_float:
+        return f"rtol=0, atol={allowed or 0}"
+    return "rtol=0.05, atol=0.05" if "16" in expected.dtype else "rtol=1e-4, atol=1e-4"
 
 
 def _archive(arrays: Mapping[str, Any]) -> bytes:

@@ -10,7 +10,9 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 OURS = (str(_PACKAGE / "worker"), str(_PACKAGE / "spec"))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_FRAMEWORK = re.compile(r"/(torch|onnxscript|onnx_ir|onnx|onnxruntime|sympy|numpy)/|^<(?!ipython|stdin)")
+_FRAMEWORK = re.compile(
+    r"/(torch|onnxscript|onnx_ir|onnx|onnxruntime|sympy|numpy)/|^<(frozen|eval_with_key|fx|dynamo)"
+)
 
 
 @functools.cache

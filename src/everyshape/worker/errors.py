@@ -32,6 +32,7 @@ _NOISE = [
         "",
     ),
     (re.compile(r"""(?<![\w/'<])/(?:[^\s/:"'()]+/)+(?=[^\s/]+\.\w+)"""), ""),
+    (re.compile(r"\S+\.(?:h|cc|cpp):\d+ \w+ "), ""),
     (re.compile(r"\b0x[0-9a-f]{6,}\b"), "0x..."),
     (re.compile(r"Exception from src/\S+:\d+:\s*|(?<=' failed) at src/\S+:\d+"), ""),
     (re.compile(r"\s+"), " "),
@@ -66,6 +67,9 @@ def root_cause(error: BaseException) -> str:
     wrapped = list(_ERROR_LINE.finditer(text)) if _WRAPPED.search(text) else []
     if wrapped:
         kind, text = wrapped[-1][1], text[wrapped[-1].start(2) :]
+    # TensorFlow puts the cause of a run error after a whole stack, on the last line before the node's name.
+    if text.startswith("Graph execution error") and (causes := re.findall(r"(\S.*)\s+\[\[\{\{node", text)):
+        text = causes[-1]
     text = _TAIL.split(text)[0].strip().split("\n\n")[0]
     for pattern, replacement in _NOISE:
         text = pattern.sub(replacement, text[: 10 * _MAX_MESSAGE])

@@ -35,6 +35,8 @@ class Source:
 
     def __init__(self, origin: Mapping[str, Any]) -> None:
         self._variants: Mapping[str, Any] = {}
+        # A worker is ended by a signal, which would lose what the model printed into a buffer.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         seed_everything(0)
         if "case" in origin:
             case = _import_file(Path(origin["case"]), first_on_path=False).case
@@ -51,6 +53,8 @@ class Source:
         return _build(self._model)
 
     def variant(self, name: str, original: torch.nn.Module) -> torch.nn.Module:
+        if name != ORIGINAL and name not in self._variants:
+            raise InputError(f"the case file changed during the run, and has no workaround {name}: run again")
         if name == ORIGINAL or self._variants[name].module is None:
             return original
         variant = _build(self._variants[name].module)

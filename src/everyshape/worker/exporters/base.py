@@ -30,8 +30,8 @@ class Exporter(abc.ABC):
         return {"weights": weights_digest(self.model.original), "arguments": self.describe_arguments()}
 
     def export(self, path: str, optimize: bool = True) -> dict[str, Any]:
-        with torch.no_grad():
-            facts = self.write(path, optimize)
+        # Not under no_grad: a plain call is not, and there attention layers take a fused path that has no export.
+        facts = self.write(path, optimize)
         if self.model.patch is not None:
             _apply_patch(self.model.patch, path)
         return facts
@@ -39,15 +39,13 @@ class Exporter(abc.ABC):
     def run_captured(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         """Run the program that torch captured at the example, before any translation to ONNX."""
         arguments = self.model.arguments(inputs)
-        with torch.no_grad():
-            program = self.capture()
-            with library_call(), torch.jit.optimized_execution(False):
-                returned = program(*arguments)
+        program = self.capture()
+        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):
+            returned = program(*arguments)
         return [from_torch(leaf) for leaf in self.model.flatten(returned).values()]
 
     def check_capture(self) -> None:
-        with torch.no_grad():
-            self.capture()
+        self.capture()
 
     def default_opset(self) -> int:
         constants = getattr(torch.onnx, "_constants", None)

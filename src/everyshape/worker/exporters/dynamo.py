@@ -12,7 +12,7 @@ import torch
 
 from everyshape.protocol import Tensor
 from everyshape.spec.expression import Expression
-from everyshape.worker.errors import library_call
+from everyshape.worker.errors import Refused, library_call
 from everyshape.worker.exporters.base import Exporter, export_once
 from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants
 
@@ -56,11 +56,7 @@ class Service(Exporter):
 
     def capture(self) -> Callable[..., Any]:
         if self._program is None:
-            arguments, shapes = self.model.arguments(self.example), self._dynamic_shapes(loose=True)
-            with library_call():
-                self._program = torch.export.export(
-                    self.module, arguments, dynamic_shapes=shapes, strict=False
-                )
+            self._program = self._capture_loosely()
         with library_call():
             module: Callable[..., Any] = self._program.module()
         return module
@@ -68,7 +64,12 @@ class Service(Exporter):
     def broken_guards(self, inputs: dict[str, Tensor]) -> list[tuple[str, int]]:
         """The lines of the model behind the assumptions of the export that these inputs break."""
         shapes = [inputs[name].array.shape for name in self.model.names]
-        return [] if self._program is None else list(dict.fromkeys(broken_guards(self._program, shapes)))
+        lines = [] if self._program is None else list(broken_guards(self._program, shapes))
+        if not lines:
+            # Where a declared dim cannot be kept, the exporter starts again with it fixed, and the guard is lost.
+            with contextlib.suppress(Refused):
+                lines = list(broken_guards(self._capture_loosely(), shapes))
+        return list(dict.fromkeys(lines))
 
     def default_opset(self) -> int:
         return max(_FIRST_OPSET, super().default_opset())
@@ -89,6 +90,11 @@ class Service(Exporter):
         each = ["{" + ", ".join(f"{i}: {spell(axis)}" for i, axis in axes) + "}" for axes in self._axes()]
         shapes = f"({', '.join(each)},)"
         return f"dynamic_shapes={f'({shapes},)' if self._takes_varargs() else shapes}, dynamo=True"
+
+    def _capture_loosely(self) -> Any:
+        arguments, shapes = self.model.arguments(self.example), self._dynamic_shapes(loose=True)
+        with library_call():
+            return torch.export.export(self.module, arguments, dynamic_shapes=shapes, strict=False)
 
     def _axes(self) -> Iterator[list[tuple[int, Expression]]]:
         for tensor in self.model.signature.inputs.values():

@@ -6,7 +6,9 @@ Guards are not public API, so these functions answer with nothing where a torch 
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 from everyshape.worker.code import is_model_code
@@ -47,9 +49,19 @@ def broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tup
             source = getattr(guard, "sloc", None)
             for text in (getattr(source, "maybe_user_loc", None), source):
                 found = re.search(r"(?:# |\()(\S.*?\.py):(\d+) in", str(text))
-                if found and is_model_code(found[1]):
-                    yield found[1], int(found[2])
+                file = found and _full_path(found[1])
+                if found and file and is_model_code(file):
+                    yield file, int(found[2])
                     break
+
+
+def _full_path(ending: str) -> str | None:
+    """torch cuts from a guard's file name whatever it shares with its own, even part of a folder's name."""
+    files = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType
+    )
+    fitting = [file for file in files if isinstance(file, str) and file.endswith(ending)]
+    return min(fitting, key=len, default=None)
 
 
 def _symbol(size: Any) -> Any:

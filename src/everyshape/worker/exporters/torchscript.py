@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.jit._trace import trace  # torch 2.16 no longer has it in torch.jit.
 
 from everyshape.worker import eager  # noqa: F401  Eager workers fork from this parent too.
 from everyshape.worker.errors import library_call
@@ -36,15 +37,14 @@ class Service(Exporter):
 
     def export_with_sources(self, path: str) -> None:
         """The same graph with a stack trace on each node, which this exporter writes only when verbose."""
-        with torch.no_grad():
-            self.write(path, optimize=True, verbose=True)
+        self.write(path, optimize=True, verbose=True)
 
     def capture(self) -> Callable[..., Any]:
         if self._trace is None:
             arguments = self.model.arguments(self.example)
             # A model may take another path when it is told that it is being exported.
-            with mock.patch.object(torch.onnx, "is_in_onnx_export", lambda: True), library_call():
-                self._trace = torch.jit.trace(self.module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
+            with mock.patch.object(torch.onnx, "is_in_onnx_export", return_value=True), library_call():
+                self._trace = trace(self.module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
         return self._trace
 
     def describe_arguments(self) -> str:

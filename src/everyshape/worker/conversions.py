@@ -1,0 +1,56 @@
+"""Record, or override, each size and value that Python takes out of a traced tensor."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any
+from unittest import mock
+
+import torch
+
+from everyshape.worker.sources import here
+
+_CONVERSIONS = ("__bool__", "__int__", "__index__", "__float__", "__len__", "__iter__", "item", "tolist")
+_ITEM = torch.Tensor.item
+
+
+class Conversions:
+    """`taken` has a key for each occasion. Those whose key is in `frozen` get that value instead."""
+
+    def __init__(self, paths: Mapping[int, str], frozen: Mapping[str, Any]) -> None:
+        self.taken: dict[str, dict[str, Any]] = {}
+        self._paths, self._frozen = paths, frozen
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._depth = 0
+
+    def watching(self) -> Any:
+        # A slice converts its bounds too, but the tracer follows those.
+        methods = {name: self._watched(name) for name in (*_CONVERSIONS, "__getitem__", "__setitem__")}
+        return mock.patch.multiple(torch.Tensor, **methods)  # type: ignore[call-overload]
+
+    def _watched(self, name: str) -> Callable[..., Any]:
+        plain = getattr(torch.Tensor, name)
+
+        def method(*arguments: Any) -> Any:
+            self._depth += 1
+            try:
+                value = plain(*arguments)
+            finally:
+                self._depth -= 1
+            if self._depth or name not in _CONVERSIONS:
+                return value
+            if name == "__iter__":
+                rows = list(value)
+                return iter([rows[index] for index in range(self._take(name, len(rows)))])
+            return self._take(name, _ITEM(value) if isinstance(value, torch.Tensor) else value)
+
+        return method
+
+    def _take(self, name: str, value: Any) -> Any:
+        where = here(self._paths)
+        site = f"{where['module']} {where['file']}:{where['line']} {name}"
+        self._counts[site] += 1
+        key = f"{site} {self._counts[site]}"
+        self.taken[key] = {"place": where, "value": value}
+        return self._frozen.get(key, value)
