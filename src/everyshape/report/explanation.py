@@ -1,5 +1,6 @@
 """Known cases for a terminal: where each fails and passes, and the code that gets around it."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -82,7 +83,7 @@ def _case(known: Known) -> Iterator[str]:
     ]
     passing = [target for target, result in story.original.items() if result.status == "pass"]
     yield from _field("passes on", story.describe(passing) or ["nothing that was tried"])
-    yield from _field("other faults", story.describe(others))
+    yield from _field("also fails on", story.describe(others))
     yield from _field(
         "history", [f"{turn.kind} in {turn.torch}: {turn.exports}" for turn in story.milestones]
     )
@@ -92,14 +93,15 @@ def _case(known: Known) -> Iterator[str]:
     for name in dict.fromkeys(r.variant for finding in findings for r in finding.remedies if r.variant):
         variant = story.variants[name]
         yield from ["", f"  Workaround {name}:", ""]
-        imports = "from everyshape import workarounds\n\n" * ("workarounds." in variant.code)
+        uses_library = re.search(r"(?<!`)workarounds\.", variant.code)
+        imports = "from everyshape import workarounds\n\n" if uses_library else ""
         text = "\n\n".join(filter(None, [variant.export_note, imports + variant.code]))
         yield from [textwrap.indent(text, "      "), ""] if text else []
         yield from _field("verified on", variant.passes)
 
 
 def _field(label: str, texts: Sequence[str]) -> Iterator[str]:
-    return (f"  {'' if index else label:14}{text}" for index, text in enumerate(texts))
+    return (f"  {'' if index else label:15}{text}" for index, text in enumerate(texts))
 
 
 def _wrap(text: str, indent: str) -> str:
