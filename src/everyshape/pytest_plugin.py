@@ -71,7 +71,7 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
     """xdist's usual scheduler, except that it never parts the cells of a case: they share exports."""
-    from xdist.scheduler import LoadScheduling
+    from xdist.scheduler import LoadScheduling  # type: ignore[import-untyped]
 
     class KeepCasesWhole(LoadScheduling):  # type: ignore[misc]
         def _send_tests(self, node: Any, num: int) -> None:

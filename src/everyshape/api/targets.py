@@ -135,7 +135,8 @@ def _product(
         exporters = runtime.opsets if runtime.trains else choice.exporters or runtime.opsets or usual
         for exporter in exporters:
             fallback = None if leave_opset else _usual_opset(version, exporter)
-            for opset in choice.opsets or [runtime.opsets.get(exporter, fallback)]:
+            usual_opsets: Sequence[int | None] = [runtime.opsets.get(exporter, fallback)]
+            for opset in choice.opsets or usual_opsets:
                 yield Target(torch, exporter, opset, runtime.name)
 
 

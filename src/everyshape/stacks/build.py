@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import write_atomically
@@ -73,7 +73,7 @@ def size_on_disk(stack: Stack) -> int:
     return sum({file.st_ino: file.st_size for file in files}.values())
 
 
-def _acquire(lock: BaseFileLock, stopping: threading.Event) -> AcquireReturnProxy:
+def _acquire(lock: BaseFileLock, stopping: threading.Event) -> contextlib.AbstractContextManager[object]:
     """Another run may hold the lock for a whole build, and Ctrl-C must not have to wait for that."""
     while not stopping.is_set():
         with contextlib.suppress(Timeout):

@@ -71,9 +71,11 @@ class Runtime:
 
 _DECLARED = tomllib.loads(Path(__file__).with_name("stacks.toml").read_text(encoding="utf-8"))
 DEFAULT_TORCH: str = _DECLARED["default_torch"]
-STACKS = {name: Stack(name, **entry) for name, entry in _DECLARED["stacks"].items()}
+STACKS: dict[str, Stack] = {name: Stack(name, **entry) for name, entry in _DECLARED["stacks"].items()}
 RUNTIMES = {name: Runtime(name, **entry) for name, entry in _DECLARED["runtimes"].items()}
-TORCH_STACKS = {name.removeprefix("torch-"): s for name, s in STACKS.items() if name.startswith("torch-")}
+TORCH_STACKS: dict[str, Stack] = {
+    name.removeprefix("torch-"): s for name, s in STACKS.items() if name.startswith("torch-")
+}
 
 
 def torch_version(asked: str) -> str:
