@@ -72,7 +72,9 @@ def test_openvino_computes_in_float32_and_reports_its_errors(lab):
 
 @pytest.mark.slow
 def test_ortmodule_stumbles_over_a_floor_in_a_shape(lab):
-    original, workaround = run_cases(lab, "floor_shape/pooled_resize", runtimes=["ortmodule"])
-    assert original.status == "fail"
-    assert "Invalid item in shape: floor(" in original.message
-    assert workaround.status == "pass"
+    results = by_name(run_cases(lab, "floor_shape/pooled_resize", runtimes=["ortmodule"]))
+    assert results["pooled_resize"].status == "fail"
+    assert "Invalid item in shape: floor(" in results["pooled_resize"].message
+    assert results["BroadcastMean"].status == "pass"
+    # Its forward pass is right, so only the comparison of gradients can tell.
+    assert results["BroadcastPooled"].difference["output"] == "gradient of x"

@@ -44,11 +44,12 @@ def test_runs_at_once_build_a_stack_once_and_keep_it_from_removal(stack):
     assert not stack.folder.exists()
 
 
-def test_a_stack_sees_its_own_packages_only(stack, monkeypatch):
+def test_a_run_sees_only_the_packages_of_a_stack_and_can_remove_it_when_done(stack, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(pytest.__path__[0].rpartition("/")[0]))
     interpreters = Interpreters()
     assert interpreters.of_stack(stack).packages == {"tiny": "1.0"}
-    interpreters.close()
+    interpreters.remove(stack)
+    assert not stack.folder.exists()
 
 
 @pytest.mark.parametrize("lost", ["everyshape-built", "bin/python", "lib/*/site-packages/tiny"])
