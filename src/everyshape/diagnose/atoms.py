@@ -14,6 +14,8 @@ Columns = Mapping[str, Any]
 _OPPOSITE = {"==": "!=", "!=": "==", ">": "<=", "<=": ">"}
 _MOST_PAIRS = 10
 _MOST_EDGES = 96
+# A plain atom costs 1. A relation with a constant in it can mimic two of them by chance, so it costs more than two.
+_ODD_OFFSET = 0.9
 
 
 class Term(NamedTuple):
@@ -114,11 +116,11 @@ def _comparisons(term: Term, values: Any, failing: Any, unusual: float = 0.0) ->
     relation = len(term.dims) > 1
     for place in sorted({place for edge in edges for place in (edge, edge + 1)}):
         constant = int(seen[place])
-        atom = Atom(term, "==", constant, term.cost + (0.4 if relation else 0.01) * (constant != 0))
+        atom = Atom(term, "==", constant, term.cost + (_ODD_OFFSET if relation else 0.01) * (constant != 0))
         yield atom, atom.test(values)
     for edge in edges:
         # Halfway, so that probing both sides of the threshold halves the doubt about it.
         constant = int(seen[edge] + seen[edge + 1] - 1) // 2
-        extra = 0.4 * (relation and constant not in (0, -1)) + 0.5 * unusual
+        extra = _ODD_OFFSET * (relation and constant not in (0, -1)) + 0.5 * unusual
         atom = Atom(term, ">", constant, term.cost + 0.02 + extra)
         yield atom, atom.test(values)

@@ -100,8 +100,9 @@ def first_unmatched(failing: Run, nodes: Sequence[Node]) -> Divergence | None:
     cleared = _ancestors(telling, lambda index: steps[index]["reads"])
     suspects = (steps[index] for index in on_path if index not in cleared and not equal[index])
     step = next((step for step in suspects if step["name"] != "input"), None)
-    if step is None:
-        return None
+    if step is None or not step["name"]:
+        # A step without a name is a whole module, any node of which may be the first.
+        return step and Divergence(step, None)
     producer = {name: node for node in nodes for name in node["outputs"]}
     matched = {name for names in equal.values() for name in names}
     right = matched | _ancestors(

@@ -40,11 +40,8 @@ def find_place(experiments: Experiments, layer: Layer) -> Place:
         return dict(place)
     if layer == "capture" and (frozen := find_frozen(experiments)):
         return frozen
-    raising = _node_named_in(result.message or "", experiments.nodes) if result.status == "fail" else None
-    if result.status == "fail" and raising is None:
-        raise NoPlace("the error names no node")
-    if raising is not None:
-        return _place_of_error(experiments, raising, layer)
+    if result.status == "fail":
+        return _place_of_error(experiments, _raising_node(experiments), layer)
     if layer in ("runtime", "runtime-optimizer") and experiments.runtime.module != RUNTIMES["ort-cpu"].module:
         raise NoPlace(f"{experiments.runtime.name} does not show intermediate values")
     failing, passing = _runs(experiments, range(len(experiments.nodes)), confirm=True)
@@ -52,6 +49,17 @@ def find_place(experiments: Experiments, layer: Layer) -> Place:
     if found is None:
         raise NoPlace("no intermediate value of the graph was seen to differ from eager's")
     return _place_of(found)
+
+
+def _raising_node(experiments: Experiments) -> Node:
+    runtime, nodes = experiments.runtime, experiments.nodes
+    node = _node_named_in(experiments.result.message or "", nodes)
+    if node is None and runtime.module == RUNTIMES["ort-cpu"].module and not experiments.result.transient:
+        # The node that raised may be one that the runtime's optimiser made.
+        node = _node_named_in(experiments.on(runtime, experiments.export.path, optimize=False).message, nodes)
+    if node is None:
+        raise NoPlace("the error names no node")
+    return node
 
 
 def _node_named_in(message: str, nodes: Sequence[Node]) -> Node | None:

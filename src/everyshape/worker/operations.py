@@ -27,7 +27,7 @@ class Operations:
         for argument in arguments:
             self._add("input", argument, [], data=True)
         with contextlib.ExitStack() as stack:
-            if hasattr(torch.overrides, "_push_mode"):
+            if hasattr(torch.overrides, "_pop_mode"):
                 stack.enter_context(self._mode())
             else:
                 # Before torch 1.13 only modules can be watched.

@@ -57,6 +57,8 @@ def place_of_node(node: Any) -> dict[str, Any] | None:
     if hasattr(node, "sourceRange"):
         scopes = [part.rpartition("::")[2] for part in node.scopeName().split("/")]
         return place(join_scopes(scopes), line_in(node.sourceRange()), node.kind())
+    if not node.op.startswith("call"):
+        return None
     stack = list(node.meta.get("nn_module_stack", {}).values())
     module = str(stack[-1][0]) if stack else None
     operator = getattr(node.target, "__name__", str(node.target)).removesuffix(".default")
