@@ -50,6 +50,7 @@ def command(tmp_path_factory):
         out, err, file = io.StringIO(), io.StringIO(), tmp_path_factory.mktemp("json") / "results.json"
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             code = cli.main(["check", "--json", str(file), "--jobs", "1", *map(str, words)])
+        print(out.getvalue(), err.getvalue())
         results = json.loads(file.read_text())["results"] if file.exists() else []
         return Ran(code, out.getvalue(), err.getvalue(), results)
 
@@ -83,10 +84,10 @@ def example(command):
 def write(tmp_path):
     """Write a file of code under the test's folder."""
 
-    def write(code, name="model.py"):
+    def write(code, name="model.py", header="import torch\n"):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("import torch\n" + textwrap.dedent(code), encoding="utf-8")
+        path.write_text(header + textwrap.dedent(code), encoding="utf-8")
         return path
 
     return write

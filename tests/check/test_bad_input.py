@@ -78,6 +78,9 @@ class TestBadModels:
     def test_a_file_that_gives_no_usable_module(self, quick, write, code, phrases):
         quick(f"{write(code)}:Net", X).assert_refused(*phrases)
 
+    def test_a_model_that_ends_its_process(self, quick, model_with):
+        quick(model_with("__import__('os')._exit(3)"), X).assert_refused("eager exited with code 3 at n=")
+
     def test_a_missing_package(self, quick):
         quick("absent_package.nets:Net", X).assert_refused("no module 'absent_package.nets'", "install it")
 

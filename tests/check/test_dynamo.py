@@ -12,14 +12,14 @@ def test_the_first_example_is_silently_wrong_under_both_exporters(example):
     assert [(r["exporter"], r["status"]) for r in ran.results] == [
         ("torchscript", "mismatch"),
         ("dynamo", "mismatch"),
-    ], ran.out
+    ]
     assert all(result["counterexample"]["t"] % 4 for result in ran.results)
     assert example("model.py", replacing=(":Chunk", ":FixedChunk")).code == 0
 
 
 def test_the_kv_cache_wrapper_passes(example):
     ran = example("kv_cache.py")
-    assert [(r["status"], r["shapes"]["run"]) for r in ran.results] == [("pass", 150)] * 2, ran.out
+    assert [(r["status"], r["shapes"]["run"]) for r in ran.results] == [("pass", 150)] * 2
 
 
 def test_a_decorated_forward_with_a_derived_dim(command, write):
@@ -38,7 +38,7 @@ def test_a_decorated_forward_with_a_derived_dim(command, write):
                 return x.reshape(-1, 4).sum(1) + y[1:]
     """)
     ran = command(f"{path}:Net", *DYNAMO, "--input", "x=float32[4*k],y=float32[k+1]", "--dim", "k=1..9")
-    assert (ran.code, ran.result["shapes"]["run"], ran.result["notes"]) == (0, 9, []), ran.out
+    assert (ran.code, ran.result["shapes"]["run"], ran.result["notes"]) == (0, 9, [])
 
 
 def test_a_dim_that_became_fixed(command, model_with):

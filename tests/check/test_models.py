@@ -50,8 +50,21 @@ def test_an_installed_package_on_a_named_interpreter(quick):
     assert quick("torch.nn:GELU", X, "--python", sys.executable).code == 0
 
 
-def test_a_scripted_module(quick, write):
-    assert quick(f"{write('net = torch.jit.script(torch.nn.Linear(3, 2))')}:net", X).code == 0
+def test_a_transformer_layer_is_exported_as_a_plain_call_would(quick, write):
+    """Under no_grad it would take a fused path that has no ONNX form."""
+    path = write("net = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)")
+    assert quick(f"{path}:net", "--input x=float32[batch,5,8] --dim batch=1..4").code == 0
+
+
+def test_a_scripted_module_with_nested_outputs(quick, write):
+    path = write("""
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x + 1, (x * 2, x.sum(0))
+
+        net = torch.jit.script(Net())
+    """)
+    assert quick(f"{path}:net", X).code == 0
 
 
 def test_an_edit_to_a_sibling_is_never_answered_from_the_cache(command, write):
@@ -69,7 +82,7 @@ def test_an_edit_to_a_sibling_is_never_answered_from_the_cache(command, write):
     ("flags", "shapes"),
     [
         ("--input ' x = Float32 [ n , 3 ] ' --dim ' n = 2 .. 5 '", 4),
-        ("--input x=fp32[n,m] --dim n=2-5,m=32", 4),
+        ("--input x=fp32[n,m] --dim n=2-5,m=32,", 4),
         ("--input x=float[n,m] --dim 'n=2..3 m=1..3'", 6),
         ("--input x=torch.float32[n,m,] --dim 'n=(2, 3); m=4'", 2),
         ("--input x=long[n] --dim n=3", 1),
@@ -96,7 +109,7 @@ def test_a_default_argument_does_not_become_an_input_of_the_graph(quick, model_w
     ("returned", "name"),
     [
         (f"x, None, [x + 1, {WRONG}]", "2[1]"),
-        (f"{{'loss': None, 'head': {{'logits': {WRONG}}}}}", "head.logits"),
+        (f"{{'loss': None, 'aux': -x, 'head': {{'logits': {WRONG}}}}}", "head.logits"),
         (f"Output(None, x + 1, (None, {WRONG}))", "hidden[1]"),
         (f"Pair(x + 1, {WRONG})", "scores"),
     ],
@@ -129,7 +142,7 @@ def test_outputs_are_named_as_the_user_knows_them(quick, write, returned, name):
         ("float16[n,3]", "x.softmax(0)", WRONG),
         ("bfloat16[n,3]", "(x.float() * 3).bfloat16()", "(x.float() / len(x)).bfloat16()"),
         ("int32[n,3]:-9..9", "x * 2", "x + len(x)"),
-        ("bool[n,3]", "~x", "x ^ (len(x) % 2 == 0)"),
+        ("bool[n,3]", "~x", "x.sum(0) < len(x)"),
     ],
 )
 def test_each_dtype_passes_when_right_and_fails_when_wrong(quick, model_with, spec, right, wrong):

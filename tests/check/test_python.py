@@ -84,6 +84,11 @@ class TestLiveModules:
         )
         assert report.passed
 
+    @pytest.mark.filterwarnings("ignore:.*torch.jit")
+    @pytest.mark.parametrize("change", [torch.nn.utils.parametrizations.weight_norm, torch.jit.script])
+    def test_a_layer_that_torch_refuses_to_pickle(self, change):
+        assert everyshape.check(change(torch.nn.Linear(3, 2)), **QUICK).passed
+
     def test_a_model_named_by_text(self, model_with):
         report = everyshape.check(model_with("x * 2"), **{**QUICK, "exporter": "TorchScript"}, opset=[13, 17])
         assert [(result.opset, result.status) for result in report.results] == [(13, "pass"), (17, "pass")]
@@ -130,18 +135,16 @@ from heads import Head
 
 case = Case(Head, inputs={"x": "float32[n, 3]"}, dims={"n": (1, 6)})
 '''
-    head = "class Head(torch.nn.Module):\n    def forward(self, x):\n        return {}"
-    write("", "cases/pooling/head.py").write_text(case)
-    write(
-        """
+    suite = """
         import pytest
 
         @pytest.mark.everyshape(cases="cases", record="record")
         def test_cell(cell):
             cell.verify()
-        """,
-        "test_exports.py",
-    ).write_text((tmp_path / "test_exports.py").read_text().replace("import torch", ""))
+    """
+    head = "class Head(torch.nn.Module):\n    def forward(self, x):\n        return {}"
+    write(case, "cases/pooling/head.py", header="")
+    write(suite, "test_exports.py", header="")
 
     def run_pytest(*flags):
         words = ["pytest", "-p", "everyshape.pytest_plugin", "--exporter", "torchscript", *flags]

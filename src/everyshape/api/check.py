@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from everyshape.api.check_report import CheckReport
 from everyshape.api.runner import Runner, usable_cores
@@ -24,7 +24,6 @@ from everyshape.spec.subject import Defined, Subject
 from everyshape.stacks.build import Announce
 from everyshape.stacks.errors import Unavailable
 
-_T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 
 
@@ -92,7 +91,7 @@ def check(
         ignore=[str(name) for name in _each(ignore)],
         ignore_padding=ignore_padding or {},
     )
-    named = isinstance(model, str)
+    named = isinstance(model, (str, Path))
     if make_inputs is not None and isinstance(make_inputs, str) != named:
         raise InputError("give the model and make_inputs both as objects, or both as 'FILE.py:NAME'")
     if not named and (choice.torches or choice.pythons):
@@ -101,14 +100,12 @@ def check(
         )
     with tempfile.TemporaryDirectory(prefix="everyshape-model-") as folder:
         if named:
-            subject = named_subject(model, case, make_inputs and str(make_inputs), onnx)
+            subject = named_subject(str(model), case, make_inputs and str(make_inputs), onnx)
         else:
             name = getattr(model, "__name__", type(model).__name__)
             subject = _subject(str(name), case, pickle_live(model, make_inputs, Path(folder)), onnx)
         report = run_check(subject, choice, settings, jobs, cache, Path(reproducers) if reproducers else None)
-    for result in report.results:
-        if result.status == "invalid":
-            raise InputError(result.message)
+    report.raise_if_invalid()
     return report
 
 
@@ -128,6 +125,7 @@ def run_check(
     with Lab(settings, announce) as lab:
         cells = check_cells(subject, choice, lab.interpreters)
         check_memory(cells[0], settings.memory)
+        cache = cache and not settings.verbose  # A cached result has no chatter to show.
         runner = Runner(lab, jobs=jobs, cache=cache, reproducers=reproducers or default_reproducers())
         at_once = min(len({cell.target.exporter for cell in cells}), jobs or len(cells))
         lab.settings = dataclasses.replace(settings, threads=max(1, min(usable_cores() // at_once, 8)))
@@ -148,5 +146,5 @@ def _words(given: str | Sequence[str]) -> list[str]:
     return split_commas(str(word).lower() for word in _each(given))
 
 
-def _each(given: _T | Sequence[_T]) -> list[_T]:
-    return list(given) if isinstance(given, (list, tuple, range)) else [given]  # type: ignore[list-item]
+def _each(given: object) -> list[Any]:
+    return list(given) if isinstance(given, (list, tuple, range)) else [given]

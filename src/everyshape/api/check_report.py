@@ -6,6 +6,7 @@ from everyshape.report.picture import region_text
 from everyshape.report.terminal import detail, printable
 from everyshape.results.result import Result
 from everyshape.spec.domain import format_sizes
+from everyshape.spec.errors import InputError
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +32,13 @@ class CheckReport:
         __tracebackhide__ = True
         if not self.passed:
             raise AssertionError(repr(self))
+
+    def raise_if_invalid(self) -> None:
+        """Raise an InputError where the model or its description is at fault, and not its export."""
+        for result in self.results:
+            if result.status == "invalid":
+                advice = ": narrow the ranges, or raise --memory or --timeout" if result.transient else ""
+                raise InputError(f"{result.message}{advice}")
 
     def headline(self) -> str:
         ran = sum(result.status != "skip" for result in self.results)

@@ -61,9 +61,9 @@ class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         torch = sys.modules.get("torch")  # The caller's import: the host has none of its own.
         if torch and isinstance(value, torch.jit.ScriptModule):
-            saved = io.BytesIO()
-            torch.jit.save(value, saved)
-            return torch.jit.load, (io.BytesIO(saved.getvalue()), "cpu")
+            saved, jit = io.BytesIO(), torch.jit._serialization  # torch 2.16 drops the public names.
+            jit.save(value, saved)
+            return jit.load, (io.BytesIO(saved.getvalue()), "cpu")
         if torch and isinstance(value, torch.nn.Module) and "parametrizations" in value._modules:
             return object.__new__, (type(value),), vars(value)
         return super().reducer_override(value)

@@ -83,8 +83,8 @@ def main(arguments: argparse.Namespace) -> int:
         )
     options.write_outputs(arguments, report.results)
 
-    invalid = next((result for result in report.results if result.status == "invalid"), None)
-    if invalid is None or any(result.status not in ("invalid", "skip") for result in report.results):
+    statuses = {result.status for result in report.results}
+    if statuses - {"skip"} != {"invalid"}:
         print(report.headline())
         for result, section in zip(report.results, report.sections(), strict=True):
             print(f"\n{section}")
@@ -93,12 +93,9 @@ def main(arguments: argparse.Namespace) -> int:
                 print(printable(f"\n  replay: {command}"))
         for advice in dict.fromkeys(filter(None, map(advice_for, report.findings))):
             print(printable(f"\n{advice}"))
-    if invalid is not None:
-        sys.stdout.flush()
-        raise InputError(invalid.message)
-    if options.named_but_unavailable(choice, report.results) or all(
-        r.status == "skip" for r in report.results
-    ):
+    sys.stdout.flush()
+    report.raise_if_invalid()
+    if statuses == {"skip"} or options.named_but_unavailable(choice, report.results):
         return 3
     return int(bool(report.findings))
 
@@ -123,7 +120,7 @@ def _case(arguments: argparse.Namespace) -> Case:
 
 def _pairs(words: Sequence[str], flag: str, example: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
-    for item in (item for word in words for item in _NEXT_PAIR.split(word)):
+    for item in (item for word in words for item in _NEXT_PAIR.split(word.strip(",; "))):
         name, equals, value = (part.strip() for part in item.partition("="))
         if not (name and equals and value):
             raise InputError(

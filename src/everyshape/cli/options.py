@@ -91,6 +91,8 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
         if path.is_dir():
             raise InputError(f"{path} is a folder: name a file to write")
         check_writable(path if path.exists() else path.parent)
+    if arguments.memory:
+        more["memory"] = byte_count(arguments.memory)
     return Settings(
         shapes=arguments.shapes,
         seed=arguments.seed,
@@ -99,7 +101,6 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
         atol=arguments.atol,
         diagnose=0 if arguments.no_diagnose else seconds(arguments.diagnose_time),
         verbose=arguments.verbose,
-        **({"memory": byte_count(arguments.memory)} if arguments.memory else {}),
         **more,
     )
 

@@ -23,7 +23,7 @@ def outputs_and_gradients(model: Model, arguments: Sequence[torch.Tensor], modul
     names = [name for name, _ in model.module.named_parameters()]
     leaves.update(zip(names, module.parameters()))
     module.zero_grad(set_to_none=True)
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         outputs = model.flatten(model.call(arguments, module))
         terms = [
             (y * torch.arange(y.numel(), dtype=torch.float32).cos().reshape(y.shape)).sum()

@@ -80,7 +80,7 @@ def _is_local(file: str) -> bool:
 
 def _settings(namespace: Mapping[str, Any], depth: int = 2) -> list[Any]:
     """The plain values in a namespace, and in the containers and configuration objects that it holds."""
-    found = []
+    found: list[Any] = []
     for name, value in namespace.items():
         if str(name).startswith("__") or callable(value) or isinstance(value, type(sys)):
             continue

@@ -106,11 +106,11 @@ def is_plain(module: torch.nn.Module, count: int, returned: Any) -> bool:
 
     The TorchScript exporter turns a default such as `scale=2.0` into an input of the graph.
     """
+    if isinstance(module, torch.jit.ScriptModule):
+        return True  # The exporter cannot trace through an adapter into one.
     items = returned if type(returned) in (tuple, list) else [returned]
     if not all(isinstance(item, torch.Tensor) for item in items):
         return False
-    if isinstance(module, torch.jit.ScriptModule):
-        return True
     parameters = list(inspect.signature(module.forward).parameters.values())
     return (
         not hasattr(module.forward, "__wrapped__")
