@@ -1,5 +1,6 @@
 """Eager's answers for one subject on one torch, computed once for all of its cells."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,8 @@ import numpy as np
 from everyshape.compare import EPSILON, NUDGES, Outputs, largest_movement, nudge
 from everyshape.engine.lab import Lab
 from everyshape.protocol import Tensor
-from everyshape.search.cover import Hints, cover
+from everyshape.search.aim import other_paths
+from everyshape.search.cover import Hints, Point, cover
 from everyshape.search.probe import Probe, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.case import ORIGINAL
@@ -210,6 +212,26 @@ class Oracle:
         example = self.answer(Probe.at(self.signature.example, self._lab.settings.seed))
         survey: dict[str, Any] = example.rerun("survey")
         return survey
+
+    @functools.cached_property
+    def other_paths(self) -> list[Point]:
+        """Points at which the module's branches on sizes go another way than at the example."""
+        signature, settings = self.signature, self._lab.settings
+        axes = [axis for tensor in signature.inputs.values() for axis in tensor.shape]
+        dynamic = [axis for axis in axes if axis.names & set(signature.domain.dynamic)]
+        # In a worker of its own: tracing must not disturb the reference.
+        with contextlib.closing(self._lab.workers.start(self._torch, TORCH_PARENT)) as worker:
+
+            def tests_at(point: Point) -> list[str]:
+                inputs = self._inputs(Probe.at(point, settings.seed))
+                sizes = {axis.text: axis(point) for axis in dynamic}
+                return list(worker.call("watching.branches", inputs=inputs, axes=sizes))
+
+            try:
+                worker.call("watching.open", model=self._subject.model(ORIGINAL), threads=settings.threads)
+                return other_paths(signature.domain, signature.example, tests_at)
+            except (LibraryError, WorkerLost):
+                return []
 
     def _ensure_worker(self) -> Worker:
         if self._worker is None or not self._worker.alive:

@@ -20,9 +20,10 @@ from everyshape.engine.loaded import Loaded
 from everyshape.engine.oracle import TORCH_PARENT, EagerLost, Oracle
 from everyshape.engine.verdict import verdict
 from everyshape.results.result import Result
-from everyshape.search.cover import Hints
+from everyshape.search.aim import breaking
+from everyshape.search.cover import Hints, Point
 from everyshape.search.probe import Probe
-from everyshape.search.run import search
+from everyshape.search.run import cover_share, search
 from everyshape.search.trials import Trials
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
@@ -34,6 +35,7 @@ FIRST_DYNAMO = "2.5"
 _FIRST_NEEDING_ONNX = "2.0"
 # The host, eager and the runtime each hold the inputs, and one of them holds a copy.
 _COPIES = 4
+_LARGE_BYTES = 2**30
 
 
 @dataclass
@@ -141,10 +143,8 @@ class Session:
 
         names = match_inputs(export.signature, export.graph, given_by_user=cell.subject.onnx is not None)
         dims = compare_dims(export.signature, export.graph, names, export.facts.get("ranges"))
-        hints = Hints(
-            dims.bounds,
-            [*oracle.survey["constants"], *(n for n in export.facts.get("constants", ()) if n > 1)],
-        )
+        constants = [*oracle.survey["constants"], *(n for n in export.facts.get("constants", ()) if n > 1)]
+        hints = Hints(dims.bounds, constants, self._aim(oracle, export))
         same = json.dumps(
             [export.graph["digest"], runtime.name, export.signature.example, repr((hints, replay))]
         )
@@ -158,6 +158,15 @@ class Session:
         if result.status == "pass":
             self._by_graph[same] = result
         return result
+
+    def _aim(self, oracle: Oracle, export: Export) -> list[Point]:
+        """Where the export is likeliest to be wrong. A search that tries every shape needs no aim."""
+        domain, settings = export.signature.domain, self._lab.settings
+        if settings.budget is None and domain.points(cover_share(settings.shapes)) is not None:
+            return []
+        unguarded = breaking(domain, export.signature.example, export.facts.get("guards", ()))
+        # Tracing the module takes a second copy of its weights.
+        return [*unguarded, *(oracle.other_paths if oracle.facts["weight_bytes"] < _LARGE_BYTES else ())]
 
     def _export_for(self, cell: Cell, oracle: Oracle) -> Export:
         key = (cell.variant, cell.target.exporter, cell.target.opset)

@@ -13,17 +13,20 @@ _MOST_CORNERS = 32
 
 @dataclass(frozen=True)
 class Hints:
-    """`bounds`: sizes at which the exporter cut a dim's range. `constants`: numbers in the model and its guards."""
-
+    # Sizes at which the exporter cut a dim's range.
     bounds: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Numbers in the model and its guards.
     constants: Sequence[int] = ()
+    # Points that break a guard, or take a branch the other way.
+    points: Sequence[Point] = ()
 
 
 def cover(signature: Signature, budget: int, seed: int, hints: Hints) -> tuple[list[Point], bool]:
     """At most `budget` points, and whether they are all there are. Boundaries come first; each part ascends."""
     plan = _Plan(signature, random.Random(seed))
     whole = signature.domain.points(budget)
-    plan.add(_alternate([plan.corners(), plan.beside(hints.bounds)]), max(budget // 4, min(budget, 2)))
+    likeliest = _alternate([hints.points, plan.corners(), plan.beside(hints.bounds)])
+    plan.add(likeliest, max(budget // 4, min(budget, 2)))
     boundaries = len(plan.points)
     if whole is not None:
         plan.add(whole, budget)

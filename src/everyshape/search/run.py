@@ -28,6 +28,10 @@ class Searched:
     minimal: bool
 
 
+def cover_share(budget: int) -> int:
+    return budget - budget // 3
+
+
 def search(
     trials: Trials,
     budget: int,
@@ -40,7 +44,7 @@ def search(
     signature, started = trials.signature, time.monotonic()
     example = Probe.at(signature.example, seed)
     first = [example, *(probe for probe in replay if probe.sizes in signature.domain)]
-    points, whole = cover(signature, budget - budget // 3, seed, hints)
+    points, whole = cover(signature, cover_share(budget), seed, hints)
     masks = [name for name, tensor in signature.inputs.items() if tensor.is_mask]
     padded = [Probe.at(signature.example, seed, dict.fromkeys(masks, rows)) for rows in _MASK_ROWS if masks]
     drawn = sorted(generate(signature, budget // 3, seed), key=trials.order)

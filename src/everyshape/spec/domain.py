@@ -51,13 +51,15 @@ def format_sizes(sizes: Sizes) -> str:
 class Domain:
     """Ranges of named sizes, less the points that break a condition."""
 
-    def __init__(self, ranges: Mapping[str, Range], conditions: Sequence[Expression] = ()) -> None:
+    def __init__(
+        self, ranges: Mapping[str, Range], conditions: Sequence[Expression] = (), steps: int = _SOLVER_STEPS
+    ) -> None:
         if len(ranges) > MAX_DIMS:
             raise InputError(f"there may be {MAX_DIMS} dims; here are {len(ranges)}")
         self.ranges = dict(ranges)
         self.conditions = tuple(conditions)
         nodes = sum(1 for condition in self.conditions for _ in ast.walk(condition.tree))
-        self._steps = min(_SOLVER_STEPS, _SOLVER_WORK // max(nodes, 1))
+        self._steps = min(steps, _SOLVER_WORK // max(nodes, 1))
         self.dynamic = tuple(name for name, (low, high) in self.ranges.items() if low < high)
         self.lowest = {name: low for name, (low, _) in self.ranges.items()}
         self.highest = {name: high for name, (_, high) in self.ranges.items()}

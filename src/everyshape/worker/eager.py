@@ -51,6 +51,7 @@ class Service:
             opened.listening = False
         return {
             "weights": weights_digest(self.model.module),
+            "weight_bytes": sum(p.numel() * p.element_size() for p in self.model.module.parameters()),
             "code": code_digest(self.model.module, opened.paths) if opened else None,
             "has_hook": self.model.source.hook is not None,
             "dtypes": sorted({str(p.dtype).removeprefix("torch.") for p in self.model.module.parameters()}),

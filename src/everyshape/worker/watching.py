@@ -5,6 +5,7 @@ Both run under the tracer, which makes sizes tensors, so that arithmetic and bra
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ import torch
 from torch.jit._trace import _get_trace_graph
 
 from everyshape.protocol import Tensor
+from everyshape.worker.branches import Branches
 from everyshape.worker.conversions import Conversions
-from everyshape.worker.errors import library_call
+from everyshape.worker.errors import Refused, library_call
 from everyshape.worker.model import Model, from_torch
 from everyshape.worker.operations import Operations
 
@@ -39,6 +41,13 @@ class Service:
         watcher = Conversions(self._paths, frozen)
         outputs = self._run(inputs, True, lambda arguments: watcher.watching())
         return {"taken": watcher.taken, "outputs": [from_torch(output) for output in outputs]}
+
+    def branches(self, inputs: dict[str, Tensor], axes: Mapping[str, int]) -> list[str]:
+        """The tests on sizes that the run branched on, as far as it got."""
+        watcher = Branches(axes)
+        with contextlib.suppress(Refused):
+            self._run(inputs, True, lambda arguments: watcher.watching())
+        return list(watcher.held)
 
     def _run(
         self, inputs: dict[str, Tensor], traced: bool, watching: Callable[[Sequence[Any]], Any]

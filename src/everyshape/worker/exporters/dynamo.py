@@ -14,7 +14,7 @@ from everyshape.protocol import Tensor
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import Refused, library_call
 from everyshape.worker.exporters.base import Exporter, export_once
-from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants
+from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants, spelled_guards
 
 _FIRST_OPSET = 18
 
@@ -49,9 +49,11 @@ class Service(Exporter):
         self._program = getattr(exported, "exported_program", None)
         if self._program is None:
             return {}
+        axes = [[axis.text for axis in tensor.shape] for tensor in self.model.signature.inputs.values()]
         return {
             "ranges": assumed_ranges(self._program, self.model.names),
             "constants": guard_constants(self._program),
+            "guards": spelled_guards(self._program, axes),
         }
 
     def capture(self) -> Callable[..., Any]:

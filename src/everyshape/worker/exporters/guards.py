@@ -5,13 +5,16 @@ Guards are not public API, so these functions answer with nothing where a torch 
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from everyshape.worker.code import is_model_code
+
+_SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 
 
 def assumed_ranges(program: Any, names: Sequence[str]) -> list[tuple[str, int, int, int | None]]:
@@ -32,14 +35,17 @@ def guard_constants(program: Any) -> list[int]:
     return list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d{1,9}\b", text)))
 
 
+def spelled_guards(program: Any, axes: Sequence[Sequence[str]]) -> list[str]:
+    """The guards that the spec language can say, given the text of each axis of each input."""
+    texts, spelled = _by_symbol(program, axes), []
+    for guard in _guards(program):
+        with contextlib.suppress(KeyError):
+            spelled.append(_spell(guard.expr, texts))
+    return list(dict.fromkeys(spelled))
+
+
 def broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tuple[str, int]]:
-    sizes = {}
-    for declared, actual in zip(_input_shapes(program), shapes):
-        for size, value in zip(declared, actual):
-            # The symbol as it was before a guard replaced it with a number.
-            symbol = getattr(getattr(size, "node", None), "_expr", None)
-            if getattr(symbol, "is_Symbol", False):
-                sizes[symbol] = value
+    sizes = _by_symbol(program, shapes)
     for guard in _guards(program):
         try:
             holds = guard.expr.subs(sizes)
@@ -53,6 +59,29 @@ def broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tup
                 if found and file and is_model_code(file):
                     yield file, int(found[2])
                     break
+
+
+def _by_symbol(program: Any, per_axis: Sequence[Sequence[Any]]) -> dict[Any, Any]:
+    values = {}
+    for declared, given in zip(_input_shapes(program), per_axis):
+        for size, value in zip(declared, given):
+            # The symbol as it was before a guard replaced it with a number.
+            symbol = getattr(getattr(size, "node", None), "_expr", None)
+            if getattr(symbol, "is_Symbol", False):
+                values[symbol] = value
+    return values
+
+
+def _spell(term: Any, texts: Mapping[Any, str]) -> str:
+    """Raises KeyError for a symbol or a function that has no spelling."""
+    if term.is_Symbol:
+        return f"({texts[term]})"
+    if getattr(term, "is_Integer", False):
+        return f"({term})"
+    kind, parts = type(term).__name__, [_spell(part, texts) for part in term.args]
+    if kind in ("Min", "Max"):
+        return f"{kind.lower()}({', '.join(parts)})"
+    return "(" + f" {getattr(term, 'rel_op', None) or _SIGNS[kind]} ".join(parts) + ")"
 
 
 def _full_path(ending: str) -> str | None:
