@@ -1,0 +1,200 @@
+"""The registry's promises, held against the results recorded in `reports/`. Nothing is exported here."""
+
+import dataclasses
+
+import pytest
+
+from everyshape.api.targets import USUAL_OPSETS, Choice, registry_cells
+from everyshape.engine.session import at_least
+from everyshape.results.advice import advise, by_case
+from everyshape.results.result import Key, Result, Target
+from everyshape.results.store import read_record
+from everyshape.spec.case import ORIGINAL
+from everyshape.spec.registry import FOUNDING_FAMILIES, REPORTS, load_cases
+from everyshape.stacks.catalog import DEFAULT_TORCH, TORCH_STACKS
+from everyshape.stacks.interpreters import Interpreters
+
+TORCHSCRIPT = Target(DEFAULT_TORCH, "torchscript", USUAL_OPSETS["torchscript"], "ort-cpu")
+DYNAMO = Target(DEFAULT_TORCH, "dynamo", USUAL_OPSETS["dynamo"], "ort-cpu")
+TENSORFLOW = Target(DEFAULT_TORCH, "torchscript", 12, "onnx-tf")
+ORTMODULE = Target("2.0.1", "torchscript", 17, "ortmodule")
+PINNED_TORCHES = [version for version in TORCH_STACKS if version != "latest"]
+
+
+@pytest.fixture(scope="module")
+def registry():
+    return load_cases()
+
+
+@pytest.fixture(scope="module")
+def record():
+    found = read_record(REPORTS)
+    assert found, f"{REPORTS} holds no results"
+    return found
+
+
+@pytest.fixture(scope="module")
+def results_of(record):
+    return by_case(record.values())
+
+
+def findings(results):
+    return [result for result in results if result.variant == ORIGINAL and result.is_finding]
+
+
+def unanswered(results):
+    """One case's findings on the default torch and ort-cpu that no workaround, exporter or opset avoids."""
+    return [
+        finding
+        for finding in findings(results)
+        if (finding.torch, finding.runtime) == (DEFAULT_TORCH, "ort-cpu")
+        and not (advice := advise(finding, results)).workarounds
+        and not advice.exports
+    ]
+
+
+def check_answered(case, results):
+    left = [] if case.no_workaround else unanswered(results)
+    assert not left, f"add a workaround that passes, or no_workaround=, for {[str(r.key) for r in left]}"
+
+
+def test_at_least_a_hundred_cases_load_and_say_what_they_are(registry):
+    assert registry.broken == []
+    assert len(registry.subjects) >= 100
+    assert [subject.id for subject in registry.subjects if not subject.summary] == []
+
+
+def test_every_finding_has_a_workaround_advice_or_a_reason(registry, results_of):
+    for subject in registry.subjects:
+        check_answered(subject.case, results_of[subject.id])
+
+
+def test_at_most_one_case_in_ten_with_a_finding_gives_only_a_reason(results_of):
+    affected = [
+        results
+        for results in results_of.values()
+        if any(finding.target in (TORCHSCRIPT, DYNAMO) for finding in findings(results))
+    ]
+    assert affected
+    assert 10 * sum(bool(unanswered(results)) for results in affected) <= len(affected)
+
+
+def test_every_workaround_passes_somewhere(registry, record):
+    verified = {(result.case, result.variant) for result in record.values() if result.status == "pass"}
+    declared = {(subject.id, name) for subject in registry.subjects for name in subject.case.variants}
+    assert declared - verified == set()
+
+
+def made_up(variant, target, status):
+    return Result("sizes/len_of_tensor", variant, *target, status)
+
+
+class TestTheCheckCanFail:
+    finding = made_up(ORIGINAL, TORCHSCRIPT, "mismatch")
+
+    @pytest.fixture
+    def case(self):
+        return load_cases([self.finding.case]).subjects[0].case
+
+    @pytest.mark.parametrize(
+        "others",
+        [
+            pytest.param([], id="nothing else"),
+            pytest.param([made_up("MeanByShape", TORCHSCRIPT, "mismatch")], id="a wrong workaround"),
+            pytest.param([made_up("MeanByShape", TORCHSCRIPT, "skip")], id="an untried workaround"),
+            pytest.param([made_up("MeanByShape", DYNAMO, "pass")], id="verified on another target"),
+            pytest.param([made_up(ORIGINAL, TENSORFLOW, "pass")], id="another runtime"),
+            pytest.param([made_up(ORIGINAL, DYNAMO._replace(torch="2.16.0"), "pass")], id="another torch"),
+        ],
+    )
+    def test_a_finding_with_no_answer_fails(self, case, others):
+        with pytest.raises(AssertionError, match="sizes/len_of_tensor"):
+            check_answered(case, [self.finding, *others])
+
+    @pytest.mark.parametrize(
+        "answer",
+        [
+            pytest.param(made_up("MeanByShape", TORCHSCRIPT, "pass"), id="a workaround"),
+            pytest.param(made_up(ORIGINAL, DYNAMO, "pass"), id="the other exporter"),
+            pytest.param(made_up(ORIGINAL, TORCHSCRIPT._replace(opset=20), "pass"), id="another opset"),
+        ],
+    )
+    def test_an_answer_is_accepted(self, case, answer):
+        check_answered(case, [self.finding, answer])
+
+    def test_a_reason_is_accepted(self, case):
+        check_answered(dataclasses.replace(case, no_workaround="ONNX cannot say it."), [self.finding])
+
+
+@pytest.mark.parametrize("family", FOUNDING_FAMILIES)
+def test_every_founding_fault_has_a_workaround_on_its_own_target(family, results_of):
+    faults = [
+        finding
+        for case_id, results in results_of.items()
+        if case_id.startswith(f"{family}/")
+        for finding in findings(results)
+        if finding.target in (TORCHSCRIPT, DYNAMO, TENSORFLOW)
+    ]
+    assert faults
+    assert [str(fault.key) for fault in faults if not advise(fault, results_of[fault.case]).workarounds] == []
+
+
+@pytest.mark.parametrize(
+    ("case_id", "target", "message"),
+    [
+        ("correlation/dynamic_kernel", TORCHSCRIPT, "convolution for kernel of unknown shape"),
+        ("transpose/scripted_squeeze_loop", TORCHSCRIPT, "transpose for tensor of unknown rank"),
+        ("unknown_rank/squeeze_before_conv", TENSORFLOW, "Cannot take the length of shape with unknown rank"),
+        ("floor_shape/pooled_resize", ORTMODULE, "Invalid item in shape: floor("),
+    ],
+)
+def test_a_founding_error_stands_beside_a_workaround(case_id, target, message, record, results_of):
+    result = record[Key(case_id, ORIGINAL, target)]
+    assert result.status == "fail"
+    assert message in result.message
+    assert advise(result, results_of[case_id]).workarounds
+
+
+@pytest.mark.parametrize("target", [TORCHSCRIPT, DYNAMO], ids=str)
+def test_ceiling_by_negation_is_silently_wrong_from_the_first_partial_block(target, record):
+    result = record[Key("floor_shape/ceil_by_negation", ORIGINAL, target)]
+    assert (result.status, result.counterexample) == ("mismatch", {"batch": 1, "t": 5})
+
+
+@pytest.mark.parametrize(
+    ("case_id", "target", "verdicts"),
+    [
+        (
+            "unfold/one_hot_kernel",
+            TORCHSCRIPT._replace(opset=13),
+            {"1.8.0": "pass", "1.12.1": "fail at export"},
+        ),
+        ("recurrent/lstm_two_directions", DYNAMO, {"2.13.0": "fail at run", "2.16.0": "pass"}),
+    ],
+)
+def test_the_record_shows_what_changed_between_versions(case_id, target, verdicts, record):
+    recorded = {v: record[Key(case_id, ORIGINAL, target._replace(torch=v))].verdict for v in verdicts}
+    assert recorded == verdicts
+
+
+@pytest.mark.parametrize(
+    ("torch", "runtime"),
+    [
+        *((version, "ort-cpu") for version in PINNED_TORCHES),
+        *((DEFAULT_TORCH, runtime) for runtime in ("onnx-tf", "openvino", "ort-shape-infer")),
+    ],
+)
+def test_the_record_covers_every_case(torch, runtime, registry, record):
+    """Only a case that states a newer `min_torch` may be skipped."""
+    choice = Choice(torches=[torch], runtimes=[runtime], matrix=True)
+    cells = registry_cells(registry.subjects, choice, Interpreters())
+    assert {cell.subject.id for cell in cells} == {subject.id for subject in registry.subjects}
+    assert [str(cell.key) for cell in cells if cell.key not in record] == []
+    runnable = [cell for cell in cells if at_least(torch, cell.subject.case.min_torch or "0")]
+    assert [str(cell.key) for cell in runnable if record[cell.key].status == "skip"] == []
+
+
+def test_the_record_has_no_invalid_cell_and_none_of_a_case_that_is_gone(registry, record):
+    declared = {(subject.id, variant) for subject in registry.subjects for variant in subject.variants}
+    assert {(key.case, key.variant) for key in record} - declared == set()
+    assert [str(key) for key, result in record.items() if result.status == "invalid"] == []
