@@ -50,6 +50,7 @@ class Examination:
     judge: Judge | None = None
     loaded: Loaded | None = None
     trials: Trials | None = None
+    hints: Hints | None = None
 
 
 def at_least(version: str, least: str) -> bool:
@@ -208,6 +209,7 @@ class Session:
             return cell.result("skip", message=facts["skip"], provider_share=facts.get("provider_share"))
 
         trials = exam.trials = Trials(export.signature, lambda probes: loaded.attempt(probes, oracle, judge))
+        exam.hints = hints
         # A slow export must not leave the search with no time at all.
         seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
         searched = search(trials, settings.shapes, settings.seed, hints, replay, seconds)

@@ -1,0 +1,154 @@
+"""How many faults each way of choosing shapes finds, and how soon. All of them use everyshape's comparison."""
+
+import argparse
+import collections
+import contextlib
+import random
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from modules import originals
+from planted import write_planted
+from tabulate import tabulate
+
+from everyshape.api.runner import usable_cores
+from everyshape.engine.cell import Cell, Settings
+from everyshape.engine.lab import Lab
+from everyshape.engine.session import Examination, Session
+from everyshape.results.store import read_record
+from everyshape.search.probe import Probe
+from everyshape.search.run import search
+from everyshape.search.trials import Outcome, Trials
+from everyshape.spec.registry import REPORTS, load_cases
+from everyshape.stacks.catalog import DEFAULT_TORCH
+
+BUDGET = Settings().shapes
+# For each method, how many shapes it took to the first failure, or None.
+Attempt = dict[str, int | None]
+
+
+class _Found(Exception):
+    """Ends a method at its first failure."""
+
+
+def export_shape(exam: Examination, trials: Trials, seed: int) -> None:
+    trials(Probe.at(trials.signature.example, seed))
+
+
+def three_fixed(exam: Examination, trials: Trials, seed: int) -> None:
+    domain = trials.signature.domain
+    for point in filter(None, map(domain.nearest, [trials.signature.example, domain.lowest, domain.highest])):
+        trials(Probe.at(point, seed))
+
+
+def uniform(exam: Examination, trials: Trials, seed: int) -> None:
+    """The export shape, then as many distinct random ones as the budget allows."""
+    rng, domain = random.Random(seed), trials.signature.domain
+    draws = ({name: rng.randint(*ends) for name, ends in domain.ranges.items()} for _ in range(20 * BUDGET))
+    probes = dict.fromkeys(Probe.at(p, seed) for p in [trials.signature.example, *draws] if p in domain)
+    list(trials.each(list(probes)[:BUDGET]))
+
+
+def everyshape(exam: Examination, trials: Trials, seed: int) -> None:
+    search(trials, BUDGET, seed, exam.hints)
+
+
+METHODS = {
+    "export shape": export_shape,
+    "three fixed": three_fixed,
+    "random": uniform,
+    "everyshape": everyshape,
+}
+
+
+def shapes_to_failure(method: Callable[..., None], exam: Examination, seed: int) -> int | None:
+    tried = set()
+
+    def attempt(probes: Sequence[Probe]) -> list[Outcome]:
+        outcomes = exam.loaded.attempt(probes, exam.oracle, exam.judge)
+        for probe, outcome in zip(probes, outcomes, strict=False):
+            tried.add(probe.shape)
+            if outcome.failed:
+                raise _Found
+        return outcomes
+
+    try:
+        method(exam, Trials(exam.export.signature, attempt), seed)
+    except _Found:
+        return len(tried)
+    return None
+
+
+def attempts(lab: Lab, cell: Cell, seeds: Sequence[int], methods: Sequence[str]) -> list[Attempt]:
+    """One per seed. Empty where the export or the load fails, which takes no shape to see."""
+    with contextlib.closing(Session(lab)) as session, session.examine(cell) as exam:
+        if exam.trials is None:
+            return []
+        return [{name: shapes_to_failure(METHODS[name], exam, seed) for name in methods} for seed in seeds]
+
+
+def registry_jobs(lab: Lab, seeds: range) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
+    """The record says which cells have a fault. Its counterexamples are not replayed."""
+    record = read_record(REPORTS, {DEFAULT_TORCH})
+    for cell in originals(lab, load_cases().subjects, ["torchscript", "dynamo"]):
+        result = record[cell.key]
+        if result.stage not in ("export", "load"):
+            yield "registry", result.is_finding, cell, seeds
+
+
+def planted_jobs(lab: Lab, seeds: range, folder: Path) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
+    for seed in seeds:
+        for spelling, kind, path in write_planted(folder, seed):
+            exporters = ["torchscript", "dynamo"] if spelling == "plain" else ["torchscript"]
+            for cell in originals(lab, load_cases([str(path)]).subjects, exporters):
+                yield f"planted, {spelling}", kind != "control", cell, [seed]
+
+
+def summary(found: list[int | None]) -> str:
+    counts = [count for count in found if count is not None]
+    soon = f" ({statistics.median(counts):g})" if counts else ""
+    return f"{len(counts)}{soon}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=["planted", "registry"], help="planted, registry or both")
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+    seeds = range(arguments.seeds)
+    faults, controls = collections.defaultdict(list), collections.defaultdict(list)
+    # Its own search is not what is counted here, so it is kept short.
+    with Lab(Settings(shapes=1)) as lab, tempfile.TemporaryDirectory() as folder:
+        jobs = [
+            *(planted_jobs(lab, seeds, Path(folder)) if "planted" in arguments.sets else ()),
+            *(registry_jobs(lab, seeds) if "registry" in arguments.sets else ()),
+        ]
+
+        def run(job: tuple[str, bool, Cell, Sequence[int]]) -> list[Attempt]:
+            return attempts(lab, *job[2:], list(METHODS) if job[1] else ["everyshape"])
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for (group, faulty, cell, _), made in zip(jobs, pool.map(run, jobs), strict=True):
+                (faults if faulty else controls)[group] += made
+                if wrong := sum((attempt["everyshape"] is not None) != faulty for attempt in made):
+                    print(
+                        "missed" if faulty else "false alarm", cell.key, f"{wrong} of {len(made)}", flush=True
+                    )
+    rows = [
+        [
+            group,
+            len(made),
+            *(summary([attempt[name] for attempt in made]) for name in METHODS),
+            f"{sum(a['everyshape'] is not None for a in controls[group])} in {len(controls[group])}",
+        ]
+        for group, made in faults.items()
+    ]
+    print("Faults found, and in brackets the median number of shapes until the first failure.")
+    print(tabulate(rows, ["set", "faults", *METHODS, "false alarms"], "github"))
+
+
+if __name__ == "__main__":
+    main()
