@@ -1,0 +1,48 @@
+"""Aiming the search at the other side of a guard or a branch."""
+
+import contextlib
+
+import pytest
+from harness.support import OWN_CASES, cells_of
+
+from everyshape.engine.session import Session
+from everyshape.search.aim import breaking, other_paths
+from everyshape.spec.domain import Domain
+from everyshape.spec.expression import Expression
+
+DOMAIN = Domain({"h": (1, 5000), "w": (1, 5000)}, [Expression("w <= h")])
+START = {"h": 7, "w": 5}
+
+
+@pytest.mark.parametrize("guard", ["h % 997 != 411", "h <= 4000", "h != 3 * w", "h * w != 1001"])
+def test_a_guard_is_broken_inside_the_domain(guard):
+    (point,) = breaking(DOMAIN, START, [guard])
+    assert point in DOMAIN
+    assert not Expression(guard).holds(point)
+
+
+def test_a_guard_that_always_holds_or_cannot_be_read_gives_no_point():
+    assert list(breaking(DOMAIN, START, ["h < 6000", "w <= h", "other > 3", "h ** 2 > 3", "4 > 3"])) == []
+
+
+def test_a_branch_inside_a_branch_is_reached():
+    nested = ["(h > 900)", "(w == h - 31)", "(h % 7 == 3)"]
+
+    def tests_at(point):
+        taken = next((i for i, test in enumerate(nested) if not Expression(test).holds(point)), len(nested))
+        return [*nested[:taken], *(f"not ({test})" for test in nested[taken : taken + 1])]
+
+    assert tests_at(other_paths(DOMAIN, START, tests_at)[-1]) == nested
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_a_needle_is_found_in_a_real_export(lab, exporter):
+    (cell,) = cells_of(lab, OWN_CASES / "planted" / "needle.py", exporters=[exporter])
+    with contextlib.closing(Session(lab)) as session, session.examine(cell) as exam:
+        assert exam.result.status == "mismatch"
+        found = exam.result.counterexample
+        assert (found["h"] - found["w"], found["h"] % 7) == (31, 3)
+        if exporter == "dynamo":
+            guards = [Expression(guard) for guard in exam.export.facts["guards"]]
+            assert all(guard.holds(exam.result.example) for guard in guards)
+            assert not all(guard.holds(found) for guard in guards)
