@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from harness.support import OWN_CASES, cells_of
+from harness.support import OWN_CASES, cells_of, run_cases
 
 from everyshape.engine.session import Session
 from everyshape.search.aim import breaking, other_paths
@@ -37,12 +37,15 @@ def test_a_branch_inside_a_branch_is_reached():
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def test_a_needle_is_found_in_a_real_export(lab, exporter):
-    (cell,) = cells_of(lab, OWN_CASES / "planted" / "needle.py", exporters=[exporter])
+    (result,) = run_cases(lab, OWN_CASES / "planted" / "needle.py", exporters=[exporter])
+    assert result.status == "mismatch"
+    found = result.counterexample
+    assert (found["h"] - found["w"], found["h"] % 7) == (31, 3)
+
+
+def test_the_guards_of_a_real_export_are_read(lab):
+    (cell,) = cells_of(lab, OWN_CASES / "planted" / "rare_area.py", exporters=["dynamo"])
     with contextlib.closing(Session(lab)) as session, session.examine(cell) as exam:
-        assert exam.result.status == "mismatch"
-        found = exam.result.counterexample
-        assert (found["h"] - found["w"], found["h"] % 7) == (31, 3)
-        if exporter == "dynamo":
-            guards = [Expression(guard) for guard in exam.export.facts["guards"]]
-            assert all(guard.holds(exam.result.example) for guard in guards)
-            assert not all(guard.holds(found) for guard in guards)
+        signature = exam.export.signature
+        points = breaking(signature.domain, signature.example, exam.export.facts["guards"])
+        assert 411 in [point["h"] * point["w"] % 997 for point in points]

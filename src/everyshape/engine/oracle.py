@@ -79,9 +79,9 @@ class Answer:
             )
 
     @functools.cached_property
-    def _wide(self) -> Any:
+    def _wide(self) -> Outputs | None:
         try:
-            return self.rerun("run_in_float64")
+            return dict(self.rerun("run_in_float64"))
         except LibraryError:
             return None
 

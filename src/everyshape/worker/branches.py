@@ -31,7 +31,7 @@ class Branches:
             for extra in (stride - 1, 0)
             for axis, size in axes.items()
         }
-        self._sizes = {**strided, **{size: f"({axis})" for axis, size in reversed(axes.items())}}
+        self._sizes = {**strided, **{size: f"({axis})" for axis, size in reversed(list(axes.items()))}}
         # Each tensor is kept beside its text, so that its id is not used again.
         self._texts: dict[int, tuple[str | None, Any]] = {}
 

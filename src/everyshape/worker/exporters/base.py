@@ -40,7 +40,7 @@ class Exporter(abc.ABC):
         """Run the program that torch captured at the example, before any translation to ONNX."""
         arguments = self.model.arguments(inputs)
         program = self.capture()
-        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):
+        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             returned = program(*arguments)
         return [from_torch(leaf) for leaf in self.model.flatten(returned).values()]
 

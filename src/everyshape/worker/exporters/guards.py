@@ -6,6 +6,7 @@ Guards are not public API, so these functions answer with nothing where a torch 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +39,9 @@ def guard_constants(program: Any) -> list[int]:
 def spelled_guards(program: Any, axes: Sequence[Sequence[str]]) -> list[str]:
     """The guards that the spec language can say, given the text of each axis of each input."""
     texts, spelled = _by_symbol(program, axes), []
-    for guard in _guards(program):
+    # The exporter turns what it cannot prove into assertions, and then leaves them out of the graph.
+    deferred = getattr(_environment(program), "deferred_runtime_asserts", {})
+    for guard in itertools.chain(_guards(program), *deferred.values()):
         with contextlib.suppress(KeyError):
             spelled.append(_spell(guard.expr, texts))
     return list(dict.fromkeys(spelled))
@@ -103,8 +106,12 @@ def _input_shapes(program: Any) -> list[Any]:
 
 
 def _guards(program: Any) -> list[Any]:
+    return list(getattr(_environment(program), "guards", []))
+
+
+def _environment(program: Any) -> Any:
     for node in program.graph.nodes:
         environment = getattr(getattr(node.meta.get("val"), "fake_mode", None), "shape_env", None)
         if environment is not None:
-            return list(getattr(environment, "guards", []))
-    return []
+            return environment
+    return None

@@ -27,11 +27,14 @@ class Service(Runtime):
             converted.run(arrays)
             converted.export_graph(str(saved))
             self._loaded = tf.saved_model.load(str(saved))
+        # What a server runs. Called directly, the loaded module would be traced again for every new shape.
+        self._serve = self._loaded.signatures["serving_default"]
+        self._keywords = {name: spec.name for name, spec in converted.signatures.items()}
         self._outputs = list(converted.outputs)
         return {}
 
     def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        arrays = {name: tf.constant(tensor.array) for name, tensor in inputs.items()}
+        arrays = {self._keywords[name]: tf.constant(tensor.array) for name, tensor in inputs.items()}
         with library_call():
-            outputs = self._loaded(**arrays)
+            outputs = self._serve(**arrays)
         return [Tensor.of(outputs[name].numpy()) for name in self._outputs]
