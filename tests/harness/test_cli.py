@@ -123,3 +123,7 @@ def test_the_matrix_has_every_pinned_torch_and_its_shards_part_it(lab):
     assert {cell.target.torch for cell in cells} == set(TORCH_STACKS) - {"latest"}
     parts = [cell.key for index in (1, 2, 3) for cell in shard(cells, f"{index}/3")]
     assert sorted(parts) == sorted(cell.key for cell in cells)
+
+
+def test_a_command_can_follow_list_in_one_process(capsys):
+    assert [main(["list", "unfold"]), main(["list", "unfold"])] == [0, 0]

@@ -67,6 +67,11 @@ def test_an_old_torch_runs_in_its_own_stack(lab):
     assert results["KernelInInit"].versions["torch"] == "1.12.1"
 
 
+def test_an_export_error_stands_when_its_node_is_gone(lab):
+    found = run_cases(lab, "reshape/repeat_interleave_flat", torches=["1.12"], opsets=[13])[0]
+    assert found.describe().startswith("fail at export: TypeError: z_()")
+
+
 def test_an_exporter_that_a_torch_lacks_is_skipped(lab):
     (found,) = run_cases(lab, PLANTED / "only_nan.py", torches=["1.12"], exporters=["dynamo"])
     assert found.describe() == "skip: the dynamo exporter needs torch 2.5 or later"

@@ -55,7 +55,10 @@ def place_of_node(node: Any) -> dict[str, Any] | None:
     if kind.__name__ != "Node" or not kind.__module__.startswith("torch"):
         return None
     if hasattr(node, "sourceRange"):
-        scopes = [part.rpartition("::")[2] for part in node.scopeName().split("/")]
+        try:
+            scopes = [part.rpartition("::")[2] for part in node.scopeName().split("/")]
+        except RuntimeError:
+            return None  # The node went with its graph when the export failed.
         return place(join_scopes(scopes), line_in(node.sourceRange()), node.kind())
     if not node.op.startswith("call"):
         return None
