@@ -22,6 +22,12 @@ def test_onnx_tf_cannot_save_a_graph_of_unknown_rank(lab):
     assert "tensorflow 2.15" in original.versions["runtime"]
 
 
+def test_onnx_tf_judges_a_recurrent_graph_the_same_after_another(lab):
+    first, again = (run_cases(lab, "recurrent/bilstm_tagger", runtimes=["onnx-tf"])[0] for _ in range(2))
+    assert first.status == "mismatch"
+    assert (again.status, again.counterexample) == (first.status, first.counterexample)
+
+
 def test_the_reference_evaluator_is_held_to_eager(lab):
     results = by_name(run_cases(lab, PLANTED / "affine.py", runtimes=["onnx-reference"]))
     assert results["affine"].status == "pass"

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 import onnx_tf.backend
 import tensorflow as tf
+from onnx_tf.handlers.backend.rnn_mixin import RNNMixin
 
 from everyshape.protocol import Tensor
 from everyshape.worker.errors import library_call
@@ -19,6 +20,9 @@ class Service(Runtime):
     def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
         saved = Path(path).with_name("saved_model")
         shutil.rmtree(saved, ignore_errors=True)
+        # onnx-tf keeps the first recurrent cell that it builds, and would give it to every later graph.
+        for handler in RNNMixin.__subclasses__():
+            handler.rnn_cell = None
         model = onnx.load(path)
         arrays = {name: tensor.array for name, tensor in example.items()}
         # `prepare` accepts graphs that can't run, and `run` retraces at every shape, unlike what gets shipped.
