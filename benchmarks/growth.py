@@ -22,7 +22,7 @@ def build():
     return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())
 
 
-case = Case(build, inputs={"x": "float32[batch, t, 8]"}, dims={"batch": (1, 256), "t": (1, 256)})
+case = Case(build, inputs={"x": "float32[batch, t, 8]"}, dims={"batch": (1, 64), "t": (1, 128)})
 '''
 LAYERS, WIDTH = 36, 4096
 LARGE = f"""import torch

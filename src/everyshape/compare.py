@@ -131,6 +131,8 @@ def _compare_form(name: str, got: Tensor, expected: Tensor) -> Comparison | None
 def _compare_values(
     name: str, got: Tensor, expected: Tensor, counted: Any, reference: Reference, tolerance: Tolerance | None
 ) -> Comparison:
+    if expected.is_float and tolerance is None and counted is True and _is_plain_rounding(got, expected):
+        return _AGREE
     differs = got.array != expected.array
     if counted is not True:
         differs = differs & counted
@@ -168,13 +170,29 @@ def _compare_values(
     return _differ(name, got, expected, wrong, error=float(errors[worst]), allowed=float(limits[worst]))
 
 
+def _is_plain_rounding(got: Tensor, expected: Tensor) -> bool:
+    """A quick yes: the largest error is allowed even at its own element's scale, and with no noise."""
+    if not expected.array.size:
+        return True
+    with np.errstate(all="ignore"):
+        errors = np.abs(got.array - expected.array)
+    worst = int(np.argmax(errors))
+    error, scale = float(errors.flat[worst]), abs(float(expected.array.flat[worst]))
+    return math.isfinite(error) and error <= _floor(expected.dtype) * scale
+
+
+def _floor(dtype: str) -> float:
+    epsilon = EPSILON.get(dtype, EPSILON["bfloat16"])
+    return (4 if epsilon >= EPSILON["float16"] else 64) * epsilon
+
+
 def _allowance(
     name: str, errors: Any, magnitudes: Any, differs: Any, counted: Any, reference: Reference
 ) -> tuple[float, Any]:
     """The error allowed, and which differing elements are ties. Each rerun is made only if it can matter."""
     expected = reference.outputs[name]
     epsilon = EPSILON.get(expected.dtype, EPSILON["bfloat16"])
-    floor = (4 if epsilon >= EPSILON["float16"] else 64) * epsilon
+    floor = _floor(expected.dtype)
     scale, error, no_ties = float(magnitudes.max()), errors.max(), np.zeros(len(errors), bool)
     if error <= floor * scale:
         return floor * scale, no_ties
