@@ -49,3 +49,8 @@ def test_the_guards_of_a_real_export_are_read(lab):
         signature = exam.export.signature
         points = breaking(signature.domain, signature.example, exam.export.facts["guards"])
         assert 411 in [point["h"] * point["w"] % 997 for point in points]
+
+
+def test_a_size_in_a_configuration_object_is_tried(lab):
+    (result,) = run_cases(lab, OWN_CASES / "planted" / "size_in_config.py")
+    assert (result.status, result.counterexample) == ("mismatch", {"n": 2719})

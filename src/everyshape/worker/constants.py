@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -39,7 +40,16 @@ def collect_constants(module: torch.nn.Module, into: list[int]) -> Iterator[None
     for part in module.modules():
         for owner in (part, type(part)):
             found.extend(value for name, value in vars(owner).items() if not name.startswith("_"))
-    flat = [
-        item for value in found for item in (value if type(value) in (tuple, list, frozenset) else [value])
-    ]
+    flat = [item for value in found for held in _contents(value) for item in _contents(held)]
     into.extend(list(dict.fromkeys(abs(n) for n in flat if type(n) is int and abs(n) > 1))[:_MOST])
+
+
+def _contents(value: Any) -> list[Any]:
+    """What a container or a configuration object holds, or else the value itself."""
+    if type(value) in (tuple, list, frozenset):
+        return list(value)[:_MOST]
+    if isinstance(value, dict):
+        return list(itertools.islice(value.values(), _MOST))
+    if callable(value) or isinstance(value, (torch.Tensor, ModuleType)) or not hasattr(value, "__dict__"):
+        return [value]
+    return list(itertools.islice(vars(value).values(), _MOST))
