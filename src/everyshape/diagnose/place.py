@@ -33,7 +33,9 @@ class NoPlace(Exception):
 def find_place(experiments: Experiments, layer: Layer) -> Place:
     """Has `node`, `module`, `file` and `line`, any of which may be None. Raises NoPlace."""
     result, failure = experiments.result, experiments.export.failure
-    if failure is not None or experiments.runtime.trains:
+    if experiments.runtime.trains:
+        raise NoPlace(f"{experiments.runtime.name} exports the module itself, and keeps its graph")
+    if failure is not None:
         place = failure.details.get("place") if isinstance(failure, LibraryError) else None
         if not place or not any(place.values()):
             raise NoPlace("the error names no node or line of the model")
