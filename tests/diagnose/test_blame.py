@@ -138,3 +138,18 @@ def test_a_finding_stands_when_the_time_for_diagnosis_runs_out(command):
     assert (result.status, result.condition, result.blame["line"]) == ("mismatch", None, None)
     assert any("the time for diagnosis ran out" in note for note in result.notes)
     assert result.counterexample in result.failing_sizes
+
+
+def test_check_gives_the_nearest_pass_that_diagnosis_saw_and_tells_a_known_case_once(
+    command, tmp_path, capsys
+):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x.sum(0) * ((x.shape[0] - 300) // 64)\n"
+    )
+    flags = ["--input", "x=float32[n,2]", "--dim", "n=1..900", "--example", "n=400", "--shapes", 60]
+    results = command("check", f"{tmp_path / 'net.py'}:Net", *flags)
+    assert [(r.counterexample, r.nearest_pass) for r in results] == [({"n": 1}, {"n": 44})] * 2
+    assert capsys.readouterr().out.count("floor_shape/ceil_by_negation") == 1

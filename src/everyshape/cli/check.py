@@ -91,7 +91,7 @@ def main(arguments: argparse.Namespace) -> int:
             if result.is_finding:
                 command = _replay_command(arguments, result, pinned=result.torch in choice.torches)
                 print(printable(f"\n  replay: {command}"))
-        for advice in dict.fromkeys(filter(None, map(advice_for, report.findings))):
+        for advice in advice_for(report.findings):
             print(printable(f"\n{advice}"))
     sys.stdout.flush()
     report.raise_if_invalid()

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from everyshape.api.explain import explain, known_like
@@ -33,10 +34,12 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def advice_for(finding: Result) -> str | None:
-    """What the shipped record knows about a finding in a user's model, if anything."""
-    known = known_like(finding)
-    return advice(known) if known else None
+def advice_for(findings: Iterable[Result]) -> list[str]:
+    """What the shipped record knows about the findings in a user's model. Each case is told once."""
+    told: dict[str, str] = {}
+    for known in filter(None, map(known_like, findings)):
+        told.setdefault(known[0].story.id, advice(known))
+    return list(told.values())
 
 
 def _standard_input() -> str:

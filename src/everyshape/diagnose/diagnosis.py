@@ -84,6 +84,8 @@ class _Diagnosis:
                 self.notes += [found.note] if found.note else []
             else:
                 self.notes.append("no condition: the one that was proposed proved wrong at some shape")
+        if passing := trials.passing_near(failing):
+            self.fields["nearest_pass"] = passing[0].sizes
         if not self.fields.get("condition") and trials.signature.domain.dynamic:
             shapes = [dict(shape) for shape, kind in trials.by_shape().items() if kind in FAILURES]
             self.fields["failing_sizes"] = sorted(shapes, key=trials.signature.order)[:_MOST_LISTED]
