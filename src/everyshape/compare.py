@@ -181,8 +181,12 @@ def _is_plain_rounding(got: Tensor, expected: Tensor) -> bool:
     return math.isfinite(error) and error <= _floor(expected.dtype) * scale
 
 
+def _epsilon(dtype: str) -> float:
+    return EPSILON.get(dtype, EPSILON["bfloat16"])
+
+
 def _floor(dtype: str) -> float:
-    epsilon = EPSILON.get(dtype, EPSILON["bfloat16"])
+    epsilon = _epsilon(dtype)
     return (4 if epsilon >= EPSILON["float16"] else 64) * epsilon
 
 
@@ -191,12 +195,11 @@ def _allowance(
 ) -> tuple[float, Any]:
     """The error allowed, and which differing elements are ties. Each rerun is made only if it can matter."""
     expected = reference.outputs[name]
-    epsilon = EPSILON.get(expected.dtype, EPSILON["bfloat16"])
     floor = _floor(expected.dtype)
     scale, error, no_ties = float(magnitudes.max()), errors.max(), np.zeros(len(errors), bool)
     if error <= floor * scale:
         return floor * scale, no_ties
-    ceiling = math.sqrt(max(epsilon, reference.coarsest)) * scale
+    ceiling = math.sqrt(max(_epsilon(expected.dtype), reference.coarsest)) * scale
 
     noise = 0.0
     wide = (reference.in_float64() or {}).get(name)
