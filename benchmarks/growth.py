@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -22,8 +23,9 @@ def build():
     return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())
 
 
-case = Case(build, inputs={"x": "float32[batch, t, 8]"}, dims={"batch": (1, 64), "t": (1, 128)})
+case = Case(build, inputs={"x": "float32[batch, t, 8]"}, dims={"batch": (1, %d), "t": (1, %d)})
 '''
+LARGEST_SIZES = [(64, 128), (256, 256)]
 LAYERS, WIDTH = 36, 4096
 LARGE = f"""import torch
 
@@ -50,13 +52,14 @@ def measure(*words: object) -> tuple[float, float, float]:
 
 def small(folder: Path) -> None:
     rows = []
-    for cases, shapes in [(10, 600), (100, 600), (10, 6000)]:
-        family = folder / f"{cases}-{shapes}"
-        family.mkdir()
+    for largest, (cases, shapes) in itertools.product(LARGEST_SIZES, [(10, 600), (100, 600), (10, 6000)]):
+        family = Path(tempfile.mkdtemp(dir=folder))
         for index in range(cases):
-            (family / f"case{index}.py").write_text(SMALL)
-        rows.append([cases, shapes, *measure("run", family, "--exporter", "torchscript", "--shapes", shapes)])
-    print(tabulate(rows, ["cases", "shapes", "seconds", "host MiB", "all MiB"], "github", floatfmt=".0f"))
+            (family / f"case{index}.py").write_text(SMALL % largest)
+        figures = measure("run", family, "--exporter", "torchscript", "--shapes", shapes)
+        rows.append([largest, cases, shapes, *figures])
+    headers = ["largest batch, t", "cases", "shapes", "seconds", "host MiB", "all MiB"]
+    print(tabulate(rows, headers, "github", floatfmt=".0f"))
 
 
 def large(folder: Path) -> None:
