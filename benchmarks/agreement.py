@@ -10,9 +10,9 @@ from pathlib import Path
 
 from modules import FOLDER_HELP, originals, subjects_in
 
-from everyshape.api.runner import Runner
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
+from everyshape.scheduler.runner import Runner
 
 
 def main() -> int:
@@ -23,11 +23,11 @@ def main() -> int:
     arguments = parser.parse_args()
     truth = json.loads((arguments.folder / "truth.json").read_text(encoding="utf-8"))
     total = disagreements = 0
-    with Lab(Settings()) as lab:
-        cells = originals(lab, subjects_in(arguments.folder, []), ["torchscript", "dynamo"])
+    with Workspace(Settings()) as workspace:
+        cells = originals(workspace, subjects_in(arguments.folder, []), ["torchscript", "dynamo"])
         for seed in range(arguments.seeds):
-            lab.settings = dataclasses.replace(lab.settings, seed=seed)
-            for result in Runner(lab, jobs=arguments.jobs, cache=False).run(cells):
+            workspace.settings = dataclasses.replace(workspace.settings, seed=seed)
+            for result in Runner(workspace, jobs=arguments.jobs, cache=False).run(cells):
                 expected = truth[result.case][result.torch][result.exporter]
                 total += 1
                 if (result.status, result.stage) != (expected["status"], expected.get("stage")):

@@ -4,6 +4,7 @@ It reads a pickled list of (model, exporter, opset, probes), and prints the seco
 """
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import sys
@@ -15,30 +16,32 @@ import numpy as np
 import onnxruntime
 import torch
 
+from everyshape.protocol.exporter import OpenExporter, WriteGraph
 from everyshape.search.probe import Probe, make_inputs
+from everyshape.sources.subject import ModelSpec
 from everyshape.worker.exporters import dynamo, torchscript
-from everyshape.worker.exporters.base import export_once
-from everyshape.worker.model import Model, from_torch, is_plain, to_torch
+from everyshape.worker.model import Model
+from everyshape.worker.trees import from_torch, to_torch
 
 EXPORTERS = {"torchscript": torchscript.Service, "dynamo": dynamo.Service}
 
 
-def run_cell(model: dict, exporter: str, opset: int, probes: list[Probe], threads: int) -> float:
-    original = Model(**{**model, "variant": "original"})
+def run_cell(model: ModelSpec, exporter: str, opset: int, probes: list[Probe], threads: int) -> float:
+    original = Model(dataclasses.replace(model, variant="original"))
 
     def inputs_at(probe: Probe) -> dict:
         inputs = make_inputs(original.signature, probe)
-        if original.source.hook:
-            made = original.source.hook({name: to_torch(t) for name, t in inputs.items()}, probe.sizes)
+        if original.input_hook:
+            made = original.input_hook({name: to_torch(t) for name, t in inputs.items()}, probe.sizes)
             inputs.update({name: from_torch(value) for name, value in made.items()})
         return inputs
 
     example = inputs_at(Probe.at(original.signature.example))
-    plain = is_plain(original.module, len(example), original.call(original.arguments(example)))
+    plain = original.is_plain(original.call(original.leaves(example)))
     service = EXPORTERS[exporter]()
-    service.open(model, example, plain, opset, threads)
+    service.open(OpenExporter(model, example, plain, opset, threads))
     with tempfile.TemporaryDirectory() as folder:
-        service.export(f"{folder}/model.onnx")
+        service.write_graph(WriteGraph(f"{folder}/model.onnx"))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -48,8 +51,8 @@ def run_cell(model: dict, exporter: str, opset: int, probes: list[Probe], thread
         inputs = inputs_at(probe)
         # A shape that either side rejects is done with, as it is for everyshape.
         with contextlib.suppress(Exception), torch.no_grad():
-            arguments, started = original.arguments(inputs), time.perf_counter()
-            expected = original.flatten(original.call(arguments)).values()
+            arguments, started = original.leaves(inputs), time.perf_counter()
+            expected = original.outputs(original.call(arguments)).values()
             got = session.run(None, {name: inputs[name].array for name in declared})
             seconds += time.perf_counter() - started
             for ours, theirs in zip(got, expected, strict=True):
@@ -64,7 +67,10 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     # Without this each fork would pay for the exporters' lazy imports, which no sensible script does.
     for exporter in {cell[1] for cell in cells}:
-        export_once(dynamo=exporter == "dynamo")
+        torch.set_num_threads(1)
+        with tempfile.TemporaryDirectory() as folder:
+            layer, example = torch.nn.Linear(2, 2).eval(), (torch.zeros(3, 2),)
+            torch.onnx.export(layer, example, f"{folder}/warm.onnx", dynamo=exporter == "dynamo")
     for cell in cells:
         if os.fork() == 0:
             with contextlib.suppress(Exception):

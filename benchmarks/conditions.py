@@ -1,15 +1,15 @@
 """Hold each diagnosed condition to the full truth table: every shape of the domain, with inputs of another seed."""
 
 import argparse
-import contextlib
 from pathlib import Path
 
 from modules import FOLDER_HELP, originals, subjects_in
 
 from everyshape.diagnose.diagnosis import diagnose
-from everyshape.engine.cell import Cell, Settings
-from everyshape.engine.lab import Lab
-from everyshape.engine.session import Session
+from everyshape.engine.cell import Cell
+from everyshape.engine.settings import Settings
+from everyshape.engine.subject_session import SubjectSession
+from everyshape.engine.workspace import Workspace
 from everyshape.search.probe import Probe
 from everyshape.spec.expression import Expression
 
@@ -17,17 +17,17 @@ MOST_SHAPES = 5000
 OTHER_SEED = 20_000_003
 
 
-def measure(lab: Lab, cell: Cell) -> str | None:
+def measure(workspace: Workspace, cell: Cell) -> str | None:
     """Whether the condition is right, wrong or absent; None unless some shapes fail and some pass."""
     points = cell.subject.case.signature.domain.points(MOST_SHAPES)
     if points is None:
         return None
-    with contextlib.closing(Session(lab)) as session, session.examine(cell) as exam:
-        if not exam.result.is_finding or exam.trials is None:
+    with SubjectSession(workspace) as session, session.run(cell) as run:
+        if not run.result.is_finding or run.trials is None:
             return None
-        result = diagnose(exam)
-        exam.trials.deadline = None
-        outcomes = list(exam.trials.each([Probe.at(point, OTHER_SEED) for point in points]))
+        result = diagnose(run).result
+        run.trials.deadline = None
+        outcomes = list(run.trials.each([Probe.at(point, OTHER_SEED) for point in points]))
     table = [(p, o.failed) for p, o in zip(points, outcomes, strict=True) if o.failed or o.kind == "pass"]
     condition = result.condition and Expression(result.condition)
     wrong = bool(condition) and any(condition.holds(point) != failed for point, failed in table)
@@ -54,9 +54,9 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="cases or modules (default: all)")
     parser.add_argument("--folder", type=Path, help=f"{FOLDER_HELP} (default: the registry)")
     arguments = parser.parse_args()
-    with Lab(Settings(diagnose=120)) as lab:
-        cells = originals(lab, subjects_in(arguments.folder, arguments.only), ["torchscript", "dynamo"])
-        verdicts = [verdict for cell in cells if (verdict := measure(lab, cell))]
+    with Workspace(Settings(diagnose=120)) as workspace:
+        cells = originals(workspace, subjects_in(arguments.folder, arguments.only), ["torchscript", "dynamo"])
+        verdicts = [verdict for cell in cells if (verdict := measure(workspace, cell))]
     counts = ", ".join(f"{verdicts.count(word)} {word}" for word in ("right", "wrong", "absent"))
     print(f"{len(verdicts)} shape-dependent findings: {counts}")
 

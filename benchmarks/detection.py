@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import contextlib
 import random
 import statistics
 import tempfile
@@ -14,16 +13,17 @@ from modules import originals
 from planted import write_planted
 from tabulate import tabulate
 
-from everyshape.api.runner import usable_cores
-from everyshape.engine.cell import Cell, Settings
-from everyshape.engine.lab import Lab
-from everyshape.engine.session import Examination, Session
-from everyshape.results.store import read_record
+from everyshape.engine.cell import Cell
+from everyshape.engine.settings import Settings
+from everyshape.engine.subject_session import CellRun, SubjectSession
+from everyshape.engine.workspace import Workspace
+from everyshape.results.record import Record
+from everyshape.scheduler.runner import usable_cores
 from everyshape.search.probe import Probe
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
-from everyshape.spec.registry import REPORTS, load_cases
-from everyshape.stacks.catalog import DEFAULT_TORCH
+from everyshape.sources.registry import load_cases
+from everyshape.sources.shipped import REPORTS
 
 BUDGET = Settings().shapes
 # For each method, how many shapes it took to the first failure, or None.
@@ -34,17 +34,17 @@ class _Found(Exception):
     """Ends a method at its first failure."""
 
 
-def export_shape(exam: Examination, trials: Trials, seed: int) -> None:
+def export_shape(run: CellRun, trials: Trials, seed: int) -> None:
     trials(Probe.at(trials.signature.example, seed))
 
 
-def three_fixed(exam: Examination, trials: Trials, seed: int) -> None:
+def three_fixed(run: CellRun, trials: Trials, seed: int) -> None:
     domain = trials.signature.domain
     for point in filter(None, map(domain.nearest, [trials.signature.example, domain.lowest, domain.highest])):
         trials(Probe.at(point, seed))
 
 
-def uniform(exam: Examination, trials: Trials, seed: int) -> None:
+def uniform(run: CellRun, trials: Trials, seed: int) -> None:
     """The export shape, then as many distinct random ones as the budget allows."""
     rng, domain = random.Random(seed), trials.signature.domain
     draws = ({name: rng.randint(*ends) for name, ends in domain.ranges.items()} for _ in range(20 * BUDGET))
@@ -52,8 +52,8 @@ def uniform(exam: Examination, trials: Trials, seed: int) -> None:
     list(trials.each(list(probes)[:BUDGET]))
 
 
-def everyshape(exam: Examination, trials: Trials, seed: int) -> None:
-    search(trials, BUDGET, seed, exam.hints)
+def everyshape(run: CellRun, trials: Trials, seed: int) -> None:
+    search(trials, BUDGET, seed, run.hints)
 
 
 METHODS = {
@@ -64,11 +64,11 @@ METHODS = {
 }
 
 
-def shapes_to_failure(method: Callable[..., None], exam: Examination, seed: int) -> int | None:
+def shapes_to_failure(method: Callable[..., None], run: CellRun, seed: int) -> int | None:
     tried = set()
 
     def attempt(probes: Sequence[Probe]) -> list[Outcome]:
-        outcomes = exam.loaded.attempt(probes, exam.oracle, exam.judge)
+        outcomes = run.session.attempt(probes)
         for probe, outcome in zip(probes, outcomes, strict=False):
             tried.add(probe.shape)
             if outcome.failed:
@@ -76,34 +76,36 @@ def shapes_to_failure(method: Callable[..., None], exam: Examination, seed: int)
         return outcomes
 
     try:
-        method(exam, Trials(exam.export.signature, attempt), seed)
+        method(run, Trials(run.graph.signature, attempt), seed)
     except _Found:
         return len(tried)
     return None
 
 
-def attempts(lab: Lab, cell: Cell, seeds: Sequence[int], methods: Sequence[str]) -> list[Attempt]:
+def attempts(workspace: Workspace, cell: Cell, seeds: Sequence[int], methods: Sequence[str]) -> list[Attempt]:
     """One per seed. Empty where the export or the load fails, which takes no shape to see."""
-    with contextlib.closing(Session(lab)) as session, session.examine(cell) as exam:
-        if exam.trials is None:
+    with SubjectSession(workspace) as session, session.run(cell) as run:
+        if run.trials is None:
             return []
-        return [{name: shapes_to_failure(METHODS[name], exam, seed) for name in methods} for seed in seeds]
+        return [{name: shapes_to_failure(METHODS[name], run, seed) for name in methods} for seed in seeds]
 
 
-def registry_jobs(lab: Lab, seeds: range) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
+def registry_jobs(workspace: Workspace, seeds: range) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
     """The record says which cells have a fault. Its counterexamples are not replayed."""
-    record = read_record(REPORTS, {DEFAULT_TORCH})
-    for cell in originals(lab, load_cases().subjects, ["torchscript", "dynamo"]):
+    record = Record(REPORTS)
+    for cell in originals(workspace, load_cases().subjects, ["torchscript", "dynamo"]):
         result = record[cell.key]
         if result.stage not in ("export", "load"):
             yield "registry", result.is_finding, cell, seeds
 
 
-def planted_jobs(lab: Lab, seeds: range, folder: Path) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
+def planted_jobs(
+    workspace: Workspace, seeds: range, folder: Path
+) -> Iterator[tuple[str, bool, Cell, Sequence[int]]]:
     for seed in seeds:
         for spelling, kind, path in write_planted(folder, seed):
             exporters = ["torchscript", "dynamo"] if spelling == "plain" else ["torchscript"]
-            for cell in originals(lab, load_cases([str(path)]).subjects, exporters):
+            for cell in originals(workspace, load_cases([str(path)]).subjects, exporters):
                 yield f"planted, {spelling}", kind != "control", cell, [seed]
 
 
@@ -121,14 +123,14 @@ def main() -> None:
     seeds = range(arguments.seeds)
     faults, controls = collections.defaultdict(list), collections.defaultdict(list)
     # Its own search is not what is counted here, so it is kept short.
-    with Lab(Settings(shapes=1)) as lab, tempfile.TemporaryDirectory() as folder:
+    with Workspace(Settings(shapes=1)) as workspace, tempfile.TemporaryDirectory() as folder:
         jobs = [
-            *(planted_jobs(lab, seeds, Path(folder)) if "planted" in arguments.sets else ()),
-            *(registry_jobs(lab, seeds) if "registry" in arguments.sets else ()),
+            *(planted_jobs(workspace, seeds, Path(folder)) if "planted" in arguments.sets else ()),
+            *(registry_jobs(workspace, seeds) if "registry" in arguments.sets else ()),
         ]
 
         def run(job: tuple[str, bool, Cell, Sequence[int]]) -> list[Attempt]:
-            return attempts(lab, *job[2:], list(METHODS) if job[1] else ["everyshape"])
+            return attempts(workspace, *job[2:], list(METHODS) if job[1] else ["everyshape"])
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             for (group, faulty, cell, _), made in zip(jobs, pool.map(run, jobs), strict=True):

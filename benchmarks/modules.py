@@ -3,13 +3,13 @@
 import ast
 from pathlib import Path
 
-from everyshape.api.check import named_subject
-from everyshape.api.targets import Choice, registry_cells
 from everyshape.engine.cell import Cell
-from everyshape.engine.lab import Lab
-from everyshape.spec.case import ORIGINAL, Case
-from everyshape.spec.registry import load_cases
-from everyshape.spec.subject import Defined, Subject
+from everyshape.engine.workspace import Workspace
+from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.named import NamedModel
+from everyshape.sources.registry import load_cases
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import ORIGINAL, Case, Definition
 
 FOLDER_HELP = "files that each define Model, INPUTS, DIMS and EXAMPLE"
 
@@ -20,9 +20,11 @@ def subjects_in(folder: Path | None, only: list[str]) -> list[Subject]:
     return [_subject(path) for path in sorted(folder.glob("*.py")) if not only or path.stem in only]
 
 
-def originals(lab: Lab, subjects: list[Subject], exporters: list[str]) -> list[Cell]:
+def originals(workspace: Workspace, subjects: list[Subject], exporters: list[str]) -> list[Cell]:
     """Each subject's own module on ort-cpu, at the usual opsets."""
-    cells = registry_cells(subjects, Choice(exporters=exporters, runtimes=["ort-cpu"]), lab.interpreters)
+    cells = registry_cells(
+        subjects, Choice(exporters=exporters, runtimes=["ort-cpu"]), workspace.interpreters
+    )
     return [cell for cell in cells if cell.variant == ORIGINAL]
 
 
@@ -33,5 +35,5 @@ def _subject(path: Path) -> Subject:
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
     }
     inputs, dims, example = (ast.literal_eval(values[name]) for name in ("INPUTS", "DIMS", "EXAMPLE"))
-    named = named_subject(f"{path}:Model", Case(Defined("Model"), inputs, dims, example=example), None, None)
-    return Subject(path.stem, named.case, named.origin)
+    case = Case(Definition("Model"), inputs, dims, example=example)
+    return Subject(path.stem, case, NamedModel.find(f"{path}:Model"))

@@ -13,18 +13,15 @@ from pathlib import Path
 from unittest import mock
 
 import uv
-from minilm_diagnosis import DIMS, INPUTS, MODEL
+from minilm_diagnosis import SUBJECT
 
-from everyshape.api import runner
-from everyshape.api.check import named_subject
-from everyshape.api.targets import Choice, check_cells
 from everyshape.cli import main as command_line
-from everyshape.engine import session
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
-from everyshape.results.result import Result
-from everyshape.spec.case import Case
-from everyshape.spec.subject import Defined
+from everyshape.diagnose.diagnosis import Diagnosed
+from everyshape.engine import subject_session as session
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
+from everyshape.scheduler import runner
+from everyshape.scheduler.targets import Choice, check_cells
 from everyshape.stacks.catalog import STACKS
 
 HERE = Path(__file__).resolve().parent
@@ -44,14 +41,14 @@ def noting_shapes(cells: list[tuple]) -> Iterator[None]:
     """Diagnosis is off, so its place is free for noting what each cell ran."""
     passing: dict[str, list] = {}
 
-    def note(exam: session.Examination, until: float | None = None) -> Result:
-        cell, probes = exam.cell, list(exam.trials.outcomes) if exam.trials else []
-        if exam.result.status == "pass":
+    def note(run: session.CellRun, until: float | None = None) -> Diagnosed:
+        cell, probes = run.cell, list(run.trials.outcomes) if run.trials else []
+        if run.result.status == "pass":
             # A graph that has passed is not run again. The bare script has no such memory.
             probes = passing[cell.subject.id] = probes or passing[cell.subject.id]
-        if exam.export:
-            cells.append((exam.export.model, cell.target.exporter, exam.export.opset, probes))
-        return exam.result
+        if run.graph:
+            cells.append((run.graph.model, cell.target.exporter, run.graph.opset, probes))
+        return Diagnosed(run.result)
 
     with mock.patch.object(runner, "diagnose", note):
         yield
@@ -80,7 +77,6 @@ def registry(folder: Path) -> None:
 
 
 def minilm(folder: Path) -> None:
-    subject = named_subject(MODEL, Case(Defined("model"), INPUTS, DIMS), None, None)
     threads, cells, spent, search = runner.usable_cores(), [], [], session.search
 
     def timed_search(*arguments: object) -> object:
@@ -90,12 +86,12 @@ def minilm(folder: Path) -> None:
         return searched
 
     with (
-        Lab(Settings(shapes=200, threads=threads)) as lab,
+        Workspace(Settings(shapes=200, threads=threads)) as workspace,
         noting_shapes(cells),
         mock.patch.object(session, "search", timed_search),
     ):
-        (cell,) = check_cells(subject, Choice(exporters=["torchscript"]), lab.interpreters)
-        runner.Runner(lab, cache=False).run([cell])
+        (cell,) = check_cells(SUBJECT, Choice(exporters=["torchscript"]), workspace.interpreters)
+        runner.Runner(workspace, cache=False).run([cell])
     _, (summed,) = bare(folder, cells, threads)
     print(f"MiniLM, {len(cells[0][3])} sets of inputs: the search took {spent[0]:.1f} s")
     print(f"eager and onnxruntime alone took {summed:.1f} s, ratio {spent[0] / summed:.2f}")

@@ -4,18 +4,18 @@ import dataclasses
 
 import pytest
 
-from everyshape.api.targets import USUAL_OPSETS, Choice, registry_cells
-from everyshape.engine.session import at_least
 from everyshape.results.advice import advise, by_case
+from everyshape.results.record import Record
 from everyshape.results.result import Key, Result, Target
-from everyshape.results.store import read_record
+from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.registry import FOUNDING_FAMILIES, load_cases
+from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
-from everyshape.spec.registry import FOUNDING_FAMILIES, REPORTS, load_cases
-from everyshape.stacks.catalog import DEFAULT_TORCH, TORCH_STACKS
+from everyshape.stacks.catalog import DEFAULT_TORCH, TORCH_STACKS, at_least
 from everyshape.stacks.interpreters import Interpreters
 
-TORCHSCRIPT = Target(DEFAULT_TORCH, "torchscript", USUAL_OPSETS["torchscript"], "ort-cpu")
-DYNAMO = Target(DEFAULT_TORCH, "dynamo", USUAL_OPSETS["dynamo"], "ort-cpu")
+TORCHSCRIPT = Target(DEFAULT_TORCH, "torchscript", 17, "ort-cpu")
+DYNAMO = Target(DEFAULT_TORCH, "dynamo", 18, "ort-cpu")
 TENSORFLOW = Target(DEFAULT_TORCH, "torchscript", 12, "onnx-tf")
 ORTMODULE = Target("2.0.1", "torchscript", 17, "ortmodule")
 PINNED_TORCHES = [version for version in TORCH_STACKS if version != "latest"]
@@ -28,7 +28,7 @@ def registry():
 
 @pytest.fixture(scope="module")
 def record():
-    found = read_record(REPORTS)
+    found = Record(REPORTS)
     assert found, f"{REPORTS} holds no results"
     return found
 

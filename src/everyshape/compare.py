@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from everyshape.protocol import SHAPE_ONLY, Tensor
-from everyshape.spec.outputs import output_label
+from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
+from everyshape.spec.trees import output_label
 
 NUDGES = 8
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
@@ -17,15 +17,15 @@ _NOISE_FACTOR = 10
 Outputs = Mapping[str, Tensor]
 
 
-class Reference(Protocol):
+class Expected(Protocol):
     """Eager's answer for one set of inputs, and the reruns that measure its noise, made only when needed."""
 
     outputs: Outputs
     # The largest epsilon among the inputs and weights: a nudge of one ulp is that large.
     coarsest: float
 
-    def in_float64(self) -> Outputs | None:
-        """None where the module can't run in float64."""
+    def in_float64(self) -> Outputs:
+        """The outputs in float64, or none where the module can't run in that."""
 
     def movement(self) -> Mapping[str, Any]:
         """`largest_movement` over reruns with the float inputs moved by one ulp."""
@@ -41,12 +41,15 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Whether two sets of outputs agree, and if not, which output differs, in which `aspect`, and by how much."""
+
     verdict: Literal["agree", "differ", "untried"]
     message: str = ""
     output: str | None = None
     error: float | None = None
     allowed: float | None = None
     ties: int = 0
+    aspect: str = ""
 
 
 _AGREE = Comparison("agree")
@@ -54,7 +57,7 @@ _AGREE = Comparison("agree")
 
 def compare(
     got: Sequence[Tensor],
-    reference: Reference,
+    reference: Expected,
     tolerance: Tolerance | None = None,
     keep: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -62,7 +65,9 @@ def compare(
     keep = keep or {}
     if len(got) != len(reference.outputs):
         return Comparison(
-            "differ", f"the graph gives {len(got)} outputs; eager gives {len(reference.outputs)}"
+            "differ",
+            f"the graph gives {len(got)} outputs; eager gives {len(reference.outputs)}",
+            aspect="count",
         )
     judged = []
     for (name, expected), actual in zip(reference.outputs.items(), got, strict=True):
@@ -120,16 +125,22 @@ def _compare_form(name: str, got: Tensor, expected: Tensor) -> Comparison | None
         if claim.ndim == 0 or (len(claim) == len(shape) and np.all(np.isnan(claim) | (claim == shape))):
             return _AGREE
         sizes = ", ".join("?" if np.isnan(size) else f"{size:g}" for size in claim)
-        return Comparison("differ", f"{label} is inferred as ({sizes}); eager has {shape}", name)
+        return Comparison(
+            "differ", f"{label} is inferred as ({sizes}); eager has {shape}", name, aspect="shape"
+        )
     if got.array.shape != shape:
-        return Comparison("differ", f"{label} has shape {got.array.shape}; eager has {shape}", name)
+        return Comparison(
+            "differ", f"{label} has shape {got.array.shape}; eager has {shape}", name, aspect="shape"
+        )
     if got.dtype != expected.dtype:
-        return Comparison("differ", f"{label} has dtype {got.dtype}; eager has {expected.dtype}", name)
+        return Comparison(
+            "differ", f"{label} has dtype {got.dtype}; eager has {expected.dtype}", name, aspect="dtype"
+        )
     return None
 
 
 def _compare_values(
-    name: str, got: Tensor, expected: Tensor, counted: Any, reference: Reference, tolerance: Tolerance | None
+    name: str, got: Tensor, expected: Tensor, counted: Any, reference: Expected, tolerance: Tolerance | None
 ) -> Comparison:
     if expected.is_float and tolerance is None and counted is True and _is_plain_rounding(got, expected):
         return _AGREE
@@ -191,7 +202,7 @@ def _floor(dtype: str) -> float:
 
 
 def _allowance(
-    name: str, errors: Any, magnitudes: Any, differs: Any, counted: Any, reference: Reference
+    name: str, errors: Any, magnitudes: Any, differs: Any, counted: Any, reference: Expected
 ) -> tuple[float, Any]:
     """The error allowed, and which differing elements are ties. Each rerun is made only if it can matter."""
     expected = reference.outputs[name]
@@ -202,7 +213,7 @@ def _allowance(
     ceiling = math.sqrt(max(_epsilon(expected.dtype), reference.coarsest)) * scale
 
     noise = 0.0
-    wide = (reference.in_float64() or {}).get(name)
+    wide = reference.in_float64().get(name)
     if wide is not None and wide.array.shape == expected.array.shape:
         rounding = _distance(wide.array, expected.array)
         terms = [rounding[differs].max(), np.where(counted, rounding, 0).max()]
@@ -236,4 +247,4 @@ def _differ(
         f"{output_label(name)} {what}{amount} in {int(np.sum(wrong))} of {expected.array.size} elements; "
         f"at {list(index)} it is {ours} and eager has {theirs}"
     )
-    return Comparison("differ", message, name, error, allowed)
+    return Comparison("differ", message, name, error, allowed, aspect=what)

@@ -7,80 +7,117 @@
 Both folders are relative to the test's file.
 """
 
+import argparse
 import collections
+import contextlib
 import json
+import os
 import re
-from collections.abc import Iterator
+import shlex
+import sys
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from everyshape.events import BuildingStack, Event, Notice
 from everyshape.spec.errors import InputError
 from everyshape.spec.quantities import seconds, split_commas, whole_number
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 if TYPE_CHECKING:
-    from everyshape.api.suite import Suite
     from everyshape.engine.cell import Cell
     from everyshape.results.result import Result
+    from everyshape.scheduler.suite import Suite
 
 _PROPERTY = "everyshape"
 _SUITES = pytest.StashKey["dict[tuple[Path, Path], Suite]"]()
+_CLEANUP = pytest.StashKey[contextlib.ExitStack]()
+_PREFIX = "--everyshape-"
+_REPEATABLE: dict[str, Any] = {"action": "append", "default": []}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "case": {**_REPEATABLE, "help": "an id, a family or a file; repeatable"},
+    "torch": {**_REPEATABLE, "help": "a pinned torch version; repeatable"},
+    "python": {**_REPEATABLE, "help": "an interpreter that has torch; repeatable"},
+    "exporter": {**_REPEATABLE, "help": "torchscript, dynamo or dynamo-axes; repeatable"},
+    "opset": {**_REPEATABLE, "help": "an ONNX opset; repeatable"},
+    "runtime": {**_REPEATABLE, "help": f"{DEFAULT_RUNTIME}, ort-cuda, onnx-tf, ...; repeatable"},
+    "matrix": {"action": "store_true", "help": "the full matrix; the options above then filter it"},
+    "shard": {"metavar": "I/N", "help": "the I-th of N parts of the cases"},
+    "cases": {"type": Path, "metavar": "DIR", "help": "another folder of cases"},
+    "record": {"type": Path, "metavar": "DIR", "help": "another record folder"},
+    "update-record": {"action": "store_true", "help": "write the results into the record"},
+    "require-record": {"action": "store_true", "help": "fail a cell that has nothing to compare with"},
+    "shapes": {"type": int, "default": 600, "help": "shapes per cell"},
+    "seed": {"type": int, "default": 0, "help": "the seed of the search"},
+    "jobs": {"type": int, "help": "cells at once, without xdist (default: one per core, up to 8)"},
+    "cell-timeout": {"default": "300", "metavar": "SECONDS", "help": "limit per export or shape"},
+    "no-cache": {"action": "store_true", "help": "neither read nor write cached results"},
+}
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("everyshape", "dynamic-shape conformance")
-    for name, meaning in {
-        "case": "an id, a family or a file",
-        "torch": "a pinned torch version",
-        "python": "an interpreter that has torch",
-        "exporter": "torchscript, dynamo or dynamo-axes",
-        "opset": "an ONNX opset",
-        "runtime": "ort-cpu, ort-cuda, onnx-tf, ...",
-    }.items():
-        group.addoption(f"--{name}", action="append", default=[], help=f"{meaning}; repeatable")
-    group.addoption("--matrix", action="store_true", help="the full matrix; the options above then filter it")
-    group.addoption("--shard", metavar="I/N", help="the I-th of N parts of the cases")
-    group.addoption("--cases", type=Path, metavar="DIR", help="another folder of cases")
-    group.addoption("--record", type=Path, metavar="DIR", help="another record folder")
-    group.addoption("--update-record", action="store_true", help="write the results into the record")
-    group.addoption(
-        "--require-record", action="store_true", help="fail a cell that has nothing to compare with"
-    )
-    group.addoption("--shapes", type=int, default=600, help="shapes per cell")
-    group.addoption("--seed", type=int, default=0, help="the seed of the search")
-    group.addoption("--jobs", type=int, help="cells at once, without xdist (default: one per core, up to 8)")
-    group.addoption("--cell-timeout", default="300", metavar="SECONDS", help="limit per export or shape")
-    group.addoption("--no-cache", action="store_true", help="neither read nor write cached results")
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    about = f"dynamic-shape conformance (each also works without `{_PREFIX[2:]}`, unless that name is taken)"
+    group = parser.getgroup("everyshape", about)
+    for name, settings in _OPTIONS.items():
+        group.addoption(_PREFIX + name, **settings)
+    # Named in a conftest's `pytest_plugins`, this comes too late for the hook below.
+    if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
+        config: Any = pluginmanager.get_plugin("pytestconfig")
+        given = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+        _add_short_options(parser, [*given, *config.invocation_params.args])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, None, None]:
+    yield
+    _add_short_options(parser, args)
+
+
+def _add_short_options(parser: pytest.Parser, words: Sequence[str]) -> None:
+    """Take each unprefixed option that was given and that nobody else knows, so that none can clash."""
+    unknown = {word.partition("=")[0] for word in parser.parse_known_and_unknown_args(words)[1]}
+    for name, settings in _OPTIONS.items():
+        if f"--{name}" in unknown:
+            parser.getgroup("everyshape").addoption(f"--{name}", dest=_destination(name), **settings)
+
+
+def _destination(name: str) -> str:
+    return f"everyshape_{name.replace('-', '_')}"
+
+
+def _options(config: pytest.Config) -> argparse.Namespace:
+    """Our options, under their names without the prefix."""
+    values = {name.replace("-", "_"): config.getoption(_destination(name)) for name in _OPTIONS}
+    return argparse.Namespace(**values)
+
+
+def _show(event: Event) -> None:
+    """Tell of what would otherwise be minutes of silence. pytest shows the rest of the events as its log."""
+    if isinstance(event, (BuildingStack, Notice)):
+        print(event, file=sys.__stderr__)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "everyshape(cases, record): give the `cell` fixture every cell of these cases"
     )
-    config.stash[_SUITES] = {}
+    config.stash[_SUITES], config.stash[_CLEANUP] = {}, contextlib.ExitStack()
     if not _is_xdist_worker(config):
         config.pluginmanager.register(_Summary(config))
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    for suite in config.stash.get(_SUITES, {}).values():
-        suite.close()
+    config.stash.get(_CLEANUP, contextlib.ExitStack()).close()
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
-    """xdist's usual scheduler, except that it never parts the cells of a case: they share exports."""
-    from xdist.scheduler import LoadScheduling  # type: ignore[import-untyped]
+    """Keep the cells of a case on one of xdist's workers: they share exports."""
+    from everyshape.internals.xdist import KeepGroupsWhole
 
-    class KeepCasesWhole(LoadScheduling):  # type: ignore[misc]
-        def _send_tests(self, node: Any, num: int) -> None:
-            last = _case_of(self.collection[self.pending[num - 1]]) if 0 < num < len(self.pending) else None
-            while last and num < len(self.pending) and _case_of(self.collection[self.pending[num]]) == last:
-                num += 1
-            super()._send_tests(node, num)
-
-    return KeepCasesWhole(config, log) if config.getvalue("dist") == "load" else None
+    return KeepGroupsWhole(config, log, _case_of) if config.getvalue("dist") == "load" else None
 
 
 def _case_of(test_id: str) -> tuple[str, ...] | None:
@@ -110,11 +147,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | Path) -> "Suite":
-    from everyshape.api.suite import Suite
-    from everyshape.api.targets import Choice
-    from everyshape.engine.cell import Settings
+    from everyshape.engine.settings import Settings
+    from everyshape.scheduler.suite import Suite
+    from everyshape.scheduler.targets import Choice
 
-    option = config.option
+    option = _options(config)
     # A record belongs to its cases: other cases must never be compared with it, or prune it.
     own_record = option.cases / "_record" if option.cases else here / record
     folders = ((option.cases or here / cases).resolve(), (option.record or own_record).resolve())
@@ -124,7 +161,7 @@ def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | P
         choice = Choice(split_commas(option.torch), option.python, exporters, opsets, runtimes, option.matrix)
         diagnose = 120 if option.update_record else 0
         settings = Settings(option.shapes, option.seed, seconds(option.cell_timeout), diagnose=diagnose)
-        config.stash[_SUITES][folders] = Suite(
+        suite = Suite(
             *folders,
             split_commas(option.case),
             choice,
@@ -132,12 +169,14 @@ def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | P
             settings,
             1 if _is_xdist_worker(config) else option.jobs,
             not option.no_cache,
+            _show,
         )
+        config.stash[_SUITES][folders] = config.stash[_CLEANUP].enter_context(suite)
     return config.stash[_SUITES][folders]
 
 
 class CellTest:
-    """The `cell` fixture."""
+    """One cell as a test: the value of the `cell` fixture."""
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._request = request
@@ -147,30 +186,30 @@ class CellTest:
     def verify(self) -> None:
         """Pass, or xfail on a known finding, or fail on any change from the record."""
         from everyshape.report.terminal import detail
-        from everyshape.results.standing import Standing, standing
+        from everyshape.results.record_match import RecordMatch, match_record
 
         __tracebackhide__ = True
         if isinstance(self._cell, InputError):
             pytest.fail(f"broken case: {self._cell}", pytrace=False)
-        option, suite = self._request.config.option, self._suite
+        option, suite = _options(self._request.config), self._suite
         result = suite.result(self._cell, self._selected(), whole=not _is_xdist_worker(self._request.config))
         recorded = suite.record.get(result.key)
-        stands = standing(result, recorded)
-        sent = [str(suite.cases_folder), str(suite.record_folder), stands.value, result.to_json()]
+        match = match_record(result, recorded)
+        sent = [str(suite.cases_folder), str(suite.record_folder), match.value, result.to_json()]
         self._request.node.user_properties.append((_PROPERTY, json.dumps(sent)))
 
         if result.status == "invalid":
             pytest.fail(detail(result), pytrace=False)
         if not option.update_record:
-            if recorded is not None and stands.is_change:
+            if recorded is not None and match.is_change:
                 advice = f"the record has: {recorded.describe()}\nIf this is right, run again with --update-record."
-                pytest.fail(f"{stands.value}\n{detail(result)}\n{advice}", pytrace=False)
+                pytest.fail(f"{match.value}\n{detail(result)}\n{advice}", pytrace=False)
             if option.require_record and suite.lacks_comparison(result):
-                pytest.fail(f"{stands.value}, and --require-record is set\n{detail(result)}", pytrace=False)
+                pytest.fail(f"{match.value}, and --require-record is set\n{detail(result)}", pytrace=False)
         if result.status == "skip":
             pytest.skip(result.message or "")
         if result.is_finding:
-            pytest.xfail(f"{'no record: ' if stands is Standing.NO_RECORD else ''}{result.describe()}")
+            pytest.xfail(f"{'no record: ' if match is RecordMatch.NO_RECORD else ''}{result.describe()}")
 
     def _selected(self) -> Iterator["Cell"]:
         """The cells that `-k` and the like have left."""
@@ -188,12 +227,12 @@ def cell(request: pytest.FixtureRequest) -> CellTest:
 
 
 class _Summary:
-    """Gathers results from test reports, which reach this process under xdist too."""
+    """The results of the run, gathered from test reports, which reach this process under xdist too."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
-        self._standings: collections.Counter[str] = collections.Counter()
+        self._matches: collections.Counter[str] = collections.Counter()
         self._updates: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -201,18 +240,18 @@ class _Summary:
             if name == _PROPERTY:
                 from everyshape.results.result import Result
 
-                cases, record, stands, result = json.loads(str(value))
+                cases, record, match, result = json.loads(str(value))
                 self._results[cases, record].append(Result.from_json(result))
-                self._standings[stands] += 1
+                self._matches[match] += 1
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        for (cases, record), results in self._results.items() if self._config.option.update_record else ():
-            from everyshape.api.suite import write_record
+        for (cases, record), results in self._results.items() if _options(self._config).update_record else ():
+            from everyshape.scheduler.suite import write_record
 
             try:
                 write_record(Path(cases), Path(record), results)
                 self._updates.append(f"updated the record in {record}")
-            except (InputError, OSError) as error:
+            except InputError as error:
                 self._updates.append(f"ERROR: could not finish updating the record: {error}")
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
@@ -223,13 +262,13 @@ class _Summary:
 
         results = [result for own in self._results.values() for result in own]
         terminalreporter.section("compatibility")
-        standings = ", ".join(f"{count} {name}" for name, count in self._standings.items())
+        matches = ", ".join(f"{count} {name}" for name, count in self._matches.items())
         lines = [
             table(results),
             "",
             *skip_reasons(results),
             totals(results),
-            f"against the record: {standings}",
+            f"against the record: {matches}",
             *self._updates,
         ]
         terminalreporter.write_line("\n".join(lines))

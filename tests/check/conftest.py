@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from everyshape import cli
-from everyshape.engine import lab
-from everyshape.engine.cell import Settings
-from everyshape.stacks.workers import Limits, Workers
+from everyshape.engine import workspace
+from everyshape.engine.settings import Settings
+from everyshape.processes.pool import WorkerPool
+from everyshape.processes.worker import Limits
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -109,7 +110,7 @@ def model_with(write):
 @pytest.fixture(scope="module")
 def _kept_workers():
     defaults = Settings()
-    workers = Workers(Limits(defaults.timeout, defaults.memory))
+    workers = WorkerPool(Limits(defaults.timeout, defaults.memory))
     close, workers.close = workers.close, lambda: None
     yield workers
     close()
@@ -117,5 +118,5 @@ def _kept_workers():
 
 @pytest.fixture
 def warm(_kept_workers, monkeypatch):
-    """Checks fork their workers from the same real parents, which saves an import of torch for each."""
-    monkeypatch.setattr(lab, "Workers", lambda limits, verbose: _kept_workers)
+    """Checks fork their workers from the same real servers, which saves an import of torch for each."""
+    monkeypatch.setattr(workspace, "WorkerPool", lambda limits, verbose: _kept_workers)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from everyshape.stacks.workers import Workers
+from everyshape.processes.pool import WorkerPool
 
 X = "--input x=float32[n] --dim n=1..6"
 
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    monkeypatch.setattr(Workers, "prepare", lambda *arguments: pytest.fail("a worker was started"))
+    monkeypatch.setattr(WorkerPool, "prepare", lambda *arguments: pytest.fail("a worker was started"))
 
 
 @pytest.mark.usefixtures("no_workers")

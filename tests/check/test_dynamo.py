@@ -61,3 +61,11 @@ def test_narrowing_is_a_note_and_the_search_is_aimed_at_it(command, model_with, 
     ran = command(model, *DYNAMO, "--input", "x=float32[n]", "--dim", "n=2..5000")
     assert "n was narrowed from 2..5000 to 2..1000" in ran.result["notes"]
     assert (ran.code, ran.result["counterexample"]) == (int(bool(counterexample)), counterexample)
+
+
+@pytest.mark.parametrize("name", ["S", "N", "gamma", "max"])
+def test_a_dim_whose_name_means_something_to_sympy(command, model_with, name):
+    inputs = f"x=float32[{name}+1],y=float32[{name}],z=float32[E]"
+    model = model_with("x[1:] + y + z.sum()", "x, y, z")
+    ran = command(model, *DYNAMO, "--input", inputs, "--dim", f"{name}=2..5,E=2..4")
+    assert (ran.code, ran.result["shapes"]["run"], ran.result["notes"]) == (0, 12, [])

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from everyshape import cli
-from everyshape.results.store import read_file
+from everyshape.results.files import read_file
 
 # Runs a script as __main__ where importing everyshape fails, as it would on another machine.
 WITHOUT_EVERYSHAPE = (

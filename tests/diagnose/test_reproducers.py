@@ -9,13 +9,15 @@ import pytest
 import torch
 
 import everyshape
-from everyshape.api.runner import Runner
-from everyshape.api.targets import Choice, registry_cells
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
-from everyshape.results.store import read_record
-from everyshape.spec.registry import FOUNDING_FAMILIES, REPORTS, load_cases
-from everyshape.stacks.catalog import DEFAULT_TORCH, STACKS
+from everyshape.diagnose.excerpts import excerpt_of
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
+from everyshape.results.record import Record
+from everyshape.scheduler.runner import Runner
+from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.registry import FOUNDING_FAMILIES, load_cases
+from everyshape.sources.shipped import REPORTS
+from everyshape.stacks.catalog import RUNTIMES, STACKS
 
 # Importing a library costs more than a reproducer does, so each script gets a fork of one process that has.
 RUN_EACH = Path(__file__).with_name("run_each.py")
@@ -47,12 +49,12 @@ def assert_shows(result, code, output):
 @pytest.fixture(scope="module")
 def founding(tmp_path_factory):
     """Every recorded finding of the founding families on the default targets, found again."""
-    record = read_record(REPORTS, [DEFAULT_TORCH])
+    record = Record(REPORTS)
     # A reproducer does not depend on the rest of the diagnosis, which is given no time.
-    with Lab(Settings(shapes=2, diagnose=1e-6)) as lab:
-        cells = registry_cells(load_cases(FOUNDING_FAMILIES).subjects, Choice(), lab.interpreters)
+    with Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
+        cells = registry_cells(load_cases(FOUNDING_FAMILIES).subjects, Choice(), workspace.interpreters)
         known = [cell for cell in cells if cell.key in record and record[cell.key].is_finding]
-        results = Runner(lab, record, reproducers=tmp_path_factory.mktemp("reproducers")).run(known)
+        results = Runner(workspace, record, reproducers=tmp_path_factory.mktemp("reproducers")).run(known)
     assert all(result.is_finding for result in results)
     return results
 
@@ -124,3 +126,26 @@ def test_a_crash_is_shown_with_exit_code_1(command, run_reproducer):
     shown = run_reproducer(next(result for result in results if "crashed" in (result.message or "")))
     assert shown.returncode == 1
     assert "the process ended with code -6" in shown.stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "runtime"),
+    [
+        ("floor_shape/ceil_by_negation", "onnx-reference"),
+        ("transpose/traced_batch_loop", "ort-shape-infer"),
+        pytest.param("floor_shape/ceil_by_negation", "ortmodule", marks=pytest.mark.slow),
+    ],
+)
+def test_a_reproducer_runs_the_graph_with_the_runtimes_own_code(command, run_reproducer, case, runtime):
+    result = command("run", case, "--exporter", "torchscript", "--runtime", runtime, "--shapes", 30)[0]
+    stack = RUNTIMES[runtime].stack
+    shown = run_reproducer(result, stack.interpreter if stack.torch else sys.executable)
+    assert_shows(result, shown.returncode, shown.stdout + shown.stderr)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
+def test_the_excerpt_of_each_runtime_defines_every_name_that_it_uses(runtime):
+    code = excerpt_of(f"everyshape.worker.{runtime.service}.Service")
+    words = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", "-"]
+    checked = subprocess.run(words, input=code, capture_output=True, text=True)
+    assert (checked.returncode, "everyshape" in code) == (0, False), checked.stdout

@@ -1,14 +1,14 @@
 import pytest
 
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
 
 
 @pytest.fixture(scope="session")
-def lab():
+def workspace():
     """Shared, so that torch is imported and each exporter is warmed up once."""
-    with Lab(Settings(shapes=60)) as lab:
-        yield lab
+    with Workspace(Settings(shapes=60)) as workspace:
+        yield workspace
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 from hypothesis import HealthCheck, settings
 
-from everyshape.api.runner import Runner
-from everyshape.api.targets import Choice, registry_cells
 from everyshape.results.result import Result
-from everyshape.spec.registry import load_cases
+from everyshape.scheduler.runner import Runner
+from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.registry import load_cases
 
 ROOT = Path(__file__).resolve().parents[2]
 OWN_CASES = Path(__file__).with_name("cases")
@@ -35,17 +35,17 @@ def examples(count):
     )
 
 
-def cells_of(lab, *names, **choice):
+def cells_of(workspace, *names, **choice):
     """The cells of case files, or of registry cases, under torchscript unless `choice` says otherwise."""
     selection = load_cases([str(name) for name in names])
     assert not selection.broken
     return registry_cells(
-        selection.subjects, Choice(**{"exporters": ["torchscript"], **choice}), lab.interpreters
+        selection.subjects, Choice(**{"exporters": ["torchscript"], **choice}), workspace.interpreters
     )
 
 
-def run_cases(lab, *names, cache=False, jobs=1, **choice):
-    return Runner(lab, jobs=jobs, cache=cache).run(cells_of(lab, *names, **choice))
+def run_cases(workspace, *names, cache=False, jobs=1, **choice):
+    return Runner(workspace, jobs=jobs, cache=cache).run(cells_of(workspace, *names, **choice))
 
 
 def by_name(results):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everyshape import Case
-from everyshape.spec.casefile import CaseFileError, read_case
+from everyshape.sources.case_reader import CaseFileError, read_case
 
 GOOD = '''"""A summary."""
 raise SystemExit("the host must not run this file")
@@ -74,4 +74,9 @@ def test_any_argument_is_refused_or_gives_a_usable_case(tmp_path_factory, name, 
     call = ", ".join(f"{key}={text}" for key, text in arguments.items())
     with contextlib.suppress(CaseFileError):
         subject = read(tmp_path_factory.getbasetemp(), f"class Model: ...\ncase = Case({call})")
-        assert subject.model()["signature"]["example"] in subject.case.signature.domain
+        assert subject.model().signature.example in subject.case.signature.domain
+
+
+def test_a_tuple_among_the_constants_stays_one(tmp_path):
+    subject = read(tmp_path, GOOD.replace("    dims=", '    constants={"size": (SIZES, [2])},\n    dims='))
+    assert subject.model().constants == {"size": ((1, 8), [2])}

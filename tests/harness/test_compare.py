@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from everyshape.compare import EPSILON, NUDGES, Tolerance, compare, largest_movement, nudge
-from everyshape.protocol import SHAPE_ONLY, Tensor
+from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 
 
 class Eager:
-    """A `Reference` for a numpy function of one input."""
+    """An `Expected` for a numpy function of one input."""
 
     def __init__(self, x, function=lambda x: x):
         self._x, self._function = Tensor.of(x), function

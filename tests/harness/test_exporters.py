@@ -2,8 +2,8 @@ import onnx
 import pytest
 from harness.support import OWN_CASES, Command, by_name, cells_of, run_cases
 
-from everyshape.api.runner import Runner
-from everyshape.engine.session import Session
+from everyshape.engine.subject_session import SubjectSession
+from everyshape.scheduler.runner import Runner
 
 PLANTED = OWN_CASES / "planted"
 PLAIN_EXPORT = """
@@ -18,65 +18,63 @@ torch.onnx.export(
 """
 
 
-def test_dynamo_is_silently_wrong_about_a_negative_floor_division(lab):
-    original = cells_of(lab, "floor_shape/ceil_by_negation", exporters=["dynamo"])[:1]
-    (found,) = Runner(lab, cache=False).run(original)
+def test_dynamo_is_silently_wrong_about_a_negative_floor_division(workspace):
+    original = cells_of(workspace, "floor_shape/ceil_by_negation", exporters=["dynamo"])[:1]
+    (found,) = Runner(workspace, cache=False).run(original)
     assert (found.status, found.counterexample) == ("mismatch", {"batch": 1, "t": 5})
 
 
-def test_an_export_error_is_reduced_to_its_root_cause(lab):
-    (found,) = run_cases(lab, PLANTED / "branch_on_data.py", exporters=["dynamo"])
+def test_an_export_error_is_reduced_to_its_root_cause(workspace):
+    (found,) = run_cases(workspace, PLANTED / "branch_on_data.py", exporters=["dynamo"])
     assert found.verdict == "fail at export"
     assert found.message.startswith("GuardOnDataDependentSymNode: Could not guard on data-dependent")
     assert "\n" not in found.message
     assert str(PLANTED) not in found.message
 
 
-def test_a_graph_at_another_opset_than_was_asked_fails(lab):
-    (found,) = run_cases(lab, PLANTED / "many_operators.py", exporters=["dynamo"], opsets=[11])
+def test_a_graph_at_another_opset_than_was_asked_fails(workspace):
+    (found,) = run_cases(workspace, PLANTED / "many_operators.py", exporters=["dynamo"], opsets=[11])
     assert found.describe() == "fail at export: asked for opset 11, and the graph came out at 18"
 
 
-def test_dynamo_axes_takes_a_module_that_needs_the_adapter(lab):
-    (found,) = run_cases(lab, PLANTED / "even_sizes.py", exporters=["dynamo-axes"])
+def test_dynamo_axes_takes_a_module_that_needs_the_adapter(workspace):
+    (found,) = run_cases(workspace, PLANTED / "even_sizes.py", exporters=["dynamo-axes"])
     assert found.status == "pass"
 
 
-def test_sharing_the_operator_registry_gives_the_graph_of_the_plain_call(lab, tmp_path):
-    (cell,) = cells_of(lab, PLANTED / "many_operators.py", exporters=["dynamo"])
-    session = Session(lab)
-    with session.examine(cell) as exam:
-        ours = onnx.load(exam.export.path)
-    session.close()
+def test_sharing_the_operator_registry_gives_the_graph_of_the_plain_call(workspace, tmp_path):
+    (cell,) = cells_of(workspace, PLANTED / "many_operators.py", exporters=["dynamo"])
+    with SubjectSession(workspace) as session, session.run(cell) as run:
+        ours = onnx.load(run.graph.path)
     plain = Command("-c", PLAIN_EXPORT, PLANTED / "many_operators.py", cwd=tmp_path).finish()
     assert plain.code == 0, plain.output
     theirs = onnx.load(tmp_path / "plain.onnx")
     for node in [*ours.graph.node, *theirs.graph.node]:
         # Stack traces and class names, which say where the module was imported from.
         node.ClearField("metadata_props")
-    assert exam.result.status == "pass"
+    assert run.result.status == "pass"
     assert len(ours.graph.node) > 6
     assert ours == theirs
 
 
-def test_an_old_torch_runs_in_its_own_stack(lab):
-    results = by_name(run_cases(lab, "unfold/one_hot_kernel", torches=["1.12"]))
+def test_an_old_torch_runs_in_its_own_stack(workspace):
+    results = by_name(run_cases(workspace, "unfold/one_hot_kernel", torches=["1.12"]))
     assert results["one_hot_kernel"].verdict == "fail at export"
     assert "convolution for kernel of unknown shape" in results["one_hot_kernel"].message
     assert results["KernelInInit"].status == "pass"
     assert results["KernelInInit"].versions["torch"] == "1.12.1"
 
 
-def test_an_export_error_stands_when_its_node_is_gone(lab):
-    found = run_cases(lab, "reshape/repeat_interleave_flat", torches=["1.12"], opsets=[13])[0]
+def test_an_export_error_stands_when_its_node_is_gone(workspace):
+    found = run_cases(workspace, "reshape/repeat_interleave_flat", torches=["1.12"], opsets=[13])[0]
     assert found.describe().startswith("fail at export: TypeError: z_()")
 
 
-def test_an_exporter_that_a_torch_lacks_is_skipped(lab):
-    (found,) = run_cases(lab, PLANTED / "only_nan.py", torches=["1.12"], exporters=["dynamo"])
+def test_an_exporter_that_a_torch_lacks_is_skipped(workspace):
+    (found,) = run_cases(workspace, PLANTED / "only_nan.py", torches=["1.12"], exporters=["dynamo"])
     assert found.describe() == "skip: the dynamo exporter needs torch 2.5 or later"
 
 
 @pytest.mark.slow
-def test_the_oldest_torch_exports_what_later_ones_cannot(lab):
-    assert run_cases(lab, "unfold/one_hot_kernel", torches=["1.8"])[0].status == "pass"
+def test_the_oldest_torch_exports_what_later_ones_cannot(workspace):
+    assert run_cases(workspace, "unfold/one_hot_kernel", torches=["1.8"])[0].status == "pass"

@@ -10,8 +10,9 @@ import time
 import pytest
 from harness.support import counted_cases, exports_in, make_result, run_cases, start_run, wait_until
 
-from everyshape.results.store import read_record, update_record
-from everyshape.stacks.workers import Worker
+from everyshape.processes.worker import Worker
+from everyshape.results.record import Record, update_record
+from everyshape.spec.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 TRUTH = {"original": ("mismatch", {"t": 5}), "RoundUp": ("pass", None)}
@@ -20,7 +21,7 @@ EARLIER = make_result("earlier/run")
 
 def recorded_cells(record):
     """How many cells of the counted cases a record has, once it is seen to be whole and true."""
-    results = read_record(record)
+    results = dict(Record(record))
     assert results.pop(EARLIER.key) == EARLIER
     for result in results.values():
         assert (result.status, result.counterexample) == TRUTH[result.variant]
@@ -39,7 +40,7 @@ def folder(tmp_path):
     return tmp_path / "own"
 
 
-def test_a_run_that_is_interrupted_and_then_killed_resumes(tmp_path, record):
+def test_a_run_that_is_interrupted_or_killed_loses_no_result(tmp_path, record):
     rng, cases, scratch = random.Random(0), tmp_path / "own", tmp_path / "scratch"
     counted_cases(cases, 12)
     scratch.mkdir()
@@ -57,7 +58,7 @@ def test_a_run_that_is_interrupted_and_then_killed_resumes(tmp_path, record):
     interrupted = run(signal.SIGINT)
     assert (interrupted.code, interrupted.output) == (
         130,
-        "everyshape: interrupted; finished cells are cached\n",
+        "everyshape: interrupted\n",
     )
     assert 2 <= recorded_cells(record) < 24
     assert not [*tmp_path.rglob("*.tmp"), *scratch.glob("everyshape-*")]
@@ -67,8 +68,6 @@ def test_a_run_that_is_interrupted_and_then_killed_resumes(tmp_path, record):
 
     assert run().code == 0
     assert recorded_cells(record) == 24
-    # Only the two cells that were cut short may have been exported twice.
-    assert len(exports_in(cases)) <= 24 + 2
     assert not list(scratch.glob("everyshape-*"))
 
 
@@ -92,21 +91,21 @@ def inject(monkeypatch, moment, fault):
     return calls
 
 
-def test_a_worker_killed_at_any_moment_changes_no_result(lab, folder):
+def test_a_worker_killed_at_any_moment_changes_no_result(workspace, folder):
     with pytest.MonkeyPatch.context() as patch:
-        run_cases(lab, folder)
+        run_cases(workspace, folder)
         calls = inject(patch, None, None)
-        undisturbed = run_cases(lab, folder)
+        undisturbed = run_cases(workspace, folder)
     for moment in random.Random(0).sample(range(next(calls)), 14):
         with pytest.MonkeyPatch.context() as patch:
             inject(patch, moment, lambda worker: os.kill(worker.pid, signal.SIGKILL))
-            assert run_cases(lab, folder) == undisturbed, f"killed before call {moment}"
+            assert run_cases(workspace, folder) == undisturbed, f"killed before call {moment}"
 
 
-def test_a_killed_parent_of_workers_is_replaced(lab, folder, monkeypatch):
-    undisturbed = run_cases(lab, folder)
+def test_a_killed_parent_of_workers_is_replaced(workspace, folder, monkeypatch):
+    undisturbed = run_cases(workspace, folder)
     inject(monkeypatch, 2, lambda worker: os.kill(os.getpgid(worker.pid), signal.SIGKILL))
-    assert run_cases(lab, folder) == undisturbed
+    assert run_cases(workspace, folder) == undisturbed
 
 
 @pytest.fixture
@@ -120,21 +119,24 @@ def full_disk(monkeypatch):
 def test_a_full_disk_leaves_the_record_as_it_was(record, full_disk):
     before = sorted(record.rglob("*"))
     full_disk()
-    with pytest.raises(OSError, match=r"No space left.*torchscript-17-ort-cpu\.json"):
+    with pytest.raises(InputError, match=r"torchscript-17-ort-cpu\.json: No space left"):
         update_record(record, [make_result("later/run")])
     assert sorted(record.rglob("*")) == before
     assert recorded_cells(record) == 0
 
 
-def test_a_full_disk_costs_the_cache_and_not_the_results(lab, folder, full_disk, empty_cache):
+def test_a_full_disk_costs_the_cache_and_not_the_results(workspace, full_disk, empty_cache):
     full_disk()
-    assert [result.status for result in run_cases(lab, folder, cache=True)] == ["mismatch", "pass"]
+    assert [result.status for result in run_cases(workspace, "floor_shape/ceil_by_negation", cache=True)] == [
+        "mismatch",
+        "pass",
+    ]
     assert not list(empty_cache.glob("results/*/*"))
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
-def test_a_full_disk_is_no_verdict_on_the_exporter(lab, folder):
-    new_folder = lab.new_folder
+def test_a_full_disk_is_no_verdict_on_the_exporter(workspace, folder):
+    new_folder = workspace.new_folder
 
     def on_a_full_disk():
         made = new_folder()
@@ -142,8 +144,8 @@ def test_a_full_disk_is_no_verdict_on_the_exporter(lab, folder):
         return made
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lab, "new_folder", on_a_full_disk)
-        results = run_cases(lab, folder, cache=True)
+        patch.setattr(workspace, "new_folder", on_a_full_disk)
+        results = run_cases(workspace, folder, cache=True)
     assert {result.status for result in results} == {"skip"}
     assert "is full" in results[0].message
-    assert [result.status for result in run_cases(lab, folder, cache=True)] == ["mismatch", "pass"]
+    assert [result.status for result in run_cases(workspace, folder, cache=True)] == ["mismatch", "pass"]

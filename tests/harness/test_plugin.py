@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from harness.support import QUICK, ROOT, Command, counted_cases, exports_in
 
-from everyshape.results.store import read_record, update_record
+from everyshape.results.record import Record, update_record
 
 SUITE = """
 import pytest
@@ -55,7 +55,7 @@ def held(updated):
     """A plain run, against a record in which case1 has its verdicts swapped and case2 has other versions."""
     project = shutil.copytree(updated[0], updated[0].with_name("held"))
     swapped = {"pass": "mismatch", "mismatch": "pass"}
-    for result in read_record(project / "record").values():
+    for result in Record(project / "record").values():
         changes = {
             "own/case1": {"status": swapped[result.status]},
             "own/case2": {"versions": {"torch": "0.1"}},
@@ -69,7 +69,7 @@ def held(updated):
 def test_the_update_flag_records_the_selected_cells_and_builds_the_table(updated):
     project, command, _ = updated
     assert command.code == 0, command.output
-    record = read_record(project / "record")
+    record = Record(project / "record")
     assert sorted(key.case for key in record) == [f"own/case{n}" for n in (0, 0, 1, 1, 2, 2)]
     assert {result.condition for result in record.values()} == {None, "t % 4 != 0"}
     assert "own" in (project / "record" / "README.md").read_text()
@@ -126,3 +126,29 @@ def test_the_conformance_suite_has_a_readable_id_for_each_cell():
         for torch in ("1.8.0", "2.16.0")
         for variant in ("original", "KernelInInit")
     ]
+
+
+OWN_SEED = """
+import pytest
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", default="theirs")
+
+@pytest.fixture
+def seen(request):
+    return [request.config.getoption(name) for name in ("--seed", "everyshape_seed", "everyshape_shapes")]
+"""
+
+
+@pytest.mark.parametrize("in_conftest", [False, True])
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [([], ["theirs", 0, 600]), (["--seed", "x", "--everyshape-seed=3", "--shapes", "7"], ["x", 3, 7])],
+)
+def test_a_conftest_keeps_its_own_option_of_the_same_name(tmp_path, in_conftest, options, seen):
+    plugins = 'pytest_plugins = ["everyshape.pytest_plugin"]' if in_conftest else ""
+    (tmp_path / "conftest.py").write_text(plugins + OWN_SEED)
+    (tmp_path / "test_seen.py").write_text(f"def test_seen(seen):\n    assert seen == {seen}\n")
+    enable = [] if in_conftest else ["-p", "everyshape.pytest_plugin"]
+    command = Command("-m", "pytest", *enable, *options, cwd=tmp_path).finish()
+    assert command.code == 0, command.output

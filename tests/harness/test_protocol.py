@@ -1,5 +1,6 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from everyshape.protocol import Channel, Tensor
+from everyshape.protocol.channel import Channel
+from everyshape.protocol.tensor import Tensor
 
 tensors = arrays.arrays(
     st.sampled_from(["float16", "float64", "uint8", "int64", "bool"]),
@@ -37,3 +39,13 @@ def test_a_message_that_is_cut_short_ends_the_channel():
         ours.shutdown(socket.SHUT_WR)
         with pytest.raises(EOFError):
             Channel(theirs).receive()
+
+
+@pytest.mark.parametrize("foreign", [np.int64(1), np.zeros(2), Path(), print])
+def test_an_object_of_a_foreign_class_is_not_sent(foreign):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        with pytest.raises(TypeError, match="cannot send"):
+            Channel(ours).send([foreign])
+        Channel(ours).send((1, "next"))
+        assert Channel(theirs).receive() == (1, "next")

@@ -6,6 +6,7 @@ from harness.support import examples
 from hypothesis import given
 from hypothesis import strategies as st
 
+from everyshape.engine.verdict import verdict
 from everyshape.search.cover import Hints, cover
 from everyshape.search.generate import generate
 from everyshape.search.probe import Probe, make_inputs
@@ -157,3 +158,26 @@ def test_inputs_are_seeded_and_keep_to_their_values(spec, low, high):
     assert first.dtype.name == spec.partition("[")[0]
     assert low <= first.min() < first.max() <= high
     assert first.tobytes() == again.tobytes() != other.tobytes()
+
+
+def test_two_errors_are_told_apart_and_shrinking_keeps_each():
+    def attempt(probes):
+        h, w = probes[0].sizes.values()
+        if h >= 30:
+            return [Outcome("error", f"Error in Reshape node. Name:'/Reshape_1' Input shape:{{{h},{w}}}")]
+        if h >= 20:
+            return [Outcome("error", f"Error in Reshape node. Name:'/Reshape_2' Input shape:{{{h}}}")]
+        return [Outcome("error", f"k argument [{h}] is too large") if w > 9 else Outcome("pass")]
+
+    trials = Trials(plane((1, 40), (1, 40)), attempt)
+    found = search(trials, 120, 0, Hints())
+    assert [probe.sizes for probe in found.failures] == [
+        {"h": 1, "w": 10},
+        {"h": 20, "w": 1},
+        {"h": 30, "w": 1},
+    ]
+    _, details = verdict(trials, found)
+    counts = [
+        sum(low <= dict(shape)["h"] < high for shape in found.shapes) for low, high in [(20, 30), (30, 41)]
+    ]
+    assert [other["shapes"] for other in details["other_failures"]] == counts

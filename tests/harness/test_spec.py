@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 
 import pytest
 from harness.support import examples
@@ -169,3 +170,26 @@ def test_any_text_is_refused_or_gives_a_usable_signature(place, text):
         )
         assert signature.example in signature.domain
         assert min(signature.inputs["x"].shape_at(signature.example)) >= 0
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("[4,7)", [4, 5, 6]),
+        ("(4, 7]", [5, 6, 7]),
+        ("[4..7)", [4, 5, 6]),
+        ("(4, 7)", [4, 5, 6, 7]),
+        ("[4,7]", [4, 5, 6, 7]),
+        ("224,256", [224, 256]),
+        ("384, 0, 224", [0, 224, 384]),
+    ],
+)
+def test_half_open_ranges_and_lists_of_sizes(text, sizes):
+    signature = pickle.loads(pickle.dumps(Signature({"x": "float32[n]"}, {"n": text})))
+    assert [point["n"] for point in signature.domain.points(99)] == sizes
+
+
+@pytest.mark.parametrize(("text", "cause"), [("1,024", "no thousands separator"), ("[4,4)", "backwards")])
+def test_sizes_that_could_be_misread_are_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_range("n", text)

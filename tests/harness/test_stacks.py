@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness.support import Command, wait_until
 
+from everyshape.protocol.errors import Unavailable
 from everyshape.spec.errors import InputError
 from everyshape.stacks.build import ensure_built, is_built, remove
 from everyshape.stacks.catalog import Stack, find_stack
-from everyshape.stacks.errors import Unavailable
 from everyshape.stacks.interpreters import Interpreters
 
 

@@ -4,15 +4,15 @@ import psutil
 import pytest
 from harness.support import OWN_CASES, by_name, run_cases
 
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
 
 
 @pytest.fixture(scope="module")
 def results():
     before = set(psutil.Process().children(recursive=True))
-    with Lab(Settings(shapes=60, timeout=4, memory=2**30)) as lab:
-        results = by_name(run_cases(lab, OWN_CASES / "faults", "empty_tensors/einsum", jobs=2))
+    with Workspace(Settings(shapes=60, timeout=4, memory=2**30)) as workspace:
+        results = by_name(run_cases(workspace, OWN_CASES / "faults", "empty_tensors/einsum", jobs=2))
     assert set(psutil.Process().children(recursive=True)) <= before
     return results
 

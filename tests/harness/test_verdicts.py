@@ -3,15 +3,15 @@
 import pytest
 from harness.support import OWN_CASES, by_name, run_cases
 
-from everyshape.engine.cell import Settings
-from everyshape.engine.lab import Lab
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
 
 PLANTED = OWN_CASES / "planted"
 
 
 @pytest.fixture(scope="module")
-def results(lab):
-    return by_name(run_cases(lab, PLANTED, "floor_shape/ceil_by_negation"))
+def results(workspace):
+    return by_name(run_cases(workspace, PLANTED, "floor_shape/ceil_by_negation"))
 
 
 def test_a_correct_export_passes_at_every_shape(results):
@@ -75,16 +75,16 @@ def test_rounding_in_a_long_sum_is_no_alarm(results):
     assert results["cancelling_sum"].status == "pass"
 
 
-def test_rounding_in_a_fourier_round_trip_is_no_alarm(lab):
-    assert run_cases(lab, "signal/rfft2_round_trip", exporters=["dynamo"])[0].status == "pass"
+def test_rounding_in_a_fourier_round_trip_is_no_alarm(workspace):
+    assert run_cases(workspace, "signal/rfft2_round_trip", exporters=["dynamo"])[0].status == "pass"
 
 
-def test_the_same_seed_gives_the_same_results(lab, results):
-    again = by_name(run_cases(lab, PLANTED / "affine.py", PLANTED / "cancelling_sum.py", jobs=2))
+def test_the_same_seed_gives_the_same_results(workspace, results):
+    again = by_name(run_cases(workspace, PLANTED / "affine.py", PLANTED / "cancelling_sum.py", jobs=2))
     assert again == {name: results[name] for name in again}
 
 
 def test_spawned_workers_give_the_same_result_as_forked_ones(results, monkeypatch):
     monkeypatch.setenv("EVERYSHAPE_START_METHOD", "spawn")
-    with Lab(Settings(shapes=60)) as spawning:
+    with Workspace(Settings(shapes=60)) as spawning:
         assert run_cases(spawning, PLANTED / "epsilon_of_dtype.py") == [results["epsilon_of_dtype"]]

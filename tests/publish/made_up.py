@@ -1,7 +1,7 @@
 """Results written by hand, for the code that only reads results."""
 
+from everyshape.results.record import update_record
 from everyshape.results.result import Result
-from everyshape.results.store import update_record
 
 HOSTILE = "<img src=x onerror=alert(1)> | **bold** [link](x) `tick` </script>\x1b[2J '\" &amp;"
 

@@ -20,7 +20,7 @@ def test_regressions_fixes_and_other_changes_are_told_apart(everyshape, tmp_path
 @pytest.mark.parametrize(
     "tonight",
     [
-        [],
+        [result("a/other")],
         [result("a/one", "skip", message="no stack")],
         [result("a/one", "fail", message="timed out after 300 s", transient=True)],
     ],
@@ -31,6 +31,16 @@ def test_a_cell_without_a_firm_verdict_is_not_run_and_no_change(everyshape, tmp_
     code, printed = everyshape("diff", old, new)
     assert code == 0
     assert "1 cell" in sections(printed)["Not run"]
+
+
+@pytest.mark.parametrize("name", ["empty.json", "empty"])
+def test_nothing_to_compare_with_is_bad_input_on_either_side(everyshape, tmp_path, name):
+    (tmp_path / "empty.json").write_text('{"schema": 1, "results": []}')
+    (tmp_path / "empty").mkdir()
+    sides = [record(tmp_path / "old", result("a/one")), tmp_path / name]
+    for old, new in (sides, reversed(sides)):
+        code, printed = everyshape("diff", old, new)
+        assert (code, f"no results in {tmp_path / name}" in printed) == (2, True)
 
 
 def test_two_torch_versions_of_one_record(everyshape, tmp_path):

@@ -102,6 +102,6 @@ def test_advice_has_the_code_of_the_workaround_that_passes(tmp_path):
     case = "floor_shape/ceil_by_negation"
     known = dataclasses.replace(RESULTS["a/divide"], case=case)
     record(tmp_path, known, result(case, variant="NonNegativeDividend"))
-    text = advice(known_like(like("a/divide"), tmp_path))
+    text = advice(known_like([like("a/divide")], tmp_path)[0])
     assert text.startswith(f"A known case has the same operator to blame, Div.\n\n{case}\n")
     assert "blocks = (length + 3) // 4" in text

@@ -1,7 +1,7 @@
 import pytest
 from publish.made_up import record, result
 
-from everyshape.results.store import read_results
+from everyshape.results.record import read_results
 
 
 def contents(folder):

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from publish.made_up import record, result
 
-from everyshape.api.targets import Choice, registry_cells
-from everyshape.results.store import read_results
-from everyshape.spec.registry import load_cases
+from everyshape.results.record import read_results
+from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import RUNTIMES, TORCH_STACKS
 from everyshape.stacks.interpreters import Interpreters
 
@@ -51,7 +51,7 @@ def test_the_workflow_has_a_job_for_each_stack_and_shard():
     }
     assert sorted(JOBS["publish"]["needs"]) == sorted(parts)
     for runtime in RUNTIMES.values():
-        if runtime.trains or runtime.driver:
+        if runtime.stack.torch or runtime.driver:
             assert any(command.endswith(f"--runtime {runtime.name}") for command in parts.values())
 
 

@@ -7,8 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 from publish.made_up import HOSTILE, blame, record, result
 
-from everyshape.results.store import read_results
-from everyshape.spec.registry import REPORTS, case_files
+from everyshape.results.record import read_results
+from everyshape.sources.registry import case_files
+from everyshape.sources.shipped import REPORTS
 
 STATUSES = {"✅": "pass", "🔶": "mismatch", "❌": "fail", "❔": "invalid", "·": "skip"}
 EXPORTERS = {"ts": "torchscript", "axes": "dynamo-axes"}

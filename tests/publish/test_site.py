@@ -7,8 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 from publish.made_up import HOSTILE, blame, result
 
 from everyshape.report.site import site
-from everyshape.spec.casefile import read_case
-from everyshape.spec.registry import load_cases
+from everyshape.sources.case_reader import read_case
+from everyshape.sources.registry import load_cases
 
 DIVIDE, UNFOLD, GREEN = "floor_shape/ceil_by_negation", "unfold/one_hot_kernel", "transpose/dynamic_batch"
 ERROR = "RuntimeError: Unsupported: ONNX export of convolution for kernel of unknown shape."

@@ -1,1 +1,1 @@
-"""Runs many cells: targets, scheduling and the cache, and `check` on a user's own model."""
+"""The functions behind `everyshape.check` and `everyshape explain`."""

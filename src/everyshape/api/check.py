@@ -3,26 +3,29 @@
 import contextlib
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from everyshape.api.check_report import CheckReport
-from everyshape.api.runner import Runner, usable_cores
-from everyshape.api.subjects import locate, pickle_live
-from everyshape.api.targets import Choice, check_cells
 from everyshape.diagnose.folders import default_reproducers
-from everyshape.engine.cell import Settings
-from everyshape.engine.export import read_user_graph
-from everyshape.engine.lab import Lab
-from everyshape.engine.session import check_memory
-from everyshape.spec.case import Case
+from everyshape.engine.cell import Cell
+from everyshape.engine.graphs.user_file import UserFile
+from everyshape.engine.settings import Settings
+from everyshape.engine.subject_session import check_memory
+from everyshape.engine.workspace import Workspace
+from everyshape.events import Listener
+from everyshape.events import ignore as show_nothing
+from everyshape.protocol.errors import Unavailable
+from everyshape.results.result import Result
+from everyshape.scheduler.runner import Runner, usable_cores
+from everyshape.scheduler.targets import Choice, check_cells
+from everyshape.sources.live import LiveModel
+from everyshape.sources.named import NamedModel
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import Case, Definition
 from everyshape.spec.errors import InputError
 from everyshape.spec.quantities import byte_count, seconds, split_commas
-from everyshape.spec.subject import Defined, Subject
-from everyshape.stacks.build import Announce
-from everyshape.stacks.errors import Unavailable
 
 _Path = str | os.PathLike[str]
 
@@ -57,12 +60,14 @@ def check(
     reproducers: _Path | None = None,
     cache: bool = True,
     verbose: bool = False,
+    on_event: Listener = show_nothing,
 ) -> CheckReport:
     """Export `model` once per exporter, and compare the graph with eager torch at many shapes.
 
     `model` is a module, a class or function that builds one, or the text "FILE.py:NAME". It runs in other
     processes, so it and the caller's random state stay as they are. The other arguments are the flags of
-    `everyshape check`, which docs/check.md describes.
+    `everyshape check`, which docs/check.md describes. `on_event` hears each step, as an `everyshape.events.Event`.
+    `cache` has no effect, since a result for a user's own model is never cached.
 
     Raises InputError where the arguments or the model itself are at fault.
     """
@@ -82,7 +87,7 @@ def check(
     if memory is not None:
         settings = dataclasses.replace(settings, memory=byte_count(memory))
     case = Case(
-        Defined("model"),
+        Definition("model"),
         inputs,
         dims or {},
         _each(where),
@@ -98,48 +103,40 @@ def check(
         raise InputError(
             "a live model runs on this interpreter's torch: for another, name it as 'FILE.py:NAME'"
         )
-    with tempfile.TemporaryDirectory(prefix="everyshape-model-") as folder:
+    graph = None if onnx is None else UserFile.find(Path(onnx))
+    with contextlib.ExitStack() as copies:
         if named:
-            subject = named_subject(str(model), case, make_inputs and str(make_inputs), onnx)
+            subject = Subject(str(model), case, NamedModel.find(str(model), make_inputs and str(make_inputs)))
         else:
             name = getattr(model, "__name__", type(model).__name__)
-            subject = _subject(str(name), case, pickle_live(model, make_inputs, Path(folder)), onnx)
-        report = run_check(subject, choice, settings, jobs, cache, Path(reproducers) if reproducers else None)
+            subject = Subject(str(name), case, copies.enter_context(LiveModel.copied(model, make_inputs)))
+        folder = Path(reproducers) if reproducers else None
+        outcomes = run_check(subject, graph, choice, settings, jobs, folder, on_event)
+    report = CheckReport(tuple(result for _, result in outcomes))
     report.raise_if_invalid()
     return report
 
 
-def named_subject(reference: str, case: Case, hook: str | None, onnx: _Path | None) -> Subject:
-    return _subject(reference, case, {"name": locate(reference), "hook": hook and locate(hook)}, onnx)
-
-
 def run_check(
     subject: Subject,
+    graph: UserFile | None,
     choice: Choice,
     settings: Settings,
     jobs: int | None,
-    cache: bool,
     reproducers: Path | None,
-    announce: Announce = lambda message: None,
-) -> CheckReport:
-    with Lab(settings, announce) as lab:
-        cells = check_cells(subject, choice, lab.interpreters)
+    listener: Listener,
+) -> list[tuple[Cell, Result]]:
+    """Each cell of one model, with its result."""
+    with Workspace(settings, listener) as workspace:
+        cells = check_cells(subject, choice, workspace.interpreters, graph)
         check_memory(cells[0], settings.memory)
-        cache = cache and not settings.verbose  # A cached result has no chatter to show.
-        runner = Runner(lab, jobs=jobs, cache=cache, reproducers=reproducers or default_reproducers())
+        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=reproducers or default_reproducers())
         at_once = min(len({cell.target.exporter for cell in cells}), jobs or len(cells))
-        lab.settings = dataclasses.replace(settings, threads=max(1, min(usable_cores() // at_once, 8)))
-        if subject.onnx:
+        workspace.settings = dataclasses.replace(settings, threads=max(1, min(usable_cores() // at_once, 8)))
+        if graph:
             with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
-                read_user_graph(lab, subject.onnx)
-        return CheckReport(tuple(runner.run(cells)))
-
-
-def _subject(name: str, case: Case, origin: dict[str, Any], onnx: _Path | None) -> Subject:
-    graph = None if onnx is None else Path(onnx).expanduser()
-    if graph is not None and not graph.is_file():
-        raise InputError(f"there is no file {graph}: check the path of the ONNX file")
-    return Subject(name, case, origin, onnx=graph and graph.absolute())
+                graph.describe(workspace)
+        return list(zip(cells, runner.run(cells), strict=True))
 
 
 def _words(given: str | Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from everyshape.spec.errors import InputError
 
 @dataclass(frozen=True, repr=False)
 class CheckReport:
-    """One `Result` per exporter and runtime. Its repr is the report that the command line prints."""
+    """The outcome of a check: one `Result` per exporter and runtime. Its repr is the printed report."""
 
     results: tuple[Result, ...]
 

@@ -1,6 +1,7 @@
 """The `everyshape` command. Each subcommand is a module with `add_arguments` and `main`, imported when chosen."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -25,11 +26,22 @@ EXIT_CODES = """exit codes:
   0  nothing to act on
   1  a finding (check), or a change from the recorded results (run, diff)
   2  bad input, or an invalid result
-  3  a stack or runtime that was asked for by name could not run"""
-_HARNESS_BUG = 70
+  3  something that was asked for by name could not run on this machine"""
+_HARNESS_BUG, _INTERRUPTED, _BROKEN_PIPE = 70, 130, 141
+_FAULTS_OF_THE_MACHINE = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.ENOMEM,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.EAGAIN,
+    errno.EROFS,
+}
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser whose errors take one line."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
@@ -47,23 +59,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(arguments.main(arguments))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except (InputError, OSError) as error:
-        from everyshape.report.terminal import printable
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        print("everyshape: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        return _report(error)
 
+
+def _report(error: Exception) -> int:
+    """Say what ended the command, and give its exit code. Python's own would be 1, which means a finding."""
+    import traceback
+
+    from everyshape.report.terminal import printable
+
+    if isinstance(error, InputError):
         print(f"everyshape: error: {printable(str(error))}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("everyshape: interrupted; finished cells are cached", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except Exception:
-        import traceback
-
-        # Python's own exit code for this is 1, which scripts would read as a finding.
-        print(
-            f"{traceback.format_exc()}everyshape: this is a bug in everyshape, not a verdict", file=sys.stderr
-        )
-        return _HARNESS_BUG
+    if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_MACHINE:
+        print(f"everyshape: this machine could not run it: {printable(str(error))}", file=sys.stderr)
+        return 3
+    print(f"{traceback.format_exc()}everyshape: this is a bug in everyshape, not a verdict", file=sys.stderr)
+    return _HARNESS_BUG
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

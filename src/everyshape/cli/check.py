@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from everyshape.cli import options
-from everyshape.spec.case import Case
+from everyshape.spec.case import Case, Definition
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.quantities import seconds, split_commas, whole_number
-from everyshape.spec.subject import Defined
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 if TYPE_CHECKING:
     from everyshape.results.result import Result
@@ -25,7 +25,7 @@ _DESCRIBE_THE_CHECK = (
     *("onnx", "ignore", "ignore_padding", "rtol", "atol"),
 )
 # A comma or space that starts the next NAME=, and is not inside brackets.
-_NEXT_PAIR = re.compile(r"(?<=\S)[,;\s]+(?=\w[\w.]*\s*=)(?![^\[(]*[\])])")
+_NEXT_PAIR = re.compile(r"(?<=\S)[,;\s]+(?=\w(?:[\w.]|\[\d+\])*\s*=)(?![^\[(]*[\])])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,43 +59,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from everyshape.api.check import named_subject, run_check
+    from everyshape.api.check import run_check
+    from everyshape.api.check_report import CheckReport
     from everyshape.cli.explain import advice_for
+    from everyshape.cli.progress import Progress
+    from everyshape.engine.graphs.user_file import UserFile
     from everyshape.report.terminal import printable
+    from everyshape.sources.named import NamedModel
+    from everyshape.sources.subject import Subject
 
     case = _case(arguments)
-    subject = named_subject(arguments.model, case, arguments.make_inputs, arguments.onnx)
+    subject = Subject(arguments.model, case, NamedModel.find(arguments.model, arguments.make_inputs))
+    graph = arguments.onnx and UserFile.find(arguments.onnx)
     budget = None if arguments.budget is None else seconds(arguments.budget)
     choice = options.choice_of(arguments)
     settings = options.settings_of(arguments, budget=budget, replay=_replay_probes(arguments, case))
     if arguments.reproducers:
         options.check_writable(arguments.reproducers)
-    progress = options.Progress()
-    with progress.waiting(f"checking {arguments.model}"):
-        report = run_check(
-            subject,
-            choice,
-            settings,
-            arguments.jobs,
-            not arguments.no_cache,
-            arguments.reproducers,
-            progress.announce,
+    with Progress(arguments.verbose) as progress:
+        outcomes = run_check(
+            subject, graph, choice, settings, arguments.jobs, arguments.reproducers, progress
         )
+    report = CheckReport(tuple(result for _, result in outcomes))
     options.write_outputs(arguments, report.results)
 
     statuses = {result.status for result in report.results}
     if statuses - {"skip"} != {"invalid"}:
         print(report.headline())
-        for result, section in zip(report.results, report.sections(), strict=True):
+        for (cell, result), section in zip(outcomes, report.sections(), strict=True):
             print(f"\n{section}")
             if result.is_finding:
-                command = _replay_command(arguments, result, pinned=result.torch in choice.torches)
+                command = _replay_command(
+                    arguments, result, cell.torch if cell.torch in choice.torches else None
+                )
                 print(printable(f"\n  replay: {command}"))
         for advice in advice_for(report.findings):
             print(printable(f"\n{advice}"))
     sys.stdout.flush()
     report.raise_if_invalid()
-    if statuses == {"skip"} or options.named_but_unavailable(choice, report.results):
+    if statuses == {"skip"} or choice.names_something_unavailable(outcomes):
         return 3
     return int(bool(report.findings))
 
@@ -104,7 +106,7 @@ def _case(arguments: argparse.Namespace) -> Case:
     if not arguments.input:
         raise InputError(f"describe the model's inputs with --input, like this: {_EXAMPLE}")
     return Case(
-        Defined("model"),
+        Definition("model"),
         inputs=_pairs(arguments.input, "--input", "'x=float32[batch,3,h,w]'"),
         dims=_pairs(arguments.dim, "--dim", "h=4..40"),
         where=arguments.where,
@@ -159,21 +161,21 @@ def _replay_probes(arguments: argparse.Namespace, case: Case) -> tuple["Probe", 
     return (Probe.at(sizes, abs(seed), {name: text.split("+") for name, text in rows.items()}),)
 
 
-def _replay_command(arguments: argparse.Namespace, result: "Result", pinned: bool) -> str:
-    """The same export, tried at the example and the counterexample. `pinned`: --torch named its stack."""
+def _replay_command(arguments: argparse.Namespace, result: "Result", stack: str | None) -> str:
+    """A command for the same export, tried at the example and the counterexample. `stack` is what --torch named."""
 
     def joined(sizes: dict[str, int] | None) -> str | None:
         return ",".join(f"{name}={size}" for name, size in (sizes or {}).items()) or None
 
     contents = result.replay or {}
     flags: dict[str, Any] = {name: getattr(arguments, name) for name in _DESCRIBE_THE_CHECK}
-    flags.update({"torch": result.torch} if pinned else {"python": arguments.python})
+    flags.update({"torch": stack} if stack else {"python": arguments.python})
     if result.exporter:
         flags.update(exporter=result.exporter, opset=result.opset)
     if result.transient:
         flags.update(timeout=arguments.timeout, memory=arguments.memory)
     flags.update(
-        runtime=None if result.runtime == "ort-cpu" else result.runtime,
+        runtime=None if result.runtime == DEFAULT_RUNTIME else result.runtime,
         seed=arguments.seed or None,
         example=joined(result.example),
         replay=joined(result.counterexample),

@@ -9,15 +9,17 @@ from everyshape.report.changes import changes_markdown, changes_text
 from everyshape.report.phrases import torches_of
 from everyshape.results.diff import diff
 from everyshape.results.merge import merge
+from everyshape.results.record import read_results
 from everyshape.results.result import Result
-from everyshape.results.store import read_results
+from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
-from everyshape.spec.registry import REPORTS
 
 _VERSION = re.compile(r"(?:torch[-= ]*)?v?(\d+(?:\.\d+)+\w*|latest)(?:\+\w+)?")
 
 
 class _Side(NamedTuple):
+    """The old or the new results, and what the user called them."""
+
     name: str
     results: list[Result]
     is_version: bool = False
@@ -43,6 +45,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError(f"there are no results in {old.name} to compare with")
     pairs = diff(old.results, new.results, _new_torch(old, new))
     print((changes_markdown if arguments.markdown else changes_text)(pairs, old.name, new.name))
+    if not new.results:
+        raise InputError(f"there are no results in {new.name}, so nothing was compared")
     return int(any(pair.kind.is_change for pair in pairs))
 
 

@@ -3,14 +3,14 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from everyshape.api.explain import explain, known_like
 from everyshape.report.explanation import advice, explanation
 from everyshape.results.result import Result
+from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
-from everyshape.spec.registry import REPORTS
 
 _MOST_BYTES = 16 * 2**20
 
@@ -34,11 +34,11 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def advice_for(findings: Iterable[Result]) -> list[str]:
+def advice_for(findings: Sequence[Result]) -> list[str]:
     """What the shipped record knows about the findings in a user's model. Each case is told once."""
     told: dict[str, str] = {}
-    for known in filter(None, map(known_like, findings)):
-        told.setdefault(known[0].story.id, advice(known))
+    for known in filter(None, known_like(findings)):
+        told.setdefault(known[0].case.id, advice(known))
     return list(told.values())
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from everyshape.report.terminal import printable
-from everyshape.spec.registry import load_cases
+from everyshape.sources.registry import load_cases
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from everyshape.report.phrases import count
 from everyshape.report.terminal import printable
 from everyshape.results.merge import against, merge
-from everyshape.results.store import read_record, read_results, update_record
+from everyshape.results.record import Record, read_results, update_record
 from everyshape.spec.errors import InputError
 
 
@@ -29,8 +29,8 @@ def main(arguments: argparse.Namespace) -> int:
     for name in empty:
         print(printable(f"everyshape: {name} has no results; its cells count as not run"), file=sys.stderr)
 
-    earlier, incoming = read_record(arguments.out), merge(runs)
-    merged = against(incoming, list(earlier.values()), str(arguments.out), arguments.replace)
+    earlier, incoming = Record(arguments.out).results(), merge(runs)
+    merged = against(incoming, earlier, str(arguments.out), arguments.replace)
     if merged.conflicts:
         for conflict in merged.conflicts:
             print(printable(f"conflict: {conflict}"), file=sys.stderr)
@@ -40,6 +40,6 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError(f"{count(len(merged.conflicts), 'conflict')}, so nothing was written: {fix}")
 
     update_record(arguments.out, merged.results)
-    total = len({*earlier, *merged.cells})
+    total = len({*(result.key for result in earlier), *merged.cells})
     print(printable(f"{arguments.out} has {count(total, 'result')}, {total - len(earlier):,} of them new"))
     return 0

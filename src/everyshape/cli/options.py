@@ -1,20 +1,20 @@
-"""What `run` and `check` share: their options, progress bar, output files and exit code 3."""
+"""What `run` and `check` share: their options and output files."""
 
 import argparse
-import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from everyshape.spec.errors import InputError
-from everyshape.spec.files import write_atomically
+from everyshape.spec.files import users_path, write_atomically
 from everyshape.spec.quantities import byte_count, seconds, split_commas, whole_number
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 if TYPE_CHECKING:
-    from everyshape.api.targets import Choice
-    from everyshape.engine.cell import Settings
+    from everyshape.engine.settings import Settings
     from everyshape.results.result import Result
+    from everyshape.scheduler.targets import Choice
 
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,10 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     targets.add_argument("--exporter", metavar="NAME", help="torchscript, dynamo or dynamo-axes", **many)
     targets.add_argument("--opset", metavar="N", help="the ONNX opset to ask for", **many)
     targets.add_argument(
-        "--runtime", metavar="NAME", help="ort-cpu, ort-cuda, onnx-tf, ...: see `stacks`", **many
+        "--runtime",
+        metavar="NAME",
+        help=f"{DEFAULT_RUNTIME}, {DEFAULT_RUNTIME}@1.20, onnx-tf, ...: see `stacks`",
+        **many,
     )
 
     search = parser.add_argument_group("search")
@@ -56,7 +59,9 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     machine.add_argument(
         "--memory", metavar="SIZE", help="cap per worker, such as 4G (default: half of the RAM)"
     )
-    machine.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
+    machine.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write the registry's cached results"
+    )
 
     output = parser.add_argument_group("output")
     output.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
@@ -67,12 +72,15 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
         "--reproducers", type=Path, metavar="DIR", help="where they go (default: the cache folder)"
     )
     output.add_argument(
-        "--verbose", "-v", action="store_true", help="show what the exporters and the model print"
+        "--verbose",
+        "-v",
+        action="store_true",
+        help="show each step, and what the exporters and the model print",
     )
 
 
 def choice_of(arguments: argparse.Namespace, matrix: bool = False) -> "Choice":
-    from everyshape.api.targets import Choice
+    from everyshape.scheduler.targets import Choice
 
     return Choice(
         torches=split_commas(arguments.torch),
@@ -85,12 +93,13 @@ def choice_of(arguments: argparse.Namespace, matrix: bool = False) -> "Choice":
 
 
 def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
-    from everyshape.engine.cell import Settings
+    from everyshape.engine.settings import Settings
 
     for path in filter(None, [arguments.json, arguments.junit]):
-        if path.is_dir():
-            raise InputError(f"{path} is a folder: name a file to write")
-        check_writable(path if path.exists() else path.parent)
+        with users_path(path, "write to"):
+            if path.is_dir():
+                raise InputError(f"{path} is a folder: name a file to write")
+            check_writable(path if path.exists() else path.parent)
     if arguments.memory:
         more["memory"] = byte_count(arguments.memory)
     return Settings(
@@ -106,72 +115,20 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
 
 
 def check_writable(path: Path) -> None:
-    """Said before the run, so that its results are not lost after it."""
-    existing = next(place for place in [path, *path.absolute().parents] if place.exists())
-    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-        raise InputError(f"cannot write to {path}: choose a folder that you may write in")
+    """Raises InputError before the run, so that its results are not lost after it."""
+    with users_path(path, "write to"):
+        existing = next(place for place in [path, *path.absolute().parents] if place.exists())
+        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+            raise InputError(f"cannot write to {path}: choose a folder that you may write in")
 
 
 def write_outputs(arguments: argparse.Namespace, results: Sequence["Result"]) -> None:
     from everyshape.report.junit import junit_xml
-    from everyshape.results.store import write_json
+    from everyshape.results.files import write_json
 
     if arguments.json:
-        write_json(arguments.json, results)
+        with users_path(arguments.json, "write"):
+            write_json(arguments.json, results)
     if arguments.junit:
-        write_atomically(arguments.junit, junit_xml(results))
-
-
-def named_but_unavailable(choice: "Choice", results: Sequence["Result"]) -> bool:
-    """Whether a stack or a runtime that was asked for by name gave no verdict, for want of something here."""
-
-    def missing(own: Sequence["Result"]) -> bool:
-        return any(result.transient for result in own) and all(result.status == "skip" for result in own)
-
-    by_runtime = [[result for result in results if result.runtime == name] for name in choice.runtimes]
-    by_torch = [[result for result in results if result.torch == version] for version in choice.torches]
-    return any(map(missing, [*by_runtime, *by_torch]))
-
-
-class Progress:
-    """A bar on a terminal. Elsewhere, such as in a CI log, a line at each tenth of a long run."""
-
-    def __init__(self) -> None:
-        from rich import progress
-        from rich.console import Console
-
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._bar = progress.Progress(
-            progress.SpinnerColumn(),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-        )
-
-    def announce(self, message: str) -> None:
-        self._console.print(message)
-
-    @contextlib.contextmanager
-    def over(self, total: int) -> Iterator[Callable[[str], None]]:
-        """Yields the function to call with each finished cell's name."""
-        task = self._bar.add_task("", total=total)
-
-        def advance(name: str) -> None:
-            self._bar.update(task, advance=1, description=name)
-            done = int(self._bar.tasks[task].completed)
-            if not self._console.is_terminal and total >= 50 and done % (total // 10) == 0:
-                self.announce(f"{done} of {total} cells")
-
-        with self._bar if self._console.is_terminal else contextlib.nullcontext():
-            yield advance
-
-    @contextlib.contextmanager
-    def waiting(self, message: str) -> Iterator[None]:
-        from rich.text import Text
-
-        with self._console.status(Text(message)) if self._console.is_terminal else contextlib.nullcontext():
-            yield
+        with users_path(arguments.junit, "write"):
+            write_atomically(arguments.junit, junit_xml(results))

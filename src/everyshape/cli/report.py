@@ -5,16 +5,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from everyshape.report.case_summary import summarise_cases
 from everyshape.report.markdown import pages
 from everyshape.report.overview import overview_text
-from everyshape.report.story import stories
 from everyshape.report.terminal import printable
 from everyshape.results.merge import merge
+from everyshape.results.record import read_results
 from everyshape.results.result import Result
-from everyshape.results.store import read_results
+from everyshape.sources.registry import case_files, load_cases
+from everyshape.sources.shipped import REPORTS
+from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
-from everyshape.spec.registry import REPORTS, case_files, load_cases
-from everyshape.spec.subject import Subject
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
         site(results, subjects).write(folder)
         print(printable(f"Wrote {folder / 'index.html'}"))
     elif not arguments.out:
-        print(overview_text(stories(results, subjects), results))
+        print(overview_text(summarise_cases(results, subjects), results))
     return 0
 
 

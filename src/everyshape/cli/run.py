@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from everyshape.cli import options
+from everyshape.sources.registry import load_cases
+from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
-from everyshape.spec.registry import REPORTS, load_cases
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
+    from everyshape.results.record import Record
     from everyshape.results.result import Result
-    from everyshape.results.store import Record
 
 _SAVE_EVERY_SECONDS = 30
 _FEW = 6
@@ -37,21 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from everyshape.api.runner import Runner
-    from everyshape.api.targets import registry_cells, shard
+    from everyshape.cli.progress import Progress
     from everyshape.diagnose.folders import default_reproducers
-    from everyshape.engine.lab import Lab
+    from everyshape.engine.workspace import Workspace
     from everyshape.report.terminal import printable
-    from everyshape.results.store import read_record, update_record
+    from everyshape.results.record import Record, update_record
+    from everyshape.scheduler.runner import Runner
+    from everyshape.scheduler.targets import registry_cells, shard
 
     choice, settings = options.choice_of(arguments, arguments.matrix), options.settings_of(arguments)
     if arguments.record and not arguments.record.is_dir():
         raise InputError(f"there is no record folder {arguments.record}: check the path")
     if arguments.out:
         options.check_writable(arguments.out / "results")
-        read_record(arguments.out)
+        Record(arguments.out).read_now()  # A damaged one is refused now, and not after the run.
     selection = load_cases(arguments.cases)
-    progress = options.Progress()
     unsaved: list[Result] = []
     saved_at = time.monotonic()
 
@@ -62,29 +63,29 @@ def main(arguments: argparse.Namespace) -> int:
         unsaved.clear()
         saved_at = time.monotonic()
 
-    with Lab(settings, progress.announce) as lab:
-        cells = registry_cells(selection.subjects, choice, lab.interpreters)
+    with Progress(arguments.verbose) as progress, Workspace(settings, progress) as workspace:
+        cells = registry_cells(selection.subjects, choice, workspace.interpreters)
         if selection.subjects and not cells:
             raise InputError("no target of the matrix fits these flags: drop one, or drop --matrix")
         cells = shard(cells, arguments.shard) if arguments.shard else cells
-        torches = {cell.target.torch for cell in cells}
-        record = read_record(arguments.record or REPORTS, None if "latest" in torches else torches)
+        record = Record(arguments.record or REPORTS)
+        if arguments.out:
+            record.read_now()  # --out may be this very folder, and the run is held to what it has now.
         reproducers = arguments.reproducers or (None if arguments.matrix else default_reproducers())
         runner = Runner(
-            lab, record, arguments.jobs, not arguments.no_cache, reproducers, arguments.remove_stacks
+            workspace, record, arguments.jobs, not arguments.no_cache, reproducers, arguments.remove_stacks
         )
-        with progress.over(len(cells)) as advance:
+        progress.expect(len(cells))
 
-            def finished(cell: "Cell", result: "Result") -> None:
-                advance(cell.subject.id)
-                unsaved.append(result)
-                if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                    save()
-
-            try:
-                results = runner.run(cells, finished)
-            finally:
+        def finished(cell: "Cell", result: "Result") -> None:
+            unsaved.append(result)
+            if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 save()
+
+        try:
+            results = runner.run(cells, finished)
+        finally:
+            save()
 
     options.write_outputs(arguments, results)
     changed = _summarise(results, record)
@@ -92,35 +93,35 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"everyshape: broken case: {printable(str(error))}", file=sys.stderr)
     if selection.broken or any(result.status == "invalid" for result in results):
         return 2
-    return 3 if options.named_but_unavailable(choice, results) else int(changed)
+    return 3 if choice.names_something_unavailable(list(zip(cells, results, strict=True))) else int(changed)
 
 
 def _summarise(results: Sequence["Result"], record: "Record") -> bool:
     """Print what a person needs, and say whether anything differs from the record."""
     from everyshape.report.terminal import detail, printable, skip_reasons, table, totals
-    from everyshape.results.standing import Standing, standing
-    from everyshape.results.store import in_order
+    from everyshape.results.files import in_order
+    from everyshape.results.record_match import RecordMatch, match_record
 
-    standings = [(result, standing(result, record.get(result.key))) for result in in_order(results)]
-    notable = [(r, s) for r, s in standings if s.is_change or r.is_finding or r.status == "invalid"]
+    matches = [(result, match_record(result, record.get(result.key))) for result in in_order(results)]
+    notable = [(r, s) for r, s in matches if s.is_change or r.is_finding or r.status == "invalid"]
     print(table(results), end="\n\n" if results else "")
-    for result, stands in notable:
-        was = f" (was {record[result.key].verdict})" if stands.is_change else ""
-        if stands.is_change or len(notable) <= _FEW:
+    for result, match in notable:
+        was = f" (was {record[result.key].verdict})" if match.is_change else ""
+        if match.is_change or len(notable) <= _FEW:
             print(
-                printable(f"{result.case} ({result.variant}): {stands.value}{was}"),
+                printable(f"{result.case} ({result.variant}): {match.value}{was}"),
                 detail(result),
                 sep="\n",
                 end="\n\n",
             )
-        elif stands is Standing.NO_RECORD or result.status == "invalid":
+        elif match is RecordMatch.NO_RECORD or result.status == "invalid":
             print(printable(f"{result.key}\n    {result.describe()}"))
     for reason in skip_reasons(results):
         print(reason)
     counts = [
         f"{n} {s.value}"
-        for s in Standing
-        if (n := sum(s is own for _, own in standings)) and s is not Standing.NOT_RUN
+        for s in RecordMatch
+        if (n := sum(s is own for _, own in matches)) and s is not RecordMatch.NOT_RUN
     ]
     print(totals(results) + (f" ({', '.join(counts)})" if counts else ""))
-    return any(stands.is_change for _, stands in standings)
+    return any(match.is_change for _, match in matches)

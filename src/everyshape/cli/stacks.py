@@ -5,10 +5,10 @@ import sys
 
 from tabulate import tabulate
 
+from everyshape.protocol.errors import Unavailable
 from everyshape.spec.quantities import split_commas
 from everyshape.stacks.build import ensure_built, is_built, remove, size_on_disk
-from everyshape.stacks.catalog import RUNTIMES, STACKS, Stack, find_stack
-from everyshape.stacks.errors import Unavailable
+from everyshape.stacks.catalog import RUNTIMES, STACKS, Stack, find_stack, known_stacks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +26,11 @@ def main(arguments: argparse.Namespace) -> int:
     code = 0
     for stack in to_build:
         try:
-            ensure_built(stack, lambda message: print(message, file=sys.stderr)).close()
+            ensure_built(stack, lambda event: print(event, file=sys.stderr)).close()
         except Unavailable as reason:
             print(f"everyshape: {reason}", file=sys.stderr)
             code = 3
-    rows = [_row(stack) for stack in dict.fromkeys(s.name for s in [*to_remove, *to_build]) or STACKS]
+    rows = [_row(stack) for stack in {s.name: s for s in [*to_remove, *to_build] or known_stacks()}.values()]
     print(tabulate(rows, ["stack", "Python", "state", "size", "runtimes"], disable_numparse=True))
     print(f"\nStacks are kept in {STACKS['onnxruntime'].folder.parent}")
     return code
@@ -38,12 +38,11 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _named(words: list[str]) -> list[Stack]:
     names = split_commas(words)
-    return list(STACKS.values()) if "all" in names else [find_stack(name) for name in names]
+    return known_stacks() if "all" in names else [find_stack(name) for name in names]
 
 
-def _row(name: str) -> list[str]:
-    stack = STACKS[name]
+def _row(stack: Stack) -> list[str]:
     built = is_built(stack)
     size = f"{size_on_disk(stack) / 1e9:.1f} GB" if built else f"up to {stack.gigabytes} GB"
-    runtimes = ", ".join(runtime.name for runtime in RUNTIMES.values() if runtime.stack == name)
-    return [name, stack.python, "built" if built else "not built", size, runtimes]
+    runtimes = ", ".join(runtime.name for runtime in RUNTIMES.values() if runtime.stack == stack)
+    return [stack.name, stack.python, "built" if built else "not built", size, runtimes]

@@ -29,6 +29,8 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Atom:
+    """A term compared with a constant, such as `t % 4 != 0`. A lower `cost` reads more simply."""
+
     term: Term
     operator: str
     constant: int

@@ -17,6 +17,8 @@ _MOST_CORNERS = 81
 
 
 class Challenges:
+    """A source of points in a domain, by the ways in which a condition tends to be wrong."""
+
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self._domain, self._rng = domain, rng
 

@@ -20,8 +20,8 @@ _CHUNK = 32
 
 
 @dataclass(frozen=True)
-class Found:
-    """`note` says why there is no condition, or how far one was tried where that is not everywhere."""
+class ConditionResult:
+    """A condition and the dims in it. `note` says why there is none, or how far it was tried."""
 
     condition: str | None
     dims: Sequence[str] = ()
@@ -29,18 +29,18 @@ class Found:
 
 
 class _NoCondition(Exception):
-    """Its text says why."""
+    """The reason for which a finding has no condition."""
 
 
-def find_condition(trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> Found:
-    """A domain of up to `most` shapes is tried whole. `trials.deadline` bounds the time."""
+def find_condition(trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> ConditionResult:
+    """Find when a finding shows. A domain of up to `most` shapes is tried whole."""
     try:
-        return _Inquiry(trials, failing, constants, most).run()
+        return _ConditionSearch(trials, failing, constants, most).run()
     except _NoCondition as reason:
-        return Found(None, note=f"no condition: {reason}")
+        return ConditionResult(None, note=f"no condition: {reason}")
     except Stopped:
         reason_text = "the runtime could not go on" if trials.ended else "the time for diagnosis ran out"
-        return Found(None, note=f"no condition: {reason_text} before one was confirmed")
+        return ConditionResult(None, note=f"no condition: {reason_text} before one was confirmed")
 
 
 def separates(condition: str, trials: Trials) -> bool:
@@ -50,7 +50,9 @@ def separates(condition: str, trials: Trials) -> bool:
     return all(expression.holds(probe.sizes) == failed for probe, failed in judged)
 
 
-class _Inquiry:
+class _ConditionSearch:
+    """The search for one finding's condition: the shapes seen on each side, and the formula proposed."""
+
     def __init__(self, trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> None:
         self._trials, self._failing, self._constants, self._most = trials, failing, constants, most
         self._domain = trials.signature.domain
@@ -60,9 +62,9 @@ class _Inquiry:
         # None stands for "at every shape".
         self._formula: Formula | None = None
 
-    def run(self) -> Found:
+    def run(self) -> ConditionResult:
         if not self._domain.dynamic:
-            return Found(None)
+            return ConditionResult(None)
         self._read_trials()
         self._try_other_contents()
         self._try(self._challenges.around(self._failing.sizes))
@@ -170,7 +172,7 @@ class _Inquiry:
         self._trials.deadline = deadline
         return not self._mistakes()
 
-    def _conclude(self) -> Found:
+    def _conclude(self) -> ConditionResult:
         formula = self._formula
         complete = self._whole is not None and all(tuple(p.items()) in self._tried for p in self._whole)
         if formula and not complete:
@@ -185,4 +187,4 @@ class _Inquiry:
         note = (
             None if complete else f"the condition is right at all {tried} shapes tried; the ranges hold more"
         )
-        return Found(text, formula.dims if formula else (), note)
+        return ConditionResult(text, formula.dims if formula else (), note)

@@ -2,49 +2,69 @@
 
 import contextlib
 import dataclasses
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from everyshape.diagnose.condition import find_condition, separates
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.layer import find_layer
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
-from everyshape.engine.oracle import EagerLost
-from everyshape.engine.session import Examination
+from everyshape.engine.references.base import ReferenceLost
+from everyshape.engine.subject_session import CellRun
+from everyshape.events import Diagnosing
+from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
+from everyshape.protocol.place import Place
 from everyshape.results.result import Blame, Layer, Result
 from everyshape.search.trials import FAILURES
+from everyshape.sources.shipped import CASES, PACKAGE
+from everyshape.sources.user_code import installed_name
 from everyshape.spec.errors import InputError
-from everyshape.spec.registry import CASES
-from everyshape.stacks.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_TROUBLES = (NoPlace, LibraryError, WorkerLost, EagerLost, Unavailable, InputError, OSError)
+_TROUBLES = (NoPlace, LibraryError, WorkerLost, ReferenceLost, Unavailable, InputError, OSError)
 _MOST_LISTED = 12
 # A domain is tried whole where this many shapes a second would do it in the time allowed.
 _SHAPES_A_SECOND = 40
 
 
-def diagnose(exam: Examination, until: float | None = None) -> Result:
-    """`until` is when the cell's share of a time budget ends."""
-    settings = exam.lab.settings
-    if not (settings.diagnose and exam.result.is_finding and exam.export and exam.oracle and exam.judge):
-        return exam.result
-    seconds = settings.diagnose
+logger = logging.getLogger(__name__)
+
+
+class Diagnosed(NamedTuple):
+    """A result with its diagnosis, which is `whole` unless the clock, the machine or a bug cut it short."""
+
+    result: Result
+    whole: bool = True
+
+
+def diagnose(run: CellRun, until: float | None = None) -> Diagnosed:
+    """Diagnose a cell's finding, if it has one. `until` is when the cell's share of a time budget ends."""
+    graph, result = run.graph, run.result
+    if not (graph and run.judge and result.is_finding and graph.workspace.settings.diagnose):
+        return Diagnosed(result)
+    settings, seconds = graph.workspace.settings, graph.workspace.settings.diagnose
     if until is not None:
         seconds = min(seconds, max(until - time.monotonic(), (settings.budget or 0) / 4))
-    experiments = Experiments(exam, exam.export, exam.oracle, exam.judge, time.monotonic() + seconds)
-    with contextlib.closing(experiments):
+    graph.workspace.emit(Diagnosing(str(run.cell.key)))
+    with Experiments(run, graph, run.judge, time.monotonic() + seconds) as experiments:
         diagnosis = _Diagnosis(experiments)
         diagnosis.blame()
-        if exam.loaded:
-            diagnosis.delimit(int(_SHAPES_A_SECOND * settings.diagnose))
-    return dataclasses.replace(exam.result, **diagnosis.fields, notes=[*exam.result.notes, *diagnosis.notes])
+        diagnosis.delimit(int(_SHAPES_A_SECOND * settings.diagnose))
+    cut_short = (
+        experiments.cut_short
+        or (run.trials and run.trials.ran_out_of_time)
+        or (run.session and run.session.transient)
+    )
+    result = dataclasses.replace(result, **diagnosis.fields, notes=[*result.notes, *diagnosis.notes])
+    return Diagnosed(result, whole=not cut_short and time.monotonic() < experiments.until)
 
 
 class _Diagnosis:
+    """The fields and notes that the experiments add to a result."""
+
     def __init__(self, experiments: Experiments) -> None:
         self._experiments = experiments
         self.fields: dict[str, Any] = {}
@@ -52,16 +72,16 @@ class _Diagnosis:
 
     def blame(self) -> None:
         layer: Layer = "unknown"
-        place: dict[str, Any] = {}
+        place = Place()
         with self._trying("layer"):
             self._experiments.check_time()
             layer = find_layer(self._experiments)
         with self._trying("place"):
             self._experiments.check_time()
-            place = dict(find_place(self._experiments, layer))
-        file = place.get("file") and self._shortened(place["file"])
+            place = find_place(self._experiments, layer)
+        file = place.file and self._shortened(place.file)
         self.fields["blame"] = Blame(
-            layer=layer, node=place.get("node"), module=place.get("module"), file=file, line=place.get("line")
+            layer=layer, node=place.node, module=place.module, file=file, line=place.line
         )
 
     def delimit(self, most: int) -> None:
@@ -72,8 +92,8 @@ class _Diagnosis:
         with self._trying("condition"):
             trials.deadline = experiments.until
             constants = [
-                *experiments.export.facts.get("constants", ()),
-                *experiments.oracle.survey["constants"],
+                *experiments.graph.assumptions.constants,
+                *experiments.graph.answers.survey.constants,
             ]
             found = find_condition(trials, failing, [n for n in constants if n > 1], most)
             # A picture is not worth much of a slow model's time.
@@ -95,17 +115,23 @@ class _Diagnosis:
         try:
             yield
         except _TROUBLES as trouble:
+            self._experiments.cut_short |= getattr(
+                trouble, "transient", isinstance(trouble, (Unavailable, OSError))
+            )
             late = time.monotonic() > self._experiments.until
             self.notes.append(f"no {what}: {'the time for diagnosis ran out' if late else trouble}")
         except HarnessBug as bug:
+            # The finding is true whatever became of its diagnosis, so it must not be lost.
+            logger.warning("%s", bug)
+            self._experiments.cut_short = True
             self.notes.append(f"no {what}: a bug in everyshape: {str(bug).strip().splitlines()[-1]}")
 
     def _shortened(self, file: str) -> str:
-        """A record must not hold this machine's paths."""
+        """A file's name without this machine's folders, which a record must not hold."""
         path, subject = Path(file), self._experiments.cell.subject
-        homes = [(CASES, "cases/"), (_PACKAGE, "everyshape/")]
-        if "-packages/" in file and not path.is_relative_to(CASES):
-            return file.rpartition("-packages/")[2]
+        homes = [(CASES, "cases/"), (PACKAGE, "everyshape/")]
+        if (installed := installed_name(file)) and not path.is_relative_to(CASES):
+            return installed
         homes += [(Path.cwd(), ""), *([(subject.path.resolve().parent, "")] if subject.path else [])]
         for home, prefix in homes:
             if path.is_absolute() and path.resolve().is_relative_to(home.resolve()):

@@ -7,32 +7,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyshape.compare import EPSILON
-from everyshape.protocol import Tensor
+from everyshape.protocol.graph import Node
+from everyshape.protocol.tensor import Tensor
+from everyshape.protocol.watcher import Recording, Step
 
-Step = Mapping[str, Any]
-Node = Mapping[str, Any]
 _SAMPLES = 8
 # Beyond this a value is a mask, which must not set the scale for the others.
 _HUGE = 1e8
 
 
 class Divergence(NamedTuple):
+    """The first step of eager's that the graph does not follow, and the node that stands for it."""
+
     step: Step
     node: Node | None
 
 
-class Run:
+class PairedRun:
     """One set of inputs through both sides: eager's `steps`, and the graph's `values` by name."""
 
-    def __init__(self, recorded: Mapping[str, Any], values: Mapping[str, Tensor], tolerance: float) -> None:
-        self.steps: Sequence[Step] = recorded["steps"]
+    def __init__(self, recorded: Recording, values: Mapping[str, Tensor], tolerance: float) -> None:
+        self.steps = recorded.steps
         self.values, self._tolerance = values, tolerance
-        self.needed = _ancestors(recorded["ends"], lambda index: self.steps[index]["reads"])
+        self.needed = _ancestors(recorded.ends, lambda index: self.steps[index].reads)
         counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
         # The same key names the same step at another shape.
         self.keys = []
         for step in self.steps:
-            site = (step["name"], *step["place"].values())
+            site = (step.name, *step.place)
             counts[site] += 1
             self.keys.append((*site, counts[site]))
         by_size: dict[int, list[str]] = collections.defaultdict(list)
@@ -45,7 +47,7 @@ class Run:
 
     def equals(self, step: Step) -> list[str]:
         """The graph's values that hold what this step gave, whatever axes of size 1 they have."""
-        value: Tensor = step["value"]
+        value = step.value
         if value.array.size not in self._by_size:
             return []
         names, samples = self._by_size[value.array.size]
@@ -67,7 +69,7 @@ class Run:
         ]
 
 
-def link(passing: Sequence[Run]) -> dict[tuple[Any, ...], list[str]]:
+def link(passing: Sequence[PairedRun]) -> dict[tuple[Any, ...], list[str]]:
     """For each step's key, the graph's values that equal it in every passing run."""
     links: dict[tuple[Any, ...], list[str]] = {}
     for run in passing:
@@ -77,51 +79,51 @@ def link(passing: Sequence[Run]) -> dict[tuple[Any, ...], list[str]]:
     return links
 
 
-def first_unlinked(failing: Run, passing: Sequence[Run], nodes: Sequence[Node]) -> Divergence | None:
+def first_unlinked(
+    failing: PairedRun, passing: Sequence[PairedRun], nodes: Sequence[Node]
+) -> Divergence | None:
     """The first step whose counterparts, known from shapes that pass, are all wrong here."""
     links = link(passing)
     for index in sorted(failing.needed):
         step, names = failing.steps[index], links.get(failing.keys[index], [])
         shown = names and all(name in failing.values for name in names)
-        if shown and step["name"] != "input" and not set(names) & set(failing.equals(step)):
-            return Divergence(step, next((n for n in nodes if set(n["outputs"]) & set(names)), None))
+        if shown and step.name != "input" and not set(names) & set(failing.equals(step)):
+            return Divergence(step, next((n for n in nodes if set(n.outputs) & set(names)), None))
     return None
 
 
-def first_unmatched(failing: Run, nodes: Sequence[Node]) -> Divergence | None:
+def first_unmatched(failing: PairedRun, nodes: Sequence[Node]) -> Divergence | None:
     """Without a passing shape: the first step on the data's path from which nothing right follows.
 
     A step that was fused away has no counterpart either, but later steps that read it have.
     """
     steps = failing.steps
-    on_path = [index for index in sorted(failing.needed) if steps[index]["data"]]
+    on_path = [index for index in sorted(failing.needed) if steps[index].data]
     equal = {index: failing.equals(steps[index]) for index in on_path}
-    telling = [index for index in on_path if equal[index] and _is_telling(steps[index]["value"])]
-    cleared = _ancestors(telling, lambda index: steps[index]["reads"])
+    telling = [index for index in on_path if equal[index] and _is_telling(steps[index].value)]
+    cleared = _ancestors(telling, lambda index: steps[index].reads)
     suspects = (steps[index] for index in on_path if index not in cleared and not equal[index])
-    step = next((step for step in suspects if step["name"] != "input"), None)
-    if step is None or not step["name"]:
+    step = next((step for step in suspects if step.name != "input"), None)
+    if step is None or not step.name:
         # A step without a name is a whole module, any node of which may be the first.
         return step and Divergence(step, None)
-    producer = {name: node for node in nodes for name in node["outputs"]}
+    producer = {name: node for node in nodes for name in node.outputs}
     matched = {name for names in equal.values() for name in names}
     right = matched | _ancestors(
         (name for index in telling for name in equal[index]),
-        lambda name: producer[name]["inputs"] if name in producer else (),
+        lambda name: producer[name].inputs if name in producer else (),
     )
     wrong = [
         node
         for node in nodes
-        for name in node["outputs"]
+        for name in node.outputs
         if name not in right
         and name in failing.values
-        and failing.values[name].is_float == step["value"].is_float
+        and failing.values[name].is_float == step.value.is_float
     ]
 
     def distance(node: Node) -> tuple[bool, bool]:
-        return node["place"]["line"] != step["place"]["line"], node["place"]["module"] != step["place"][
-            "module"
-        ]
+        return node.place.line != step.place.line, node.place.module != step.place.module
 
     return Divergence(step, min(wrong, key=distance, default=None))
 
@@ -130,8 +132,8 @@ def downstream(nodes: Sequence[Node], names: Iterable[str]) -> Iterator[int]:
     """The indices of the nodes that depend on these values."""
     reached = set(names)
     for index, node in enumerate(nodes):
-        if not reached.isdisjoint(node["inputs"]):
-            reached.update(node["outputs"])
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
             yield index
 
 

@@ -1,87 +1,111 @@
 """The experiments that diagnosis can make on one finding."""
 
 import contextlib
-import functools
+import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from everyshape.engine.dims import match_inputs
-from everyshape.engine.export import Export
+from everyshape.engine.answers import Answer
+from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
-from everyshape.engine.loaded import Loaded
-from everyshape.engine.oracle import TORCH_PARENT, Answer, Oracle
-from everyshape.engine.session import Examination
-from everyshape.protocol import Tensor
+from everyshape.engine.runtime_session import RuntimeSession
+from everyshape.engine.subject_session import CellRun
+from everyshape.engine.watcher import open_watcher
+from everyshape.processes.worker import Worker
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.exporter import RunCaptured, WriteGraph
+from everyshape.protocol.graph import DescribeGraph, ListNodes, Node
+from everyshape.protocol.request import Reply, Request
+from everyshape.protocol.tensor import Tensor
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Outcome
-from everyshape.stacks.catalog import RUNTIMES, Runtime
-from everyshape.stacks.errors import LibraryError, WorkerLost
-from everyshape.stacks.workers import Worker
+from everyshape.stacks.catalog import Runtime
 
 
-class Experiments:
-    """`failing` is eager's answer at the counterexample, or at the example where nothing ever ran."""
+class Experiments(contextlib.AbstractContextManager["Experiments"]):
+    """The workers and files with which one finding is looked into, each started when it is first needed.
 
-    def __init__(self, exam: Examination, export: Export, oracle: Oracle, judge: Judge, until: float) -> None:
-        self.lab, self.cell, self.result, self.trials = exam.lab, exam.cell, exam.result, exam.trials
-        self.export, self.oracle, self.judge, self.until = export, oracle, judge, until
-        self.runtime = RUNTIMES[exam.cell.target.runtime]
-        self._workers = contextlib.ExitStack()
-        self._folders: list[Path] = []
-        sizes, contents = exam.result.counterexample, exam.result.replay or {}
-        self.failing = export.example
-        if sizes is not None:
-            self.failing = oracle.answer(Probe.at(sizes, contents.get("seed", 0), contents.get("masks")))
+    `failing` is the answer at the counterexample, or at the example where nothing ever ran.
+    """
 
-    def close(self) -> None:
-        self._workers.close()
-        for folder in self._folders:
-            shutil.rmtree(folder, ignore_errors=True)
+    def __init__(self, run: CellRun, graph: Graph, judge: Judge, until: float) -> None:
+        self.cell, self.result, self.trials = run.cell, run.result, run.trials
+        self.graph, self.judge, self.until = graph, judge, until
+        self.workspace, self.runtime = graph.workspace, run.cell.runtime
+        self.failing = graph.answers.at_counterexample(run.result) or graph.example
+        # Whether the machine or the clock cut an experiment short, so that another run may learn more.
+        self.cut_short = False
+        self._resources = contextlib.ExitStack()
+        self._passing: list[Answer] | None = None
+        self._nodes: list[Node] | None = None
+        self._exporter: Worker | None = None
+        self._watcher: Worker | None = None
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
 
     def check_time(self) -> None:
         if time.monotonic() > self.until:
             raise TimeoutError
 
     def new_path(self) -> Path:
-        self._folders.append(self.lab.new_folder())
-        return self._folders[-1] / "experiment.onnx"
+        folder = self.workspace.new_folder()
+        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder / "experiment.onnx"
 
-    @functools.cached_property
+    def new_path_beside_graph(self) -> Path:
+        """A path for a graph that shares this one's external data, which runtimes take only from its own folder."""
+        path = self.graph.path.with_name(f"experiment-{secrets.token_hex(4)}.onnx")
+        self._resources.callback(path.unlink, missing_ok=True)
+        return path
+
     def passing(self) -> list[Answer]:
-        """Up to three, near the counterexample and unlike each other, so that few values agree by chance."""
-        near = self.trials.passing_near(self.failing.probe)[:60] if self.trials else []
-        chosen = near[:1]
-        while len(chosen) < min(3, len(near)):
-            chosen.append(max(near, key=lambda probe: _novelty(probe, chosen)))
-        return [self.oracle.answer(probe) for probe in dict.fromkeys(chosen)]
+        """Up to three answers that pass, near the counterexample and unlike each other, so that few agree by chance."""
+        if self._passing is None:
+            near = self.trials.passing_near(self.failing.probe)[:60] if self.trials else []
+            chosen = near[:1]
+            while len(chosen) < min(3, len(near)):
+                chosen.append(max(near, key=lambda probe: _novelty(probe, chosen)))
+            self._passing = [self.graph.answers.at(probe) for probe in dict.fromkeys(chosen)]
+        return self._passing
+
+    def captured_at(self) -> Answer:
+        """The inputs that the graph was made with. A user's graph does not say, but it was right there."""
+        unknown = not self.graph.is_repeatable and self.passing()
+        if unknown and self.trials and self.trials(self.graph.example.probe).failed:
+            return self.passing()[-1]
+        return self.graph.example
+
+    def nodes(self) -> list[Node]:
+        if self._nodes is None:
+            self._nodes = self.workspace.read_graph(ListNodes(str(self.graph.path)))
+        return self._nodes
 
     @contextlib.contextmanager
-    def loading(self, runtime: Runtime, path: Path, **options: object) -> Iterator[Loaded]:
-        """Raises LibraryError or WorkerLost where the graph does not load."""
-        from_user = self.cell.subject.onnx is not None
-        graph = self.export.graph if path == self.export.path else self.lab.describe_graph(path)
-        names = match_inputs(self.export.signature, graph, from_user)
-        outputs = graph["outputs"] if from_user else ()
-        with Loaded(self.lab, runtime, path, names, self.export.example, outputs, **options) as loaded:
-            loaded.until = self.until
-            loaded.load()
-            yield loaded
+    def loading(self, runtime: Runtime, path: Path, **options: object) -> Iterator[RuntimeSession]:
+        """A session on the graph, or on one derived from it. Raises LibraryError or WorkerLost."""
+        info = None if path == self.graph.path else self.workspace.read_graph(DescribeGraph(str(path)))
+        binding = self.graph.bind(info)
+        with RuntimeSession(self.graph, runtime, binding, self.judge, path, self.until, **options) as session:
+            session.load()
+            yield session
 
     def on(self, runtime: Runtime, path: Path, answer: Answer | None = None, **options: object) -> Outcome:
         """How a graph does at the counterexample. One that does not load is `untried`."""
         try:
-            with self.loading(runtime, path, **options) as loaded:
-                outcome = loaded.attempt_one(answer or self.failing, self.judge)
-                return Outcome("untried", outcome.message) if loaded.transient else outcome
+            with self.loading(runtime, path, **options) as session:
+                outcome = session.attempt_one(answer or self.failing)
+                self.cut_short |= session.transient
+                return Outcome("untried", outcome.message) if session.transient else outcome
         except (LibraryError, WorkerLost) as failure:
+            self.cut_short |= isinstance(failure, WorkerLost) and failure.transient
             return Outcome("untried", str(failure))
 
     def captured(self, answer: Answer) -> Outcome:
         """How the program that torch captured does, before any ONNX."""
-        return self.judged(lambda: self.call_exporter("run_captured", inputs=answer.inputs), answer)
+        return self.judged(lambda: self.ask_exporter(RunCaptured(answer.inputs)), answer)
 
     def judged(self, run: Callable[[], Sequence[Tensor]], answer: Answer) -> Outcome:
         try:
@@ -89,49 +113,31 @@ class Experiments:
         except LibraryError as error:
             return Outcome("error", str(error))
 
-    def exported_again(self, method: str = "export", **arguments: Any) -> Path:
-        """Raises LibraryError or WorkerLost."""
+    def exported_again(self, optimize: bool = True, with_sources: bool = False) -> Path:
+        """The file of another export at the same inputs. Raises LibraryError or WorkerLost."""
         path = self.new_path()
-        # Only dynamo can translate its captured program again; a second trace would see the first one's state.
-        if self.export.exporter != "torchscript" and self.export.worker and not self.export.failure:
-            self.call_exporter(method, path=str(path), **arguments)
+        request = WriteGraph(str(path), optimize, with_sources)
+        if worker := self.graph.capturing_worker():
+            worker.call(request, self.until)
         else:
-            with self.export.open_worker(self.export.example.inputs, self.until) as worker:
-                self.export.call(worker, method, until=self.until, path=str(path), **arguments)
+            # A second trace would see the state that the first one left.
+            with self.graph.open_exporter(self.graph.example.inputs, self.until) as worker:
+                worker.call(request, self.until)
         return path
 
-    def call_exporter(self, method: str, **arguments: Any) -> Any:
-        return self.export.call(self._exporter, method, until=self.until, **arguments)
+    def ask_exporter(self, request: Request[Reply]) -> Reply:
+        if self._exporter is None:
+            self._exporter = self.graph.capturing_worker() or self._resources.enter_context(
+                self.graph.open_exporter(self.captured_at().inputs, self.until)
+            )
+        return self._exporter.call(request, self.until)
 
-    def watch(self, method: str, answer: Answer, **arguments: Any) -> Any:
-        return self._watcher.call(f"watching.{method}", until=self.until, inputs=answer.inputs, **arguments)
-
-    @functools.cached_property
-    def nodes(self) -> list[Mapping[str, Any]]:
-        return list(self.lab.call_on_graph("nodes.list_nodes", path=str(self.export.path)))
-
-    @functools.cached_property
-    def captured_at(self) -> Answer:
-        """A user's graph does not say what it was exported with, but it was right there."""
-        unknown = self.cell.subject.onnx and self.passing and self.trials
-        wrong_at_example = unknown and self.trials and self.trials(self.export.example.probe).failed
-        return self.passing[-1] if wrong_at_example else self.export.example
-
-    @functools.cached_property
-    def _exporter(self) -> Worker:
-        if self.export.exporter != "torchscript" and self.export.worker and not self.export.failure:
-            return self.export.worker
-        return self._workers.enter_context(self.export.open_worker(self.captured_at.inputs, self.until))
-
-    @functools.cached_property
-    def _watcher(self) -> Worker:
-        worker = self._workers.enter_context(
-            self.lab.workers.start(self.lab.torch_of(self.cell), TORCH_PARENT)
-        )
-        worker.call(
-            "watching.open", until=self.until, model=self.export.model, threads=self.lab.settings.threads
-        )
-        return worker
+    def watch(self, request: Request[Reply]) -> Reply:
+        if self._watcher is None:
+            self._watcher = self._resources.enter_context(
+                open_watcher(self.graph, self.graph.model, self.until)
+            )
+        return self._watcher.call(request, self.until)
 
 
 def _novelty(probe: Probe, chosen: Sequence[Probe]) -> tuple[int, bool]:

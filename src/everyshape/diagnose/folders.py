@@ -1,4 +1,4 @@
-"""Where reproducers go."""
+"""The folders that reproducers go into."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from everyshape.results.result import Result
+from everyshape.sources.subject import Subject
 from everyshape.stacks.catalog import cache_folder
 
 
@@ -13,14 +14,11 @@ def default_reproducers() -> Path:
     return cache_folder() / "reproducers"
 
 
-def folder_name(result: Result) -> str:
-    """Readable, and different for two findings whose models merely share a name."""
+def folder_name(subject: Subject, result: Result) -> str:
+    """A readable name, which differs for two findings whose models merely share a name."""
     name = "-".join([Path(result.case).name, result.variant, result.target.export, result.runtime])
     identity = json.dumps(
-        [result.key, result.message, result.counterexample, result.example, str(Path.cwd())]
+        [result.key, result.message, result.counterexample, result.example, subject.source.home]
     )
-    return (
-        re.sub(r"[^\w.-]+", "-", name)[-100:].strip(".-")
-        + "-"
-        + hashlib.sha256(identity.encode()).hexdigest()[:8]
-    )
+    readable = re.sub(r"[^\w.-]+", "-", name)[-100:].strip(".-")
+    return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

@@ -1,48 +1,49 @@
 """The line at which the capture froze a Python branch, loop or number."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from everyshape.diagnose.experiments import Experiments
-from everyshape.stacks.errors import LibraryError
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.exporter import FindBrokenGuards
+from everyshape.protocol.place import Place
+from everyshape.protocol.tensor import Tensor
+from everyshape.protocol.watcher import Conversion, WatchConversions
 
 _MOST_SUSPECTS = 12
 
 
-def find_frozen(experiments: Experiments) -> Mapping[str, Any] | None:
+def find_frozen(experiments: Experiments) -> Place | None:
     culprits = _culprits(experiments)
-    if experiments.export.exporter == "torchscript":
-        return next((culprit["place"] for culprit in culprits), None)
+    if experiments.graph.exporter.traces:
+        return next((culprit.place for culprit in culprits), None)
     # dynamo follows some numbers that the tracer freezes, though never a branch.
-    guards = [tuple(g) for g in experiments.call_exporter("broken_guards", inputs=experiments.failing.inputs)]
+    guards = experiments.ask_exporter(FindBrokenGuards(experiments.failing.inputs))
     first = None
-    for culprit in culprits:
-        place: Mapping[str, Any] = culprit["place"]
-        if not guards or isinstance(culprit["value"], bool) or (place["file"], place["line"]) in guards:
+    for place, value in culprits:
+        if not guards or isinstance(value, bool) or Place(file=place.file, line=place.line) in guards:
             return place
         first = first or place
-    return {"node": None, "module": None, "file": guards[0][0], "line": guards[0][1]} if guards else first
+    return guards[0] if guards else first
 
 
-def _culprits(experiments: Experiments) -> Iterator[Mapping[str, Any]]:
-    """Correct models convert sizes too. A culprit, when it alone keeps its export-time value, spoils the answer."""
+def _culprits(experiments: Experiments) -> Iterator[Conversion]:
+    """The conversions that spoil the answer when they alone keep their export-time value. Right models have others."""
     failing = experiments.failing
     try:
-        then = experiments.watch("conversions", experiments.captured_at, frozen={})["taken"]
-        now = experiments.watch("conversions", failing, frozen={})
+        then = experiments.watch(WatchConversions(experiments.captured_at().inputs)).taken
+        now = experiments.watch(WatchConversions(failing.inputs))
     except LibraryError:
         return
-    if experiments.judge(now["outputs"], failing).failed:
+    if experiments.judge(now.outputs, failing).failed:
         return
-    changed = [key for key, taken in now["taken"].items() if then.get(key, taken)["value"] != taken["value"]]
+    changed = [key for key, taken in now.taken.items() if then.get(key, taken).value != taken.value]
     # One of each line first: a line in a deep stack comes round once for every layer.
-    lines = {tuple(now["taken"][key]["place"].values())[2:]: key for key in reversed(changed)}
+    lines = {(now.taken[key].place.file, now.taken[key].place.line): key for key in reversed(changed)}
     suspects = list(dict.fromkeys([*reversed(lines.values()), *changed]))[:_MOST_SUSPECTS]
     for key in sorted(suspects, key=changed.index):
-        frozen = {key: then[key]["value"]}
 
-        def run(frozen: Mapping[str, Any] = frozen) -> Any:
-            return experiments.watch("conversions", failing, frozen=frozen)["outputs"]
+        def run(key: str = key) -> list[Tensor]:
+            return experiments.watch(WatchConversions(failing.inputs, {key: then[key].value})).outputs
 
         if experiments.judged(run, failing).failed:
-            yield now["taken"][key]
+            yield now.taken[key]

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from everyshape.diagnose.messages import Paste, Wording
+from everyshape.diagnose.messages import PastedText, Wording
 from everyshape.results.result import Result
-from everyshape.spec.case import ORIGINAL
-from everyshape.spec.subject import Defined, Subject
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import ORIGINAL, Definition
 
 # Nearly every graph has these, and a wrong size from anywhere shows first in one of them.
 _EVERYDAY_OPERATORS = re.compile(
@@ -31,7 +31,7 @@ class Match(NamedTuple):
 
 def match_text(text: str, findings: Iterable[Result]) -> list[Match]:
     """By the whole message, else by a part of it, else by an operator's name, else the similar ones."""
-    paste, errors = Paste(text), _errors(findings := _telling(findings))
+    paste, errors = PastedText(text), _errors(findings := _telling(findings))
     if matches := _by_message(errors, lambda wording: wording.is_in(paste)):
         return matches
     if matches := _by_message(errors, lambda wording: wording.holds(paste)):
@@ -54,7 +54,7 @@ def match_finding(finding: Result, findings: Iterable[Result]) -> list[Match]:
         r for r in exported_alike if r.runtime == finding.runtime or r.stage == finding.stage == "export"
     ]
     if finding.status == "fail":
-        paste = Paste(finding.message or "")
+        paste = PastedText(finding.message or "")
 
         def same(wording: Wording) -> bool:
             # At run time, many causes end in the same crash, or in the same Reshape of sizes that don't fit.
@@ -72,7 +72,7 @@ def match_finding(finding: Result, findings: Iterable[Result]) -> list[Match]:
 
 def rank(matches: Sequence[Match], text: str, subjects: Mapping[str, Subject]) -> list[Match]:
     """Families that the text names come first, then those with most such findings, each with its plainest case."""
-    paste = Paste(text)
+    paste = PastedText(text)
     spread: collections.Counter[str] = collections.Counter()
     for match in matches:
         spread[_family(match)] += len(match.results)
@@ -81,7 +81,7 @@ def rank(matches: Sequence[Match], text: str, subjects: Mapping[str, Subject]) -
         subject, family = subjects.get(match.case), _family(match)
         packages = [re.split(r"[^\w-]", need)[0] for need in subject.case.requires] if subject else []
         module = subject.case.module if subject else None
-        length = len(module.code) if isinstance(module, Defined) else 0
+        length = len(module.code) if isinstance(module, Definition) else 0
         named = (not any(map(paste.mentions, packages)), not paste.mentions(family))
         return *named, -spread[family], family, -len({r.torch for r in match.results}), length, match.case
 

@@ -1,21 +1,27 @@
 """Whose fault a finding is: take away one layer at a time, and see whether it stays."""
 
 from everyshape.diagnose.experiments import Experiments
+from everyshape.engine.graphs.export import OtherOpset
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.exporter import Capture
+from everyshape.protocol.graph import CheckGraph
 from everyshape.results.result import Layer
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES, Runtime
-from everyshape.stacks.errors import LibraryError, WorkerLost
 
 # The dynamo exporter raises a class of its own for each of its steps.
 _STEPS: dict[str, Layer] = {"TorchExportError": "capture", "ConversionError": "translation"}
 
 
 def find_layer(experiments: Experiments) -> Layer:
-    if experiments.result.transient or experiments.runtime.trains:
+    if experiments.result.transient:
         return "unknown"
-    if experiments.export.failure is not None:
-        return _of_export(experiments, experiments.export.failure)
-    runtime, path, usual = experiments.runtime, experiments.export.path, RUNTIMES["ort-cpu"]
-    if runtime.module == usual.module and experiments.on(runtime, path, optimize=False).kind == "pass":
+    if experiments.graph.failure is not None:
+        return _of_export(experiments, experiments.graph.failure)
+    if experiments.graph.info is None:
+        return "unknown"
+    runtime, path, usual = experiments.runtime, experiments.graph.path, RUNTIMES[DEFAULT_RUNTIME]
+    if runtime.shows_values and experiments.on(runtime, path, optimize=False).kind == "pass":
         return "runtime-optimizer"
     if runtime != usual and experiments.on(usual, path).kind == "pass":
         return "runtime"
@@ -31,13 +37,12 @@ def find_layer(experiments: Experiments) -> Layer:
 
 
 def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> Layer:
-    details = failure.details if isinstance(failure, LibraryError) else {}
-    if details.get("opset"):
+    if isinstance(failure, OtherOpset):
         return "translation"
-    if details.get("raised") in _STEPS:
-        return _STEPS[details["raised"]]
+    if isinstance(failure, LibraryError) and failure.raised in _STEPS:
+        return _STEPS[failure.raised]
     try:
-        experiments.call_exporter("check_capture")
+        experiments.ask_exporter(Capture())
     except LibraryError as error:
         return "capture" if str(error) == str(failure) else "unknown"
     try:
@@ -45,28 +50,28 @@ def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> 
     except (LibraryError, WorkerLost) as error:
         # dynamo has not said that its translation failed, so one of its later passes did.
         same = str(error) in str(failure)
-        return "translation" if same and experiments.export.exporter == "torchscript" else "unknown"
+        return "translation" if same and experiments.graph.exporter.traces else "unknown"
     return "graph-optimizer"
 
 
 def _captured_is_right(experiments: Experiments) -> bool | None:
-    """None where the captured program is no fair witness, as it is wrong where the graph is right."""
+    """Whether it is. None where the program is no fair witness, being wrong where the graph is right."""
     try:
-        experiments.call_exporter("check_capture")
+        experiments.ask_exporter(Capture())
     except LibraryError:
         return None
     outcome = experiments.captured(experiments.failing)
     if not outcome.failed:
         return outcome.kind == "pass" or None
-    if experiments.cell.subject.onnx and not experiments.passing:
+    if not experiments.graph.is_repeatable and not experiments.passing():
         return None  # The file may be of another model altogether.
-    control, trials = experiments.captured_at, experiments.trials
+    control, trials = experiments.captured_at(), experiments.trials
     graph_passes = trials is not None and trials.outcomes.get(control.probe, outcome).kind == "pass"
     return None if graph_passes and experiments.captured(control).failed else False
 
 
 def _right_without_optimiser(experiments: Experiments, runtime: Runtime) -> bool:
-    if experiments.cell.subject.onnx is not None:
+    if not experiments.graph.is_repeatable:
         return False
     try:
         path = experiments.exported_again(optimize=False)
@@ -80,18 +85,18 @@ def _right_without_optimiser(experiments: Experiments, runtime: Runtime) -> bool
 
 
 def _graph_is_right(experiments: Experiments) -> bool | None:
-    """By ONNX's own checker and reference evaluator. None where they cannot say."""
-    reference, path = RUNTIMES["onnx-reference"], experiments.export.path
+    """Whether it is, by ONNX's own checker and reference evaluator. None where they cannot say."""
+    reference, path = RUNTIMES["onnx-reference"], experiments.graph.path
     if experiments.result.stage == "load":
         try:
-            experiments.lab.call_on_graph("nodes.check", path=str(path))
+            experiments.workspace.read_graph(CheckGraph(str(path)))
         except LibraryError:
             return False
     outcome = experiments.on(reference, path)
     if not outcome.failed:
         return outcome.kind == "pass" or None
-    if experiments.passing:
-        return False if experiments.on(reference, path, experiments.passing[0]).kind == "pass" else None
+    if experiments.passing():
+        return False if experiments.on(reference, path, experiments.passing()[0]).kind == "pass" else None
     # With no shape to show that the evaluator can run this graph, it counts only if it fails in the same way.
     ours = "mismatch" if experiments.result.status == "mismatch" else "error"
     unsupported = "NotImplemented" in outcome.message or experiments.result.stage == "load"

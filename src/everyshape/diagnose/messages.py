@@ -30,7 +30,7 @@ _GAP = 600
 _LEAST_WORDS = 3
 
 
-class Paste:
+class PastedText:
     """What a user has: a few words, an error, or a whole log."""
 
     def __init__(self, text: str) -> None:
@@ -63,7 +63,7 @@ class Wording:
         runs = itertools.groupby(words, lambda word: bool(word) and word not in own_names)
         self._phrases = [list(run) for is_phrase, run in runs if is_phrase]
 
-    def is_in(self, paste: Paste) -> bool:
+    def is_in(self, paste: PastedText) -> bool:
         """Every phrase, in order. One other word, such as the operator, makes it another error."""
         if sum(map(len, self._phrases)) < _LEAST_WORDS:
             return ": " in self._message and self._message in paste.text
@@ -73,7 +73,7 @@ class Wording:
         starts = (found.end() - 1 for found in re.finditer(re.escape(first), paste.words))
         return any(_follow(rest, paste.words, start) for start in starts)
 
-    def holds(self, paste: Paste) -> bool:
+    def holds(self, paste: PastedText) -> bool:
         """Whether the paste is a telling part of this message."""
         return any(
             sum(len(word) > 3 for word in part._words) >= 2
@@ -82,7 +82,7 @@ class Wording:
             for part in paste.fragments
         )
 
-    def likeness(self, paste: Paste) -> float:
+    def likeness(self, paste: PastedText) -> float:
         """The share of its pairs of neighbouring words that the paste has too."""
         pairs = {pair for phrase in self._phrases for pair in itertools.pairwise(phrase)}
         return len(pairs & paste.pairs) / len(pairs) if len(pairs) >= _LEAST_WORDS else 0.0

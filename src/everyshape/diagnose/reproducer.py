@@ -1,10 +1,10 @@
 """A folder that shows one finding without everyshape: a script, the graph and the inputs."""
 
-import contextlib
 import functools
 import io
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,69 +12,83 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from everyshape.diagnose.inline import model_source
-from everyshape.engine.dims import match_inputs
-from everyshape.engine.session import Examination
-from everyshape.protocol import Tensor
+from everyshape.diagnose.excerpts import excerpt_of
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.judge import Judge
+from everyshape.protocol.runtime import ModuleToExport
+from everyshape.protocol.tensor import Tensor
 from everyshape.results.result import Result
-from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
-from everyshape.stacks.catalog import RUNTIMES
+from everyshape.spec.trees import argument_names
+from everyshape.stacks.catalog import Runtime
 
 SCRIPT = "reproduce.py"
+# A graph that is larger is left out, where the script can export it again or finds it in its own place.
+MOST_COPIED_BYTES = 32 * 2**20
 # From a finding and the text of its script to more files for the folder, by name.
 Describe = Callable[[Result, str], Mapping[str, str]]
 
 
-def write_reproducer(folder: Path, exam: Examination, result: Result, describe: Describe) -> None:
-    """The folder appears whole or not at all. Raises OSError."""
-    files, script = _contents(exam, result)
-    texts = {SCRIPT: script, **describe(result, script)}
+def write_reproducer(
+    folder: Path, graph: Graph, runtime: Runtime, judge: Judge, result: Result, describe: Describe
+) -> None:
+    """Put the files into place once all are written, the script last. Any others there stay. Raises OSError."""
+    files, script = _contents(graph, runtime, judge, result)
+    texts = {**describe(result, script), SCRIPT: script}
     files.update({name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()})
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-        draft = Path(scratch, "new")
-        for name, contents in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as draft:
+        for index, contents in enumerate(files.values()):
             if isinstance(contents, Path):
-                shutil.copyfile(contents, draft / name)
+                shutil.copyfile(contents, Path(draft, str(index)))
             else:
-                (draft / name).write_bytes(contents)
-        with contextlib.suppress(FileNotFoundError):
-            folder.rename(Path(scratch, "old"))
-        draft.replace(folder)
+                Path(draft, str(index)).write_bytes(contents)
+        for index, name in enumerate(files):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Path(draft, str(index)).replace(folder / name)
 
 
-def _contents(exam: Examination, result: Result) -> tuple[dict[str, Path | bytes], str]:
-    export, oracle, judge, subject = exam.export, exam.oracle, exam.judge, exam.cell.subject
-    assert export is not None
-    assert oracle is not None
-    assert judge is not None
-    runtime, contents = RUNTIMES[result.runtime], result.replay or {}
-    failing = export.example
-    if result.counterexample is not None:
-        failing = oracle.answer(
-            Probe.at(result.counterexample, contents.get("seed", 0), contents.get("masks"))
-        )
-    source = model_source(exam.cell)
+def _contents(
+    graph: Graph, runtime: Runtime, judge: Judge, result: Result
+) -> tuple[dict[str, Path | bytes], str]:
+    subject, survey = graph.cell.subject, graph.answers.survey
+    failing = graph.answers.at_counterexample(result) or graph.example
+    source = subject.source.standalone(subject.case, result.variant)
     # Such a runtime's environment has no torch, so the script starts from the stored graph and answers.
-    stored = runtime.apart_from_torch and export.failure is None
-    kept = judge.positions_kept(failing)
-    names = list(failing.outputs)
+    stored = runtime.apart_from_torch and graph.failure is None
+    exports = graph.is_repeatable and not stored
+    kept, names = judge.positions_kept(failing), list(failing.outputs)
+    padded = {str(names.index(name)): mask for name, mask in kept.items() if mask is not None}
     files: dict[str, Path | bytes] = {
-        "example.npz": _archive({name: tensor.array for name, tensor in export.example.inputs.items()}),
+        "example.npz": _archive({name: tensor.array for name, tensor in graph.example.inputs.items()}),
         "inputs.npz": _archive({name: tensor.array for name, tensor in failing.inputs.items()}),
         "eager.npz": _archive({str(i): tensor.array for i, tensor in enumerate(failing.outputs.values())}),
+        **({"unpadded.npz": _archive(padded)} if padded else {}),
         **({} if stored else source.files),
     }
-    padded = {str(names.index(name)): mask for name, mask in kept.items() if mask is not None}
-    if padded:
-        files["unpadded.npz"] = _archive(padded)
-    for file in map(Path, export.graph.get("files", ())):
-        files[file.relative_to(export.path.parent).as_posix()] = file
-    from_user = subject.onnx is not None
-    declared = export.graph.get("outputs", []) if from_user else []
+    parts = (
+        {n: graph.path.parent / n for n in [graph.path.name, *graph.info.data_files]} if graph.info else {}
+    )
+    large = sum(path.stat().st_size for path in parts.values()) > MOST_COPIED_BYTES
+    elsewhere = graph.lasting_path() if large and not runtime.apart_from_torch else None
+    if not (large and (exports or elsewhere)):
+        files.update(parts)
+
+    binding = None if graph.failure else graph.bind()
+    declared = binding.outputs if binding else ()
+    counted = [name for name in names if kept.get(name, True) is not None]
+    order = binding and binding.order(names)
     difference = result.difference
+    trains = isinstance(graph.loadable(), ModuleToExport)
+    nested = list(graph.signature.inputs) != graph.signature.arguments
+    needed = [
+        "everyshape.protocol.tensor.Tensor",
+        *([] if stored else ["everyshape.worker.trees.to_torch", "everyshape.worker.trees.from_torch"]),
+        *([] if stored or survey.plain else ["everyshape.worker.trees.flatten"]),
+        *(["everyshape.spec.trees.unflatten"] if nested and not stored else []),
+        *([f"everyshape.worker.{runtime.service}.Service"] if binding else []),
+        *(["everyshape.worker.runtimes.base.tensors_in"] if binding else []),
+    ]
     script = (
         _environment()
         .get_template("reproduce.py.j2")
@@ -83,40 +97,46 @@ def _contents(exam: Examination, result: Result) -> tuple[dict[str, Path | bytes
             runtime=runtime,
             source=source,
             case=subject.case,
-            export=export,
+            graph=graph,
+            survey=survey,
             stored=stored,
-            exports=not (stored or from_user or runtime.trains),
+            exports=exports,
+            trains=trains,
+            nested=nested,
+            elsewhere=elsewhere and str(elsewhere),
+            shared_code=excerpt_of(*needed),
             at=format_sizes(failing.probe.sizes),
-            feeds=match_inputs(export.signature, export.graph, from_user) if from_user else None,
-            order=[declared.index(name) for name in names] if sorted(declared) == sorted(names) else None,
+            feeds=dict(binding.inputs) if binding else None,
+            order=order if len(declared) == len(names) else None,
             dtypes={name: tensor.dtype for name, tensor in failing.inputs.items()},
-            bfloat16=any(
-                t.dtype == "bfloat16" for t in [*failing.inputs.values(), *failing.outputs.values()]
-            ),
-            survey=oracle.survey,
+            output_dtypes=[tensor.dtype for tensor in failing.outputs.values()],
+            parameters=argument_names(list(failing.inputs)),
             output=difference and names.index(difference["output"]),
-            all_outputs=len(declared) in (0, len(names)),
-            counted=difference
-            and [n for n in names if kept.get(n, True) is not None].index(difference["output"]),
+            position=difference
+            and (names if len(declared) in (0, len(names)) else counted).index(difference["output"]),
             tolerance=difference and _tolerance(difference["allowed"], failing.outputs[difference["output"]]),
             padded=padded,
             dies=result.transient or " crashed with " in (result.message or ""),
-            timeout=exam.lab.settings.timeout,
+            timeout=graph.workspace.settings.timeout,
         )
     )
     return files, script
 
 
 def _tolerance(allowed: float | None, expected: Tensor) -> str:
-    """Noise is measured only where values were compared. Elsewhere this merely tells when the fault is gone."""
+    """The arguments of `isclose`. Where no noise was measured, they merely tell when the fault is gone."""
     if allowed is not None or not expected.is_float:
         return f"rtol=0, atol={allowed or 0}"
     return "rtol=0.05, atol=0.05" if "16" in expected.dtype else "rtol=1e-4, atol=1e-4"
 
 
 def _archive(arrays: Mapping[str, Any]) -> bytes:
+    """An .npz file. `np.savez` would take an input named `file` for its own argument."""
     buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
     return buffer.getvalue()
 
 

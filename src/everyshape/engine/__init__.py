@@ -1,1 +1,1 @@
-"""Cell in, result out."""
+"""From one cell to its result: make the graph, load it, search, and judge."""

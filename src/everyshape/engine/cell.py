@@ -1,61 +1,35 @@
-"""A cell, and the settings that it is run with."""
+"""A cell: the unit of work, and of the compatibility table."""
 
-import math
-from dataclasses import dataclass, field
-from typing import Any
-
-import psutil
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from everyshape.results.result import Key, Result, Status, Target
-from everyshape.search.probe import Probe
-from everyshape.spec.errors import InputError
-from everyshape.spec.subject import Subject
+from everyshape.sources.subject import Subject
+from everyshape.stacks.catalog import Runtime
 
-EXPORTERS = ("torchscript", "dynamo", "dynamo-axes")
-
-
-def _half_of_memory() -> int:
-    return int(psutil.virtual_memory().total // 2)
-
-
-@dataclass(frozen=True)
-class Settings:
-    shapes: int = 600
-    seed: int = 0
-    # Seconds for one step in a worker: an export, a load, or one shape.
-    timeout: float = 300.0
-    # Bytes for one worker.
-    memory: int = field(default_factory=_half_of_memory)
-    rtol: float | None = None
-    atol: float | None = None
-    # Seconds for the whole run.
-    budget: float | None = None
-    # Seconds to diagnose one finding; 0 switches diagnosis off.
-    diagnose: float = 0.0
-    threads: int = 1
-    verbose: bool = False
-    # Tried in every cell, right after the export shape.
-    replay: tuple[Probe, ...] = ()
-
-    def __post_init__(self) -> None:
-        for name in ("shapes", "timeout", "memory", "budget", "threads"):
-            value = getattr(self, name)
-            if value is not None and not value > 0:
-                raise InputError(f"{name} must be above 0, not {value}")
-        for name in ("seed", "rtol", "atol", "diagnose"):
-            value = getattr(self, name)
-            if value is not None and not 0 <= value < math.inf:
-                raise InputError(f"{name} must be 0 or more, not {value}")
+if TYPE_CHECKING:
+    from everyshape.engine.graphs.base import GraphSource
+    from everyshape.engine.references.base import Reference
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One variant of a subject on one target, with the parts that make, run and judge its graph."""
+
     subject: Subject
     variant: str
-    # Its opset is None where the exporter's default is meant.
-    target: Target
+    # A pinned version, "latest", or the version that `python` has.
+    torch: str
+    graph_source: "GraphSource"
+    runtime: Runtime
+    reference: "type[Reference]"
     # The interpreter that has this torch, or None for its pinned stack.
     python: str | None = None
+
+    @property
+    def target(self) -> Target:
+        """The target as it was asked for: a result has the torch and the opset that really ran."""
+        return Target(self.torch, self.graph_source.exporter_name, self.graph_source.opset, self.runtime.name)
 
     @property
     def key(self) -> Key:

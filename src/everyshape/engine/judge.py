@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from everyshape.compare import Tolerance, compare
-from everyshape.engine.oracle import Answer
-from everyshape.protocol import Tensor
+from everyshape.engine.answers import Answer
+from everyshape.protocol.tensor import Tensor
 from everyshape.search.trials import Outcome
 from everyshape.spec.case import Case
 from everyshape.spec.errors import InputError, hint
-from everyshape.spec.outputs import is_within
+from everyshape.spec.trees import is_within
 
 
 class Judge:
+    """The comparison of one case's outputs. Call it with a graph's outputs and the answer, and it gives the outcome."""
+
     def __init__(self, case: Case, example: Answer, rtol: float | None, atol: float | None) -> None:
         self._case = case
         self._tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
@@ -46,8 +48,8 @@ class Judge:
             got = list({**answer.outputs, **dict(zip(counted, got, strict=True))}.values())
         found = compare(got, answer, self._tolerance, keep)
         if found.verdict == "differ":
-            return Outcome("mismatch", found.message, found.output, found.error, found.allowed)
-        if not answer.has_numbers:
+            return Outcome("mismatch", found.message, found.output, found.error, found.allowed, found.aspect)
+        if not answer.has_numbers():
             return Outcome("untried", "eager gives only NaN")
         return Outcome("pass" if found.verdict == "agree" else "untried", found.message, ties=found.ties)
 
@@ -64,7 +66,7 @@ class Judge:
 
 
 def _unpadded(name: str, shape: tuple[int, ...], mask_name: str, mask: Any) -> Any:
-    """A mask longer than the output also covers a cache, and the output's positions are its last ones."""
+    """The positions of an output that are no padding. A longer mask also covers a cache, which comes first."""
     rank = mask.ndim
     if not 0 < rank <= len(shape) or shape[: rank - 1] != mask.shape[:-1] or shape[rank - 1] > mask.shape[-1]:
         raise InputError(

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from everyshape.results.result import OtherFailure, Shapes, Status
-from everyshape.search.run import Searched
+from everyshape.search.run import SearchResult
 from everyshape.search.trials import FAILURES, Outcome, Trials
 from everyshape.spec.domain import format_sizes
 
 _MOST_GAPS = 3
 
 
-def verdict(trials: Trials, searched: Searched) -> tuple[Status, dict[str, Any]]:
+def verdict(trials: Trials, searched: SearchResult) -> tuple[Status, dict[str, Any]]:
     counts = collections.Counter(searched.shapes.values())
     failed = sum(counts[kind] for kind in FAILURES)
     shapes = Shapes(
@@ -34,6 +34,10 @@ def verdict(trials: Trials, searched: Searched) -> tuple[Status, dict[str, Any]]
     outcome, passing = trials.outcomes[probe], trials.passing_near(probe)
     if not searched.minimal and not outcome.final:
         notes.append("a smaller failing shape may exist: not every lower size was tried")
+    shapes_of = collections.defaultdict(set)
+    for tried, came_out in trials.outcomes.items():
+        if came_out.failed and tried.shape in searched.shapes:
+            shapes_of[came_out.failure].add(tried.shape)
     difference = {
         "output": outcome.output,
         "error": _rounded(outcome.error),
@@ -49,7 +53,10 @@ def verdict(trials: Trials, searched: Searched) -> tuple[Status, dict[str, Any]]
         "difference": difference if outcome.output else None,
         "other_failures": [
             OtherFailure(
-                status=_status(trials(other)), message=trials(other).message, counterexample=other.sizes
+                status=_status(trials(other)),
+                message=trials(other).message,
+                counterexample=other.sizes,
+                shapes=max(1, len(shapes_of[trials(other).failure])),
             )
             for other in others
         ],
@@ -65,7 +72,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{min(value, 1e308):.3g}")
 
 
-def _why_empty(trials: Trials, searched: Searched) -> str | None:
+def _why_empty(trials: Trials, searched: SearchResult) -> str | None:
     """Why agreement at the shapes tried shows nothing about a dynamic export."""
     passed = [dict(shape) for shape, kind in searched.shapes.items() if kind == "pass"]
     uncounted = [(probe, o) for probe, o in trials.outcomes.items() if searched.shapes[probe.shape] != "pass"]
@@ -83,7 +90,7 @@ def _why_empty(trials: Trials, searched: Searched) -> str | None:
     return None
 
 
-def _untried_ranges(trials: Trials, searched: Searched) -> Iterator[str]:
+def _untried_ranges(trials: Trials, searched: SearchResult) -> Iterator[str]:
     domain, parts = trials.signature.domain, []
     for name in domain.dynamic:
         low, high = domain.ranges[name]

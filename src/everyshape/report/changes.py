@@ -22,6 +22,8 @@ _TITLES = {
 
 
 class _Row(NamedTuple):
+    """One change, in words."""
+
     name: str
     where: str
     was: str

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from everyshape.report.case_summary import CaseSummary
 from everyshape.report.phrases import count
-from everyshape.report.story import Story
 from everyshape.report.terminal import printable
 from everyshape.results.result import Result
 
@@ -15,23 +15,23 @@ _MOST_LISTED = 12
 _WIDTH = 100
 
 
-class Known(NamedTuple):
+class KnownCase(NamedTuple):
     """A case that matches by "message" or "operator", or is merely "similar". No `results` means all of it."""
 
-    story: Story
+    case: CaseSummary
     how: str
     results: Sequence[Result]
     message: str | None
 
 
-def explanation(known: Sequence[Known]) -> str:
+def explanation(known: Sequence[KnownCase]) -> str:
     if not known:
         return (
             "No known case matches this error.\nTo find its cause in your own model: everyshape check --help"
         )
     if known[0].how == "similar":
         head = "No known case matches this error. These have similar wording, and may have another cause:"
-        lines = [f"  {one.story.id}\n      {one.message}" for one in known[:_MOST_LISTED]]
+        lines = [f"  {one.case.id}\n      {one.message}" for one in known[:_MOST_LISTED]]
         return printable("\n".join([head, "", *lines, "", "To see one: everyshape explain CASE"]))
     if not known[0].results:
         return printable("\n".join(_case(known[0])))
@@ -39,7 +39,7 @@ def explanation(known: Sequence[Known]) -> str:
     return _cases(f"{count(len(known), 'known case')} with {reason}.", known, _MOST_IN_FULL)
 
 
-def advice(known: Sequence[Known]) -> str:
+def advice(known: Sequence[KnownCase]) -> str:
     """For the end of `check`, whose user has not asked for more than the best match."""
     blame = known[0].results[0].blame
     if known[0].how == "operator" and blame:
@@ -47,29 +47,29 @@ def advice(known: Sequence[Known]) -> str:
     return _cases("A known case has the same error.", known, 1)
 
 
-def _cases(head: str, known: Sequence[Known], most: int) -> str:
+def _cases(head: str, known: Sequence[KnownCase], most: int) -> str:
     """The best case of each of the first families in full, and the rest by name."""
-    best: dict[str, Known] = {}
+    best: dict[str, KnownCase] = {}
     for one in known:
-        best.setdefault(one.story.family, one)
+        best.setdefault(one.case.family, one)
     full = list(best.values())[:most]
     parts = [head, *("\n".join(_case(one)) for one in full)]
-    if rest := [one.story for one in known if one not in full]:
-        width = max(len(story.id) for story in rest[:_MOST_LISTED])
+    if rest := [one.case for one in known if one not in full]:
+        width = max(len(case.id) for case in rest[:_MOST_LISTED])
         lines = [
-            f"  {story.id:{width}}  {textwrap.shorten(story.summary, max(_WIDTH - width, 20), placeholder='...')}"
-            for story in rest[:_MOST_LISTED]
+            f"  {case.id:{width}}  {textwrap.shorten(case.summary, max(_WIDTH - width, 20), placeholder='...')}"
+            for case in rest[:_MOST_LISTED]
         ]
         lines += [f"  and {len(rest) - _MOST_LISTED} more"] if len(rest) > _MOST_LISTED else []
         parts.append("\n".join(["Also (to see one: everyshape explain CASE)", *lines]))
     return printable("\n\n".join(parts))
 
 
-def _case(known: Known) -> Iterator[str]:
-    story = known.story
-    findings = [story.finding(known.results)] if known.results else story.findings
-    yield story.id
-    yield from [_wrap(story.summary, "  "), ""] if story.summary else []
+def _case(known: KnownCase) -> Iterator[str]:
+    case = known.case
+    findings = [case.finding(known.results)] if known.results else case.findings
+    yield case.id
+    yield from [_wrap(case.summary, "  "), ""] if case.summary else []
     for finding in findings:
         if known.how == "message" and known.message:
             yield from _field("error", [known.message])
@@ -78,20 +78,16 @@ def _case(known: Known) -> Iterator[str]:
         yield from _field("fails on", finding.where)
         yield from _field("advice", [remedy.sentence for remedy in finding.remedies if remedy.advice])
     shown = {result.target for finding in findings for result in finding.results}
-    others = [
-        target for target, result in story.original.items() if result.is_finding and target not in shown
-    ]
-    passing = [target for target, result in story.original.items() if result.status == "pass"]
-    yield from _field("passes on", story.describe(passing) or ["nothing that was tried"])
-    yield from _field("also fails on", story.describe(others))
-    yield from _field(
-        "history", [f"{turn.kind} in {turn.torch}: {turn.exports}" for turn in story.milestones]
-    )
-    yield from _field("reported in", story.subject.case.sources if story.subject else [])
-    if story.code:
-        yield from ["", "  The case:", "", textwrap.indent(story.code, "      ")]
+    others = [target for target, result in case.original.items() if result.is_finding and target not in shown]
+    passing = [target for target, result in case.original.items() if result.status == "pass"]
+    yield from _field("passes on", case.describe(passing) or ["nothing that was tried"])
+    yield from _field("also fails on", case.describe(others))
+    yield from _field("history", [f"{turn.kind} in {turn.torch}: {turn.exports}" for turn in case.milestones])
+    yield from _field("reported in", case.subject.case.sources if case.subject else [])
+    if case.code:
+        yield from ["", "  The case:", "", textwrap.indent(case.code, "      ")]
     for name in dict.fromkeys(r.variant for finding in findings for r in finding.remedies if r.variant):
-        variant = story.variants[name]
+        variant = case.variants[name]
         yield from ["", f"  Workaround {name}:", ""]
         uses_library = re.search(r"(?<!`)workarounds\.", variant.code)
         imports = "from everyshape import workarounds\n\n" if uses_library else ""

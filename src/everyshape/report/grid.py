@@ -4,11 +4,12 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from everyshape.report.case_summary import CaseSummary
 from everyshape.report.phrases import torches_of
-from everyshape.report.story import Story
 from everyshape.results.result import Result, Target
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
-MAIN_RUNTIME = "ort-cpu"
+MAIN_RUNTIME = DEFAULT_RUNTIME
 SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
 WORDS = {"mismatch": "mismatch", "fail": "fail", "invalid": "invalid", "pass": "pass", "skip": "not run"}
 MARKS = {"mismatch": "≠", "fail": "✗", "invalid": "?", "pass": "✓", "skip": "·"}
@@ -23,21 +24,23 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Column:
+    """One torch, exporter and runtime, with a target for each opset."""
+
     torch: str
     exporter: str
     runtime: str
     targets: tuple[Target, ...]
 
-    def statuses(self, story: Story) -> dict[str, list[Target]]:
+    def statuses(self, case: CaseSummary) -> dict[str, list[Target]]:
         """The distinct statuses over the opsets, in their order."""
         groups: dict[str, list[Target]] = collections.defaultdict(list)
         for target in self.targets:
-            groups[story.status(target)].append(target)
+            groups[case.status(target)].append(target)
         return groups
 
 
 def columns_of(results: Iterable[Result]) -> list[Column]:
-    """ort-cpu first, then by runtime, exporter and torch."""
+    """The columns that have results: the default runtime's first, then by runtime, exporter and torch."""
     targets = sorted({r.target for r in results}, key=lambda target: (target.order()[2:5], target.order()))
     groups: dict[tuple[str, str, str], list[Target]] = collections.defaultdict(list)
     for target in targets:
@@ -73,10 +76,10 @@ def never_ran(results: Sequence[Result]) -> dict[str, str]:
     return dict(sorted(reasons, key=lambda pair: (pair[0], reasons[pair], pair[1])))
 
 
-def totals(told: Iterable[Story], columns: Iterable[Column]) -> collections.Counter[str]:
+def totals(cases: Iterable[CaseSummary], columns: Iterable[Column]) -> collections.Counter[str]:
     """The originals' cells by status."""
     targets = [target for column in columns for target in column.targets]
-    return collections.Counter(story.status(target) for story in told for target in targets)
+    return collections.Counter(case.status(target) for case in cases for target in targets)
 
 
 def runtime_versions(results: Iterable[Result]) -> dict[str, str]:

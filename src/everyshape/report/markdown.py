@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from everyshape.report import markup
-from everyshape.report.generated import NOTICE, Generated, slug
+from everyshape.report.case_summary import CaseSummary, Finding, Variant, by_family, summarise_cases
+from everyshape.report.generated import NOTICE, GeneratedFiles, slug
 from everyshape.report.grid import MAIN_RUNTIME, WORDS, by_export, on_other_runtimes
 from everyshape.report.overview import ICONS, family_page_name, overview_page
-from everyshape.report.story import Finding, Story, Variant, by_family, stories
 from everyshape.results.result import Result, Target
-from everyshape.spec.registry import CASES
-from everyshape.spec.subject import Subject
+from everyshape.sources.shipped import CASES
+from everyshape.sources.subject import Subject
 
 
 def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> None:
@@ -18,52 +18,52 @@ def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subj
     pages(results, subjects).write(folder)
 
 
-def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> Generated:
-    told, targets = stories(results, subjects), sorted({r.target for r in results}, key=Target.order)
-    files = {"README.md": _page(overview_page(told, results))}
-    for family, members in by_family(told).items():
+def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFiles:
+    cases, targets = summarise_cases(results, subjects), sorted({r.target for r in results}, key=Target.order)
+    files = {"README.md": _page(overview_page(cases, results))}
+    for family, members in by_family(cases).items():
         files[family_page_name(family)] = _page(_family(family, members, targets))
-    return Generated(files, ["families/*.md"])
+    return GeneratedFiles(files, ["families/*.md"])
 
 
 def _page(paragraphs: Iterable[str]) -> str:
     return "\n\n".join([f"<!-- {NOTICE} -->", *filter(None, paragraphs)]) + "\n"
 
 
-def _family(family: str, members: Sequence[Story], targets: Sequence[Target]) -> Iterator[str]:
+def _family(family: str, members: Sequence[CaseSummary], targets: Sequence[Target]) -> Iterator[str]:
     yield f"# {markup.text(family)}"
     yield "[All families](../README.md). A range of torch versions covers those that were tried."
-    yield "\n".join(f"- [{markup.text(story.name)}](#{slug(story.name)})" for story in members)
-    for story in members:
+    yield "\n".join(f"- [{markup.text(case.name)}](#{slug(case.name)})" for case in members)
+    for case in members:
         # A code host makes the anchor from the heading, which is enough for a plain name.
-        anchor = "" if slug(story.name) == story.name else f'<a id="{slug(story.name)}"></a>'
-        yield f"## {anchor}{markup.text(story.name)}"
-        yield from _introduction(story)
-        yield from _tables(story, targets)
+        anchor = "" if slug(case.name) == case.name else f'<a id="{slug(case.name)}"></a>'
+        yield f"## {anchor}{markup.text(case.name)}"
+        yield from _introduction(case)
+        yield from _tables(case, targets)
         yield "\n".join(
             f"- **{turn.kind.capitalize()} in {markup.text(turn.torch)}**: {markup.text(turn.exports)}"
-            for turn in story.milestones
+            for turn in case.milestones
         )
-        for finding in story.findings:
+        for finding in case.findings:
             yield from _finding(finding)
-        for variant in story.variants.values():
+        for variant in case.variants.values():
             yield from _variant(variant)
 
 
-def _introduction(story: Story) -> Iterator[str]:
-    yield markup.prose(story.summary)
-    if story.subject:
-        shipped = story.subject.path == CASES / f"{story.id}.py"
-        link = f"[Source](../../cases/{story.id}.py). " if shipped else ""
-        yield link + ", ".join(map(markup.code, story.spec))
+def _introduction(case: CaseSummary) -> Iterator[str]:
+    yield markup.prose(case.summary)
+    if case.subject:
+        shipped = case.subject.path == CASES / f"{case.id}.py"
+        link = f"[Source](../../cases/{case.id}.py). " if shipped else ""
+        yield link + ", ".join(map(markup.code, case.spec))
 
 
-def _tables(story: Story, targets: Sequence[Target]) -> Iterator[str]:
+def _tables(case: CaseSummary, targets: Sequence[Target]) -> Iterator[str]:
     def cell(target: Target) -> str:
         if target not in targets:
             return ""
-        status = story.status(target)
-        return WORDS[status] if status == "skip" else f"{ICONS[status]} {story.original[target].verdict}"
+        status = case.status(target)
+        return WORDS[status] if status == "skip" else f"{ICONS[status]} {case.original[target].verdict}"
 
     torches, lines = by_export(targets)
     if lines:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tabulate import tabulate
 
 from everyshape.report import markup
+from everyshape.report.case_summary import CaseSummary, by_family, milestones_by_torch
 from everyshape.report.generated import slug
 from everyshape.report.grid import (
     MAIN_RUNTIME,
@@ -20,7 +21,6 @@ from everyshape.report.grid import (
     totals,
 )
 from everyshape.report.phrases import count, describe_exports, listed
-from everyshape.report.story import Story, by_family, milestones_by_torch
 from everyshape.report.terminal import printable
 from everyshape.results.result import Result
 
@@ -29,13 +29,13 @@ ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "invalid": "❔", "sk
 _MOST_COLUMNS_IN_WORDS = 6
 
 
-def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[str]:
+def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result]) -> Iterator[str]:
     """The paragraphs of README.md."""
-    columns, families, absent = columns_of(results), by_family(told), never_ran(results)
+    columns, families, absent = columns_of(results), by_family(cases), never_ran(results)
     yield "# Dynamic-shape compatibility of PyTorch-to-ONNX exports"
     yield (
         "Each case is exported once, run at many shapes and compared with eager torch. "
-        f"{_size(told, results)} A case's link leads to its findings: the smallest failing shape, the cause, "
+        f"{_size(cases, results)} A case's link leads to its findings: the smallest failing shape, the cause, "
         "and the workarounds that pass there."
     )
     yield "\n".join(
@@ -47,34 +47,34 @@ def overview_page(told: Sequence[Story], results: Sequence[Result]) -> Iterator[
         rows = []
         for family, members in families.items():
             rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
-            rows += [[_case_link(story, story.name), *_cells(story, own, ICONS)] for story in members]
+            rows += [[_case_link(case, case.name), *_cells(case, own, ICONS)] for case in members]
         headers = [
             "<br>".join(map(markup.text, _heading(column))) + "<br>*not run*" * (column.runtime in absent)
             for column in own
         ]
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
-    yield from _milestones(told)
-    headers, rows = _totals(told, columns, results)
+    yield from _milestones(cases)
+    headers, rows = _totals(cases, columns, results)
     yield "## What ran"
     yield "Cells of the cases as written, without their workarounds."
     yield markup.table(headers, [[markup.text(cell) for cell in row] for row in rows])
     yield from (f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in absent.items())
 
 
-def overview_text(told: Sequence[Story], results: Sequence[Result]) -> str:
+def overview_text(cases: Sequence[CaseSummary], results: Sequence[Result]) -> str:
     columns = columns_of(results)
     parts = []
     for title, own in sections(columns).items():
         headers = ["case", *("\n".join(_heading(column)) for column in own)]
-        rows = [[story.id, *_cells(story, own, MARKS)] for story in told]
+        rows = [[case.id, *_cells(case, own, MARKS)] for case in cases]
         parts.append(f"{title}\n\n{tabulate(rows, headers, disable_numparse=True)}")
     parts.append(
         "   ".join(f"{MARKS[status]} {WORDS[status]}" for status in MEANINGS) + f"\n{_how_to_read(columns)}"
     )
-    headers, rows = _totals(told, columns, results)
+    headers, rows = _totals(cases, columns, results)
     parts.append(tabulate(rows, headers, disable_numparse=True))
     parts += [f"{runtime}: not run: {why}" for runtime, why in never_ran(results).items()]
-    return printable("\n\n".join([*parts, _size(told, results)]))
+    return printable("\n\n".join([*parts, _size(cases, results)]))
 
 
 def family_page_name(family: str) -> str:
@@ -85,13 +85,13 @@ def _family_link(family: str) -> str:
     return f"[{markup.text(family)}]({family_page_name(family)})"
 
 
-def _case_link(story: Story, label: str) -> str:
-    return f"[{markup.text(label)}]({family_page_name(story.family)}#{slug(story.name)})"
+def _case_link(case: CaseSummary, label: str) -> str:
+    return f"[{markup.text(label)}]({family_page_name(case.family)}#{slug(case.name)})"
 
 
-def _size(told: Sequence[Story], results: Sequence[Result]) -> str:
+def _size(cases: Sequence[CaseSummary], results: Sequence[Result]) -> str:
     ran = sum(result.status != "skip" for result in results)
-    return f"The table has {count(len(told), 'case')} and {count(ran, 'verdict')}."
+    return f"The table has {count(len(cases), 'case')} and {count(ran, 'verdict')}."
 
 
 def _how_to_read(columns: Sequence[Column]) -> str:
@@ -106,29 +106,27 @@ def _heading(column: Column) -> list[str]:
     return [*runtime, SHORT.get(column.exporter, column.exporter), column.torch]
 
 
-def _cells(story: Story, columns: Sequence[Column], marks: Mapping[str, str]) -> list[str]:
+def _cells(case: CaseSummary, columns: Sequence[Column], marks: Mapping[str, str]) -> list[str]:
     if len(columns) > _MOST_COLUMNS_IN_WORDS:
-        return ["".join(marks[status] for status in column.statuses(story)) for column in columns]
-    return [", ".join(f"{marks[s]} {WORDS[s]}" for s in column.statuses(story)) for column in columns]
+        return ["".join(marks[status] for status in column.statuses(case)) for column in columns]
+    return [", ".join(f"{marks[s]} {WORDS[s]}" for s in column.statuses(case)) for column in columns]
 
 
-def _milestones(told: Sequence[Story]) -> Iterator[str]:
-    if milestones := milestones_by_torch(told):
+def _milestones(cases: Sequence[CaseSummary]) -> Iterator[str]:
+    if milestones := milestones_by_torch(cases):
         yield "## Fixed in, regressed in"
         yield "Against the torch version tried before it, with the same exporter, opset and runtime."
     for (torch, kind), own in milestones.items():
         yield f"### {kind.capitalize()} in {markup.text(torch)}"
-        yield "\n".join(
-            f"- {_case_link(story, story.id)}: {markup.text(turn.exports)}" for story, turn in own
-        )
+        yield "\n".join(f"- {_case_link(case, case.id)}: {markup.text(turn.exports)}" for case, turn in own)
 
 
 def _totals(
-    told: Sequence[Story], columns: Sequence[Column], results: Sequence[Result]
+    cases: Sequence[CaseSummary], columns: Sequence[Column], results: Sequence[Result]
 ) -> tuple[list[str], list[list[str]]]:
     versions, rows = runtime_versions(results), []
     for column in columns:
-        counts = totals(told, [column])
+        counts = totals(cases, [column])
         runtime = f"{column.runtime} {versions.get(column.runtime, '')}".strip()
         rows.append(
             [runtime, *describe_exports(column.targets), column.torch, *(str(counts[s]) for s in MEANINGS)]

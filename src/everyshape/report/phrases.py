@@ -21,7 +21,7 @@ def torches_of(targets: Iterable[Target]) -> list[str]:
 
 
 def describe_targets(chosen: Collection[Target], tried: Collection[Target]) -> list[str]:
-    """Phrases like "torchscript, torch 1.12.1 to 2.16.0, on ort-cpu".
+    """Phrases like "torchscript, torch 1.12.1 to 2.16.0, on openvino".
 
     `tried` holds every target with a verdict. A range covers the versions tried between its ends, and
     an exporter with no opset stands for each opset that was tried.

@@ -15,6 +15,8 @@ _UNTRIED = " "
 
 
 class _Kind(NamedTuple):
+    """How one kind of outcome is drawn."""
+
     meaning: str
     fill: str
     ink: str

@@ -13,42 +13,42 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from everyshape.report import grid
-from everyshape.report.generated import NOTICE, Generated, slug
+from everyshape.report.case_summary import CaseSummary, by_family, milestones_by_torch, summarise_cases
+from everyshape.report.generated import NOTICE, GeneratedFiles, slug
 from everyshape.report.phrases import count, torches_of
 from everyshape.report.picture import region_svg
-from everyshape.report.story import Story, by_family, milestones_by_torch, stories
 from everyshape.results.result import Region, Result, Target
-from everyshape.spec.subject import Subject
+from everyshape.sources.subject import Subject
 
 _ASSETS = ("site.css", "site.js")
 
 
-def site(results: Sequence[Result], subjects: Sequence[Subject]) -> Generated:
-    told, columns = stories(results, subjects), grid.columns_of(results)
+def site(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFiles:
+    cases, columns = summarise_cases(results, subjects), grid.columns_of(results)
     targets = sorted({result.target for result in results}, key=Target.order)
     environment = _environment()
     index = environment.get_template("index.html").render(
         root="",
-        told=told,
-        families=by_family(told),
+        cases=cases,
+        families=by_family(cases),
         columns=columns,
         runtimes=_spans((column.runtime,) for column in columns),
         exporters=_spans((column.runtime, column.exporter) for column in columns),
         torches=torches_of(targets),
         opsets=sorted({target.opset for target in targets if target.opset}),
         verdicts=sum(result.status != "skip" for result in results),
-        milestones=milestones_by_torch(told),
+        milestones=milestones_by_torch(cases),
         versions=grid.runtime_versions(results),
         never_ran=grid.never_ran(results),
     )
     files = {"index.html": index}
     page = environment.get_template("case.html")
-    for story in told:
-        files[_page_name(story)] = page.render(root="../", story=story, targets=targets)
+    for case in cases:
+        files[_page_name(case)] = page.render(root="../", case=case, targets=targets)
     for name in _ASSETS:
         asset = importlib.resources.files("everyshape.report") / "templates" / name
         files[name] = f"/* {NOTICE} */\n{asset.read_text(encoding='utf-8')}"
-    return Generated(files, ["cases/*.html"])
+    return GeneratedFiles(files, ["cases/*.html"])
 
 
 def _environment() -> jinja2.Environment:
@@ -67,8 +67,8 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _page_name(story: Story) -> str:
-    return f"cases/{slug(story.id)}.html"
+def _page_name(case: CaseSummary) -> str:
+    return f"cases/{slug(case.id)}.html"
 
 
 def _spans(keys: Iterable[tuple[str, ...]]) -> list[tuple[tuple[str, ...], int]]:
@@ -89,14 +89,14 @@ def _picture(region: Region) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(region_svg(region).encode()).decode()
 
 
-def _searchable(story: Story) -> dict[str, object]:
+def _searchable(case: CaseSummary) -> dict[str, object]:
     """What the search box looks through. `calls` lets an operator find the cases that pass, too."""
-    findings = [result for result in story.original.values() if result.is_finding]
+    findings = [result for result in case.original.values() if result.is_finding]
     messages = [result.message for result in findings if result.message]
     messages += [other["message"] for result in findings for other in result.other_failures]
     blamed = [result.blame["node"] for result in findings if result.blame and result.blame["node"]]
-    calls = re.findall(r"\.(\w+)\(", story.code)
+    calls = re.findall(r"\.(\w+)\(", case.code)
     return {
-        "about": " ".join([story.id, story.summary, *dict.fromkeys([*blamed, *calls])]),
+        "about": " ".join([case.id, case.summary, *dict.fromkeys([*blamed, *calls])]),
         "messages": list(dict.fromkeys(messages)),
     }

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection
 
-from everyshape.spec.subject import Subject
+from everyshape.sources.subject import Subject
 
 
 def excerpt(subject: Subject, names: Collection[str], leave_out: Collection[str] = ()) -> str:

@@ -22,7 +22,7 @@ _LAYERS = {
 
 
 def printable(text: str) -> str:
-    """Text from a model or a library must not steer the terminal."""
+    """The text with its control characters spelled out: a model or a library must not steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -39,7 +39,9 @@ def table(results: Sequence[Result]) -> str:
 def totals(results: Sequence[Result]) -> str:
     counts = collections.Counter(result.status for result in results)
     parts = [f"{counts[status]} {word.lower()}" for status, word in _WORDS.items() if counts[status]]  # type: ignore[index]
-    return f"{len(results)} cells: {', '.join(parts)}" if results else "no cells"
+    cached = sum(result.cached for result in results)
+    source = f"; {cached} from the cache" if cached else ""
+    return f"{len(results)} cells: {', '.join(parts)}{source}" if results else "no cells"
 
 
 def skip_reasons(results: Sequence[Result]) -> list[str]:
@@ -112,10 +114,16 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         if any(place):
             yield "first wrong", ", ".join(filter(None, place))
     for other in result.other_failures:
-        yield "also", f"{other['status']} at {format_sizes(other['counterexample'])}: {other['message']}"
+        count = f" ({other['shapes']} shapes)" if other.get("shapes", 1) > 1 else ""
+        yield (
+            "also",
+            f"{other['status']} at {format_sizes(other['counterexample'])}{count}: {other['message']}",
+        )
     if result.provider_share is not None:
         yield "provider", f"ran {result.provider_share:.0%} of the nodes"
     yield from (("note", note) for note in result.notes)
+    if result.cached:
+        yield "cached", "from an earlier run; --no-cache runs it again"
     if result.reproducer:
         yield "reproducer", result.reproducer
 

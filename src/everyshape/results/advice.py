@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from everyshape.results.files import in_order
 from everyshape.results.result import Result, Target
-from everyshape.results.store import in_order
 from everyshape.spec.case import ORIGINAL
 
 
 class Advice(NamedTuple):
+    """The ways around one finding that the results bear out."""
+
     # The variants that pass on the finding's own target.
     workarounds: tuple[str, ...]
     # Other exporters and opsets where the original passes, on the same torch and runtime.
@@ -19,8 +21,8 @@ class Advice(NamedTuple):
     fixed_in: str | None
 
 
-class Turn(NamedTuple):
-    """The original's verdict turned at `target`. `previous` is the last torch tried before it."""
+class VersionChange(NamedTuple):
+    """A change in the original's verdict at `target`. `previous` is the last torch tried before it."""
 
     kind: Literal["fixed", "regressed"]
     target: Target
@@ -35,7 +37,7 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def advise(finding: Result, results: Iterable[Result]) -> Advice:
-    """`results` may hold other cases too, though those of the finding's own case are quicker to search."""
+    """The ways around a finding. `results` may hold other cases too, though fewer are quicker to search."""
     own = [result for result in results if result.case == finding.case and result.runtime == finding.runtime]
     passing = in_order(result for result in own if result.status == "pass" and result.torch == finding.torch)
     fixed_in = None
@@ -50,10 +52,10 @@ def advise(finding: Result, results: Iterable[Result]) -> Advice:
     )
 
 
-def history(results: Iterable[Result]) -> list[Turn]:
-    """Every turn in the results of one case, old torch first."""
+def history(results: Iterable[Result]) -> list[VersionChange]:
+    """Every change in the results of one case, old torch first."""
     turns = [
-        Turn("regressed" if after.is_finding else "fixed", after.target, before.torch)
+        VersionChange("regressed" if after.is_finding else "fixed", after.target, before.torch)
         for line in _lines(results).values()
         for before, after in itertools.pairwise(line)
         if before.is_finding != after.is_finding

@@ -8,6 +8,8 @@ from everyshape.results.result import Key, Result
 
 
 class Kind(enum.Enum):
+    """What became of a cell between two runs."""
+
     REGRESSED = "regressed"
     FIXED = "fixed"
     CHANGED = "changed"
@@ -32,7 +34,7 @@ class Pair(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        """As in the record, only status and stage count. A time-out or a memory kill may be the machine's."""
+        """What became of it. Only status and stage count. A time-out or a memory kill may be the machine's."""
         old, new = self
         if new is None or new.status == "skip":
             return Kind.NOT_RUN

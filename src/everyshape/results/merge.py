@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from everyshape.results.record_match import same_versions
 from everyshape.results.result import Key, Result
-from everyshape.results.standing import same_versions
 
 
-class Sourced(NamedTuple):
+class SourcedResult(NamedTuple):
+    """A result, and the name of the run that it comes from."""
+
     source: str
     result: Result
 
@@ -16,8 +18,8 @@ class Sourced(NamedTuple):
 class Conflict(NamedTuple):
     """Two results for one cell that have different verdicts, or come from different package versions."""
 
-    first: Sourced
-    second: Sourced
+    first: SourcedResult
+    second: SourcedResult
 
     def __str__(self) -> str:
         a, b = self.first.result, self.second.result
@@ -32,7 +34,9 @@ class Conflict(NamedTuple):
 
 
 class Merged(NamedTuple):
-    cells: dict[Key, Sourced]
+    """The best result for each cell, and the cells on which the runs disagree."""
+
+    cells: dict[Key, SourcedResult]
     conflicts: list[Conflict]
 
     @property
@@ -41,11 +45,11 @@ class Merged(NamedTuple):
 
 
 def merge(runs: Mapping[str, Iterable[Result]]) -> Merged:
-    """`runs` are results by the name of their source. Without conflicts, their order makes no difference."""
+    """Combine runs, given by the names of their sources. Without conflicts, their order makes no difference."""
     merged = Merged({}, [])
     for source, results in runs.items():
         for result in results:
-            new = Sourced(source, result)
+            new = SourcedResult(source, result)
             old = merged.cells.setdefault(result.key, new)
             if _disagree(old.result, result):
                 merged.conflicts.append(Conflict(old, new))
@@ -56,12 +60,12 @@ def merge(runs: Mapping[str, Iterable[Result]]) -> Merged:
 
 def against(merged: Merged, earlier: Sequence[Result], source: str, replace: bool) -> Merged:
     """What `merged` adds to earlier results. Only a firm verdict replaces theirs, and only with `replace`."""
-    kept = {result.key: result for result in earlier if _is_firm(result)}
+    kept = {result.key: result for result in earlier if result.is_firm}
     if replace:
-        added = {key: cell for key, cell in merged.cells.items() if key not in kept or _is_firm(cell.result)}
+        added = {key: cell for key, cell in merged.cells.items() if key not in kept or cell.result.is_firm}
         return Merged(added, merged.conflicts)
     conflicts = [
-        Conflict(Sourced(source, kept[key]), cell)
+        Conflict(SourcedResult(source, kept[key]), cell)
         for key, cell in merged.cells.items()
         if key in kept and _disagree(kept[key], cell.result)
     ]
@@ -69,20 +73,15 @@ def against(merged: Merged, earlier: Sequence[Result], source: str, replace: boo
     return Merged(added, merged.conflicts + conflicts)
 
 
-def _is_firm(result: Result) -> bool:
-    """A time-out or a memory kill may be the machine's doing."""
-    return result.status != "skip" and not result.transient
-
-
 def _disagree(a: Result, b: Result) -> bool:
-    return _is_firm(a) and _is_firm(b) and (a.verdict != b.verdict or not same_versions(a, b))
+    return a.is_firm and b.is_firm and (a.verdict != b.verdict or not same_versions(a, b))
 
 
 def _worth(result: Result) -> tuple[bool, bool, bool, int, str]:
-    """A verdict beats a skip, then the diagnosed and the better searched one wins."""
+    """A sort key: a verdict beats a skip, then the diagnosed and the better searched one wins."""
     tried = (result.shapes or {}).get("run", 0)
     return (
-        _is_firm(result),
+        result.is_firm,
         result.status != "skip",
         result.blame is not None,
         tried,

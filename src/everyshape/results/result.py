@@ -4,12 +4,14 @@ import dataclasses
 import re
 import types
 import typing
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_runtime
 
 SCHEMA = 1
 
@@ -19,6 +21,8 @@ Layer = Literal["capture", "translation", "graph-optimizer", "runtime-optimizer"
 
 
 class Target(NamedTuple):
+    """Where a model is sent: a torch, an exporter and opset, and a runtime with any version that was asked for."""
+
     torch: str
     # None for a graph that the user exported.
     exporter: str | None
@@ -32,10 +36,16 @@ class Target(NamedTuple):
     def export(self) -> str:
         return (self.exporter or "file") + (f"@{self.opset}" if self.opset else "")
 
+    @property
+    def runtime_version(self) -> str | None:
+        """The version after the @ in the runtime's name. A result's `versions` has the one that really ran."""
+        return split_runtime(self.runtime)[1]
+
     def order(self) -> tuple[Any, ...]:
-        """Old torch first, TorchScript before dynamo, and ort-cpu before other runtimes."""
-        version = [int(part) for part in re.findall(r"\d{1,9}", self.torch)] or [10**9]
-        runtime = (self.runtime != "ort-cpu", self.runtime)
+        """A sort key: old torch first, the default runtime before others, and TorchScript before dynamo."""
+        version = _numbers(self.torch) or [10**9]
+        kind, pinned = split_runtime(self.runtime)
+        runtime = (kind != DEFAULT_RUNTIME, kind, _numbers(pinned or ""), self.runtime)
         return (
             version,
             self.torch,
@@ -46,7 +56,13 @@ class Target(NamedTuple):
         )
 
 
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d{1,9}", version)]
+
+
 class Key(NamedTuple):
+    """The name of a cell."""
+
     case: str
     variant: str
     target: Target
@@ -72,23 +88,37 @@ class Shapes(TypedDict, total=False):
 
 
 class Replay(TypedDict, total=False):
+    """What makes the inputs at a counterexample again, beside its sizes."""
+
     seed: int
     masks: dict[str, list[str]]
 
 
 class Difference(TypedDict):
+    """The output that is wrong, its largest error, and the error that was allowed there."""
+
     output: str
     error: float | None
     allowed: float | None
 
 
-class OtherFailure(TypedDict):
+class _Counted(TypedDict, total=False):
+    """The number of `shapes` at which a failure was seen, which older results lack."""
+
+    shapes: int
+
+
+class OtherFailure(_Counted):
+    """The smallest example of a failure that is not the verdict's."""
+
     status: Status
     message: str
     counterexample: dict[str, int]
 
 
 class Blame(TypedDict):
+    """The layer that brought a fault in, and the place where it starts."""
+
     layer: Layer
     node: str | None
     module: str | None
@@ -113,6 +143,8 @@ class Region(TypedDict):
 
 @dataclass(frozen=True)
 class Result:
+    """The verdict on one cell, with its evidence and diagnosis. docs/results.md describes each field."""
+
     case: str
     variant: str
     torch: str
@@ -143,6 +175,8 @@ class Result:
     versions: dict[str, str] = field(default_factory=dict)
     # A folder on the machine that ran the cell. It is never stored in a record.
     reproducer: str | None = None
+    # Whether it was read from the cache. That too is left out of a record.
+    cached: bool = field(default=False, compare=False)
 
     @property
     def target(self) -> Target:
@@ -155,6 +189,11 @@ class Result:
     @property
     def is_finding(self) -> bool:
         return self.status in ("fail", "mismatch")
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether it says something of the export. A skip, a time-out or a memory kill may be the machine's doing."""
+        return self.status != "skip" and not self.transient
 
     @property
     def verdict(self) -> str:
@@ -171,17 +210,31 @@ class Result:
 
     @classmethod
     def from_json(cls, data: object) -> "Result":
-        """Raises InputError. Keys that this release does not know are passed over."""
+        """The result in a JSON object. Raises InputError. Keys that this release does not know are passed over."""
+        return cls.of_checked(cls.checked_fields(data, required=_REQUIRED))
+
+    @staticmethod
+    def checked_fields(data: object, required: Collection[str]) -> dict[str, Any]:
+        """The keys of a JSON object that are fields of a result, each seen to have its type. Raises InputError."""
         if not isinstance(data, dict):
             raise InputError("a result must be a JSON object")
-        for name in _REQUIRED:
-            if name not in data:
-                raise InputError(f"a result has no {name!r}")
+        _require(data, required)
         known = {name: value for name, value in data.items() if name in _TYPES}
         for name, value in known.items():
             if not _CHECKS[name](value):
                 raise InputError(f"{name!r} of a result cannot be {value!r:.80}")
-        return cls(**known)
+        return known
+
+    @classmethod
+    def of_checked(cls, fields: dict[str, Any]) -> "Result":
+        _require(fields, _REQUIRED)
+        return cls(**fields)
+
+
+def _require(data: dict[str, Any], names: Collection[str]) -> None:
+    for name in names:
+        if name not in data:
+            raise InputError(f"a result has no {name!r}")
 
 
 def _check_for(kind: Any) -> typing.Callable[[Any], bool]:

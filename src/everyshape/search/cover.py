@@ -13,6 +13,8 @@ _MOST_CORNERS = 32
 
 @dataclass(frozen=True)
 class Hints:
+    """What is known of where a graph may be wrong."""
+
     # Sizes at which the exporter cut a dim's range.
     bounds: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Numbers in the model and its guards.
@@ -46,6 +48,8 @@ def _alternate(sources: Iterable[Iterable[Point | None]]) -> Iterator[Point | No
 
 
 class _Plan:
+    """The points chosen so far, and the ways to propose more."""
+
     def __init__(self, signature: Signature, rng: random.Random) -> None:
         self.points: dict[tuple[int, ...], Point] = {}
         self._domain, self._example, self._rng = signature.domain, signature.example, rng

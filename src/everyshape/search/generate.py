@@ -7,27 +7,13 @@ from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, HypothesisProvider
 
+from everyshape.internals.hypothesis import REPEATABLE_BACKEND
 from everyshape.search.probe import Probe
 from everyshape.spec.signature import Signature
 
-_BACKEND = "everyshape"
 # Hypothesis seeds and restores the global random generators around each example.
 _ONE_AT_A_TIME = threading.Lock()
-
-
-class _WithoutLocalConstants(HypothesisProvider):
-    """Hypothesis mixes in constants from whatever modules are imported, and caches them in `.hypothesis/`.
-
-    That would make pytest and the command line draw different shapes from one seed.
-    """
-
-    def _maybe_draw_constant(self, *arguments: Any, **options: Any) -> None:
-        return None
-
-
-AVAILABLE_PROVIDERS[_BACKEND] = _WithoutLocalConstants
 
 
 def generate(signature: Signature, count: int, seed: int) -> tuple[Probe, ...]:
@@ -44,7 +30,7 @@ def _generate(arguments: str, count: int, seed: int) -> tuple[Probe, ...]:
     @hypothesis.seed(seed)
     @hypothesis.settings(
         hypothesis.settings.get_profile("default"),
-        backend=_BACKEND,
+        backend=REPEATABLE_BACKEND,
         max_examples=count,
         database=None,
         deadline=None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from everyshape.protocol import Tensor
+from everyshape.protocol.tensor import Tensor
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
@@ -22,6 +22,8 @@ _ROW = re.compile(r"full|empty|(left|right):\d{1,9}")
 
 @dataclass(frozen=True)
 class Probe:
+    """The recipe for one set of inputs: its sizes, the seed of its values, and the rows of its masks."""
+
     shape: Shape
     seed: int = 0
     masks: Masks = ()
@@ -32,6 +34,12 @@ class Probe:
         for row in (row for _, patterns in rows for row in patterns if not _ROW.fullmatch(row)):
             raise InputError(f"unknown mask row {row!r}: write full, empty, left:N or right:N")
         return cls(tuple(sizes.items()), seed, rows)
+
+    @classmethod
+    def replaying(cls, sizes: Sizes, contents: Mapping[str, Any] | None) -> "Probe":
+        """The probe that a result stored, as its counterexample and `contents()`."""
+        contents = contents or {}
+        return cls.at(sizes, abs(contents.get("seed", 0)), contents.get("masks"))
 
     @property
     def sizes(self) -> dict[str, int]:

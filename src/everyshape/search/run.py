@@ -6,24 +6,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from everyshape.search.cover import Hints, cover
+from everyshape.search.failures import FailureId
 from everyshape.search.generate import generate
 from everyshape.search.probe import Probe, Shape
 from everyshape.search.shrink import shrink
-from everyshape.search.trials import FAILURES, Kind, Stopped, Trials
+from everyshape.search.trials import Kind, Stopped, Trials
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.
 _ENOUGH_MISMATCHES = 24
+_MOST_FAILURES = 6
 _MASK_ROWS = (("right:1", "full"), ("left:1", "full"), ("full", "empty"), ("empty",))
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchResult:
+    """What one search saw."""
+
     # Before shrinking, whose probes are not counted.
     shapes: dict[Shape, Kind]
     generated: int
     exhaustive: bool
     out_of_time: bool
-    # The smallest probe of each kind of failure. The first is the verdict.
+    # The smallest probe of each distinct failure. The first is the verdict.
     failures: list[Probe]
     minimal: bool
 
@@ -39,7 +43,7 @@ def search(
     hints: Hints,
     replay: Sequence[Probe] = (),
     seconds: float | None = None,
-) -> Searched:
+) -> SearchResult:
     """Try at most `budget` shapes, a third of them drawn by Hypothesis."""
     signature, started = trials.signature, time.monotonic()
     example = Probe.at(signature.example, seed)
@@ -81,17 +85,28 @@ def search(
     trials.deadline = None if seconds is None else max(started + seconds, time.monotonic() + seconds / 8)
     failures, minimal = _smallest_failures(trials, reach=max(2 * budget, 400))
     trials.deadline = None
-    return Searched(shapes, generated, exhaustive, not covered, failures, minimal)
+    return SearchResult(shapes, generated, exhaustive, not covered, failures, minimal)
 
 
 def _smallest_failures(trials: Trials, reach: int) -> tuple[list[Probe], bool]:
-    smallest: dict[Kind, tuple[Probe, bool]] = {}
-    # Shrinking one kind can turn up another, so look again after each.
-    while found := [k for k in FAILURES if k not in smallest and _probes_of(trials, k)]:
-        smallest[found[0]] = shrink(trials, min(_probes_of(trials, found[0]), key=trials.order), reach)
-    ranked = sorted(smallest, key=lambda kind: (kind != "mismatch", trials.order(smallest[kind][0])))
-    return [smallest[kind][0] for kind in ranked], not ranked or smallest[ranked[0]][1]
+    """The smallest probe of each distinct failure, mismatches first; and whether the first is proven minimal."""
 
+    def rank(probe: Probe) -> tuple[object, ...]:
+        return trials.outcomes[probe].kind != "mismatch", trials.order(probe)
 
-def _probes_of(trials: Trials, kind: Kind) -> list[Probe]:
-    return [probe for probe, outcome in trials.outcomes.items() if outcome.kind == kind]
+    def priority(probe: Probe) -> tuple[object, ...]:
+        """Where there are too many failures to keep, each kind still gets one."""
+        return trials.outcomes[probe].kind in kinds, rank(probe)
+
+    smallest: dict[FailureId | None, tuple[Probe, bool]] = {}
+    kinds: set[Kind] = set()
+    # Shrinking one failure can turn up another, so look again after each.
+    while others := [p for p, o in trials.outcomes.items() if o.failed and o.failure not in smallest]:
+        full = len(smallest) >= _MOST_FAILURES
+        start = min(others, key=priority if full else rank)
+        if full and trials.outcomes[start].kind in kinds:
+            break
+        smallest[trials.outcomes[start].failure] = shrink(trials, start, reach)
+        kinds.add(trials.outcomes[start].kind)
+    ranked = sorted(smallest.values(), key=lambda shrunk: rank(shrunk[0]))
+    return [probe for probe, _ in ranked], not ranked or ranked[0][1]

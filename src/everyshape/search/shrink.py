@@ -17,10 +17,12 @@ def shrink(trials: Trials, start: Probe, reach: int) -> tuple[Probe, bool]:
 
 
 class _Shrinker:
+    """The smallest probe found so far with the same failure, and the moves that may lower it."""
+
     def __init__(self, trials: Trials, start: Probe, reach: int) -> None:
         self.best, self.proven = start, True
         self._trials, self._reach = trials, reach
-        self._domain, self._kind = trials.signature.domain, trials(start).kind
+        self._domain, self._failure = trials.signature.domain, trials(start).failure
 
     def run(self) -> None:
         previous = None
@@ -31,7 +33,7 @@ class _Shrinker:
                 self._lower(name)
 
     def _accept(self, probe: Probe) -> bool:
-        if probe == self.best or self._trials(probe).kind != self._kind:
+        if probe == self.best or self._trials(probe).failure != self._failure:
             return False
         self.best = probe
         return True

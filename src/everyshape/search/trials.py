@@ -1,11 +1,13 @@
 """What has been tried so far, and how it came out."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from everyshape.search.failures import FailureId, identify_error
 from everyshape.search.probe import Probe, Shape
 from everyshape.spec.signature import Signature
 
@@ -16,13 +18,15 @@ _BATCH = 64
 
 @dataclass(frozen=True)
 class Outcome:
-    """`rejected`: eager raised. `untried`: eager's answer is mostly ties, or has no number to compare."""
+    """How one probe came out. It is `rejected` where the reference raised, and `untried` where nothing was compared."""
 
     kind: Kind
     message: str = ""
     output: str | None = None
     error: float | None = None
     allowed: float | None = None
+    # What about the output is wrong, such as its shape.
+    aspect: str = ""
     ties: int = 0
     # Nothing more can be tried after this, as after a time-out.
     final: bool = False
@@ -31,13 +35,20 @@ class Outcome:
     def failed(self) -> bool:
         return self.kind in FAILURES
 
+    @functools.cached_property
+    def failure(self) -> FailureId | None:
+        """The identity of the failure, if it is one."""
+        if self.kind == "mismatch":
+            return FailureId(self.kind, self.output, self.aspect)
+        return identify_error(self.kind, self.message) if self.failed else None
+
 
 class Stopped(Exception):
     """Time is up, or the runtime is gone."""
 
 
 class Trials:
-    """Tries each probe once. Call it with a probe to get the outcome.
+    """The probes that were tried, each once, and their outcomes. Call it with a probe to get its outcome.
 
     `attempt` is given some probes, and answers for as many of the first ones as it likes, at least one.
     """
@@ -46,21 +57,23 @@ class Trials:
         self.signature = signature
         self.outcomes: dict[Probe, Outcome] = {}
         self.deadline: float | None = None
-        self.ended = False
-        self._attempt = attempt
+        self.ended = self.ran_out_of_time = False
+        self.attempt = attempt
         # Kept apart until asked for, so that batching never changes a result.
         self._early: dict[Probe, Outcome] = {}
 
     def __call__(self, probe: Probe, upcoming: Iterable[Probe] = ()) -> Outcome:
         if probe not in self.outcomes:
-            if self.ended or (self.deadline is not None and time.monotonic() > self.deadline):
+            late = self.deadline is not None and time.monotonic() > self.deadline
+            self.ran_out_of_time |= late
+            if self.ended or late:
                 raise Stopped
             if probe not in self._early:
                 fresh = (
                     p for p in upcoming if p != probe and p not in self.outcomes and p not in self._early
                 )
                 batch = [probe, *itertools.islice(fresh, _BATCH - 1)]
-                self._early.update(zip(batch, self._attempt(batch), strict=False))
+                self._early.update(zip(batch, self.attempt(batch), strict=False))
             self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final
         return self.outcomes[probe]

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
+from everyshape.spec.constants import plain_constant
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.signature import Signature
 
 ORIGINAL = "original"
+
+
+class Definition:
+    """The host's stand-in for a class or function that only a worker imports."""
+
+    def __init__(self, name: str, doc: str = "", code: str = "") -> None:
+        self.__name__ = name
+        self.doc = doc
+        self.code = code
+
+    def __call__(self, *arguments: object) -> NoReturn:
+        raise TypeError(f"{self.__name__} can be called only in a worker")
 
 
 @dataclass(frozen=True)
@@ -71,12 +83,7 @@ class Case:
         for name in ("constants", "ignore_padding"):
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name}= must be a dict")
-        try:
-            json.dumps(dict(self.constants))
-        except (TypeError, ValueError):
-            raise InputError(
-                "constants= may hold only numbers, strings, booleans, None, lists and dicts"
-            ) from None
+        object.__setattr__(self, "constants", plain_constant(dict(self.constants)))
         if self.min_torch is not None and not (
             isinstance(self.min_torch, str) and re.fullmatch(r"\d+(\.\d+){0,2}", self.min_torch)
         ):
@@ -88,7 +95,7 @@ class Case:
         for mask in self.ignore_padding.values():
             if not isinstance(mask, str) or mask not in self.inputs:
                 raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
-        for name in set(self.constants) & set(self.inputs):
+        for name in set(self.constants) & set(self.signature.arguments):
             raise InputError(f"{name!r} is both an input and a constant: remove one")
         object.__setattr__(self, "variants", self._name_variants())
 

@@ -16,19 +16,38 @@ MAX_DIMS = 32
 _SOLVER_STEPS = 100_000
 # Steps times the nodes of the conditions, so that long conditions are given up on as quickly as short ones.
 _SOLVER_WORK = 3_000_000
-_RANGE = re.compile(r"[(\[]?\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*[)\]]?")
+_RANGE = re.compile(r"([(\[]?)\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*([)\]]?)")
+_LIST = re.compile(r"\d{1,10}(?:\s*,\s*\d{1,10})+")
+_MAX_LISTED = 24
 
 
 class _GaveUp(Exception):
     """The solver used up its steps."""
 
 
+def listed_sizes(name: str, given: object) -> list[int] | None:
+    """The sizes in a list such as `"224,256"`, or None where `given` is no list. In brackets, two are a range."""
+    if not isinstance(given, str) or not _LIST.fullmatch(given.strip().replace("_", "")):
+        return None
+    words = [word.strip() for word in given.split(",")]
+    if len(words) > _MAX_LISTED or any(word != "0" and word.startswith("0") for word in words):
+        raise InputError(
+            f"cannot read the sizes {given!r:.60} of dim {name!r}: list up to {_MAX_LISTED}, like 224,256, "
+            "with no thousands separator"
+        )
+    return sorted({int(word) for word in words})
+
+
 def parse_range(name: str, given: object) -> Range:
-    """Read `(4, 40)`, `"4..40"`, `"4-40"`, or `32` for a fixed size. Both ends are included."""
+    """The lowest and highest size in `(4, 40)`, `"4..40"`, `"4-40"`, `"[4,41)"`, a list, or a fixed `32`."""
     ends: Sequence[object] = ()
-    if isinstance(given, str):
-        match = _RANGE.fullmatch(given.strip().replace("_", ""))
-        ends = [int(match[1]), int(match[2] or match[1])] if match else ()
+    if listed := listed_sizes(name, given):
+        ends = [listed[0], listed[-1]]
+    elif isinstance(given, str):
+        if match := _RANGE.fullmatch(given.strip().replace("_", "")):
+            # Two round brackets are a Python tuple, which includes both ends. One of each is half-open.
+            brackets = match[1] + match[4]
+            ends = [int(match[2]) + (brackets == "(]"), int(match[3] or match[2]) - (brackets == "[)")]
     elif isinstance(given, range) and given.step == 1:
         ends = [given.start, given.stop - 1]
     else:

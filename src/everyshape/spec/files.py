@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
+
+from everyshape.spec.errors import InputError
+
+
+@contextlib.contextmanager
+def users_path(path: Path, verb: str) -> Iterator[None]:
+    """A block that works on a path which the user named. Only there does an OSError mean bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {verb} {error.filename or path}: {error.strerror or error}") from None
 
 
 def write_atomically(path: Path, contents: str | bytes) -> None:

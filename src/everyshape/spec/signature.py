@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from everyshape.spec.domain import Domain, format_sizes, parse_range
+from everyshape.spec.domain import Domain, format_sizes, listed_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import Expression, Sizes
 from everyshape.spec.intervals import bounds
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
+from everyshape.spec.trees import check_input_paths, unflatten
 
 MAX_INPUTS = 256
 MAX_CONDITIONS = 64
@@ -20,7 +21,10 @@ _EXAMPLE_SIZES = (7, 12, 10, 15, 18, 22, 26)
 
 
 class Signature:
-    """Parsed and checked `inputs`, `dims`, `where` and `example`. Raises InputError."""
+    """The inputs of a model and the sizes that they may take: `inputs`, `dims`, `where` and `example`, checked.
+
+    `inputs` has a spec for each leaf of the tree of arguments, under its path. Raises InputError.
+    """
 
     def __init__(
         self,
@@ -35,10 +39,15 @@ class Signature:
             raise InputError(f"there may be {MAX_INPUTS} inputs; here are {len(inputs)}")
         if not isinstance(dims, Mapping):
             raise InputError("dims must map each name to a range, like {'h': (4, 40)}")
-        self.inputs = {name: _parse_input(name, text) for name, text in inputs.items()}
+        check_input_paths(list(inputs))
+        self.inputs = {str.__str__(name): _parse_input(name, text) for name, text in inputs.items()}
+        self.arguments = list(unflatten(self.inputs))
         self.where = _parse_where(where)
         ranges = {name: parse_range(name, given) for name, given in dims.items()}
         self._check_names(ranges)
+        for name, given in dims.items():
+            if sizes := listed_sizes(name, given):
+                self.where += (Expression(" or ".join(f"{name} == {size}" for size in sizes)),)
         implied = [rule for rule in self._implied() if bounds(rule.tree, ranges)[0] == 0]
         self.domain = Domain(ranges, [*self.where, *implied])
         if self.domain.nearest(self.domain.lowest) is None:
@@ -51,6 +60,9 @@ class Signature:
         self._check_values()
         self.given_example = self._check_example(example or {})
         self.example = next(self.example_choices())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, tuple(self.to_json().values())
 
     def to_json(self) -> dict[str, Any]:
         """The arguments that build this signature again."""
@@ -155,9 +167,7 @@ class Signature:
         return {name: int(size) for name, size in example.items()}
 
 
-def _parse_input(name: object, text: object) -> TensorSpec:
-    if not isinstance(name, str) or not name.isidentifier():
-        raise InputError(f"an input is named after an argument of forward, and {name!r} cannot be one")
+def _parse_input(name: str, text: object) -> TensorSpec:
     try:
         return parse_tensor(text)
     except InputError as error:

@@ -39,6 +39,8 @@ _DEFAULT_INTEGERS = "0..3"
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """One input as it is declared: its dtype, an expression for each axis, and the range of its values."""
+
     text: str
     dtype: str
     shape: tuple[Expression, ...]

@@ -1,1 +1,1 @@
-"""Pinned environments, and the worker processes that run in them."""
+"""Pinned environments, and the interpreters that workers run under."""

@@ -1,30 +1,31 @@
 """Build and remove stacks with uv, safely under concurrent runs and interruption."""
 
 import contextlib
-import fcntl
 import os
+import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
+from everyshape.events import BuildingStack, Listener, ignore
+from everyshape.protocol.errors import Cancelled, Unavailable
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import write_atomically
 from everyshape.stacks.catalog import Stack
-from everyshape.stacks.errors import Cancelled, Unavailable
-from everyshape.stacks.lifeline import Tethered
+from everyshape.stacks.child import start_child
 
+_PACKAGES = "Lib/site-packages/*" if sys.platform == "win32" else "lib/python*/site-packages/*"
+# Without the system's locks, a file that one of those left behind would read as held for ever.
+_LOCK = ".softlock" if issubclass(FileLock, SoftFileLock) else ".lock"
 _MARKER = "everyshape-built"
 _LATEST_KEEPS_SECONDS = 12 * 3600
-
-Announce = Callable[[str], None]
 
 
 def is_built(stack: Stack) -> bool:
@@ -40,32 +41,43 @@ def is_built(stack: Stack) -> bool:
 
 
 def ensure_built(
-    stack: Stack, announce: Announce = lambda message: None, stopping: threading.Event | None = None
-) -> IO[bytes]:
-    """Build the stack unless it is whole. It cannot be removed while the returned file is open."""
-    stack.folder.parent.mkdir(parents=True, exist_ok=True)
+    stack: Stack, listener: Listener = ignore, stopping: threading.Event | None = None
+) -> contextlib.ExitStack:
+    """Build the stack unless it is whole. It cannot be removed until what this returns is closed."""
     stopping = stopping or threading.Event()
-    with _acquire(FileLock(f"{stack.folder}.lock"), stopping):
-        if not is_built(stack):
-            try:
-                _build(stack, announce, stopping)
-            except BaseException:
-                _delete(stack)
-                raise
-        in_use = Path(f"{stack.folder}.use").open("wb")  # noqa: SIM115
-        fcntl.flock(in_use, fcntl.LOCK_SH)
-        return in_use
+    try:
+        _users(stack).mkdir(parents=True, exist_ok=True)
+        with _acquire(FileLock(f"{stack.folder}{_LOCK}"), stopping), contextlib.ExitStack() as in_use:
+            if not is_built(stack):
+                try:
+                    _build(stack, listener, stopping)
+                except BaseException:
+                    _delete(stack)
+                    raise
+            claim = _users(stack) / f"{secrets.token_hex(8)}{_LOCK}"
+            in_use.callback(claim.unlink, missing_ok=True)
+            in_use.enter_context(FileLock(claim, thread_local=False))
+            return in_use.pop_all()
+    except OSError as error:
+        raise Unavailable(
+            f"stack {stack.name} cannot be kept in {stack.folder.parent} ({error.strerror}): "
+            "point EVERYSHAPE_STACKS at another folder"
+        ) from None
 
 
 def remove(stack: Stack) -> None:
     if not stack.folder.exists():
         return
-    with FileLock(f"{stack.folder}.lock"), Path(f"{stack.folder}.use").open("wb") as in_use:
-        try:
-            fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another run is using stack {stack.name}: remove it when that ends") from None
+    with FileLock(f"{stack.folder}{_LOCK}"):
+        for claim in _users(stack).glob(f"*{_LOCK}"):
+            try:
+                FileLock(claim).acquire(blocking=False).lock.release()
+            except Timeout:
+                raise InputError(
+                    f"another run is using stack {stack.name}: remove it when that ends"
+                ) from None
         _delete(stack)
+        shutil.rmtree(_users(stack), ignore_errors=True)
 
 
 def size_on_disk(stack: Stack) -> int:
@@ -73,8 +85,13 @@ def size_on_disk(stack: Stack) -> int:
     return sum({file.st_ino: file.st_size for file in files}.values())
 
 
+def _users(stack: Stack) -> Path:
+    """The folder in which each run that uses the stack holds a lock of its own."""
+    return Path(f"{stack.folder}.users")
+
+
 def _acquire(lock: BaseFileLock, stopping: threading.Event) -> contextlib.AbstractContextManager[object]:
-    """Another run may hold the lock for a whole build, and Ctrl-C must not have to wait for that."""
+    """The lock, once it is free. Another run may hold the lock for a whole build, and Ctrl-C must not wait."""
     while not stopping.is_set():
         with contextlib.suppress(Timeout):
             return lock.acquire(timeout=0.2)
@@ -82,7 +99,7 @@ def _acquire(lock: BaseFileLock, stopping: threading.Event) -> contextlib.Abstra
 
 
 def _contents(stack: Stack) -> list[str]:
-    return sorted(path.name for path in stack.folder.glob("lib/python*/site-packages/*") if path.is_dir())
+    return sorted(path.name for path in stack.folder.glob(_PACKAGES) if path.is_dir())
 
 
 def _delete(stack: Stack) -> None:
@@ -90,7 +107,7 @@ def _delete(stack: Stack) -> None:
     shutil.rmtree(stack.folder, ignore_errors=True)
 
 
-def _build(stack: Stack, announce: Announce, stopping: threading.Event) -> None:
+def _build(stack: Stack, listener: Listener, stopping: threading.Event) -> None:
     _delete(stack)
     free = shutil.disk_usage(stack.folder.parent).free / 1e9
     if free < stack.gigabytes:
@@ -98,7 +115,7 @@ def _build(stack: Stack, announce: Announce, stopping: threading.Event) -> None:
             f"stack {stack.name} needs up to {stack.gigabytes} GB and {free:.1f} GB is free: "
             "remove others with `everyshape stacks --remove`, or point EVERYSHAPE_STACKS at a larger disk"
         )
-    announce(f"Building stack {stack.name} (up to {stack.gigabytes} GB, first use only)")
+    listener(BuildingStack(stack.name, stack.gigabytes))
     # The downloads live and die with the build, so that removing a stack frees all of its bytes.
     scratch = stack.folder / "scratch"
     uv = [_uv(), "--no-progress", "--cache-dir", str(scratch)]
@@ -144,7 +161,9 @@ def _run(stack: Stack, stopping: threading.Event, command: Sequence[str]) -> Non
     with tempfile.TemporaryFile() as log:
         try:
             # Run outside the user's project, whose uv settings may constrain torch.
-            step = Tethered(command, stdout=log, stderr=subprocess.STDOUT, env=env, cwd=stack.folder.parent)
+            step = start_child(
+                command, stdout=log, stderr=subprocess.STDOUT, env=env, cwd=stack.folder.parent
+            )
         except OSError as error:
             raise Unavailable(f"stack {stack.name} could not be built: {error}") from None
         try:

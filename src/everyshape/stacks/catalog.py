@@ -3,14 +3,17 @@
 import hashlib
 import json
 import os
+import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+from packaging.version import InvalidVersion, Version
 
 from everyshape.spec.errors import InputError, hint
+from everyshape.spec.runtime_names import split_runtime
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,8 +25,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("EVERYSHAPE_CACHE") or platformdirs.user_cache_path("everyshape")).absolute()
 
 
+def python_in(environment: Path) -> Path:
+    return environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def at_least(version: str, least: str) -> bool:
+    """Whether a release is `least` or a later one. A name such as "latest" is."""
+    try:
+        return Version(version).release >= Version(least).release
+    except InvalidVersion:
+        return True
+
+
 @dataclass(frozen=True)
 class Stack:
+    """A pinned Python environment. stacks.toml explains the fields."""
+
     name: str
     python: str
     packages: list[str]
@@ -36,14 +53,14 @@ class Stack:
 
     @property
     def folder(self) -> Path:
-        """Named after the pins, so that two releases of everyshape can share a cache."""
+        """Where it is built. The name comes from the pins, so that two releases of everyshape can share a cache."""
         recipe = json.dumps([self.python, self.packages, self.exclude, self.then])
         stacks = Path(os.environ.get("EVERYSHAPE_STACKS") or cache_folder() / "stacks").absolute()
         return stacks / f"{self.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
 
     @property
     def interpreter(self) -> Path:
-        return self.folder / "bin" / "python"
+        return python_in(self.folder)
 
     @property
     def torch(self) -> str | None:
@@ -54,9 +71,11 @@ class Stack:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The host's description of something that runs graphs. stacks.toml explains the fields."""
+
     name: str
     module: str
-    stack: str
+    stack: Stack
     package: list[str]
     also_needs: list[str] = field(default_factory=list)
     runs_on: list[str] = field(default_factory=list)
@@ -65,14 +84,29 @@ class Runtime:
     opsets: dict[str, int] = field(default_factory=dict)
     slow_start: bool = False
     apart_from_torch: bool = False
-    trains: bool = False
+    shows_values: bool = False
+    graph_source: str = "export"
+    reference: str = "eager"
     opt_in: bool = False
+    versions: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def service(self) -> str:
+        return f"runtimes.{self.module}"
+
+    @property
+    def version(self) -> str | None:
+        """The version that was asked for by name."""
+        return split_runtime(self.name)[1]
 
 
 _DECLARED = tomllib.loads(Path(__file__).with_name("stacks.toml").read_text(encoding="utf-8"))
 DEFAULT_TORCH: str = _DECLARED["default_torch"]
 STACKS: dict[str, Stack] = {name: Stack(name, **entry) for name, entry in _DECLARED["stacks"].items()}
-RUNTIMES = {name: Runtime(name, **entry) for name, entry in _DECLARED["runtimes"].items()}
+RUNTIMES = {
+    name: Runtime(name, **{**entry, "stack": STACKS[entry["stack"]]})
+    for name, entry in _DECLARED["runtimes"].items()
+}
 TORCH_STACKS: dict[str, Stack] = {
     name.removeprefix("torch-"): s for name, s in STACKS.items() if name.startswith("torch-")
 }
@@ -90,9 +124,39 @@ def torch_version(asked: str) -> str:
     return matches[0]
 
 
+def find_runtime(name: str) -> Runtime:
+    """The runtime that a name means. With a version, it has a stack of its own. Raises InputError."""
+    kind, version = split_runtime(name)
+    if kind not in RUNTIMES:
+        raise InputError(f"unknown runtime {kind!r}: {hint(kind, RUNTIMES)}")
+    runtime = RUNTIMES[kind]
+    if version is None:
+        return runtime
+    if not runtime.versions:
+        raise InputError(f"{kind} comes in one version only: leave out @{version}")
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}", version):
+        raise InputError(f"cannot read the version in {name!r}: write it like {kind}@1.20")
+    era = next((era for era in runtime.versions if at_least(version, era["from"])), None)
+    if era is None:
+        raise InputError(f"{name} is too old: the first that can be built is {runtime.versions[-1]['from']}")
+    packages = [f"{runtime.package[0]}=={version}.*", *era["packages"]]
+    return replace(runtime, name=name, stack=Stack(name, era["python"], packages, runtime.stack.gigabytes))
+
+
+def known_stacks() -> list[Stack]:
+    """Those of stacks.toml, and those that were built for a version of a runtime."""
+    folders = STACKS[f"torch-{DEFAULT_TORCH}"].folder.parent.glob("*@*-????????")
+    return [
+        *STACKS.values(),
+        *map(find_stack, sorted({folder.name.rpartition("-")[0] for folder in folders})),
+    ]
+
+
 def find_stack(asked: str) -> Stack:
     if asked in STACKS:
         return STACKS[asked]
+    if "@" in asked:
+        return find_runtime(asked).stack
     if asked[:1].isdigit() or asked.startswith(("torch", "latest")):
         return TORCH_STACKS[torch_version(asked)]
     raise InputError(f"there is no stack {asked!r}: {hint(asked, STACKS)}")

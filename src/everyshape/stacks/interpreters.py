@@ -1,5 +1,6 @@
 """Choose the interpreter for a torch or a runtime, and learn what it has installed."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -8,21 +9,22 @@ import subprocess
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from everyshape.events import Listener, Notice, ignore
+from everyshape.protocol.errors import Unavailable
 from everyshape.spec.errors import InputError
-from everyshape.stacks.build import Announce, ensure_built, remove
-from everyshape.stacks.catalog import STACKS, Runtime, Stack
-from everyshape.stacks.errors import Unavailable
+from everyshape.stacks.build import ensure_built, remove
+from everyshape.stacks.catalog import STACKS, Runtime, Stack, python_in
 
 # Reads folder names where it can: parsing every METADATA file would cost more than a cached run.
 _LIST_PACKAGES = """
-import importlib.metadata, json, os, sys
+import importlib.metadata, importlib.util, json, os, sys
 found = {}
 for folder in reversed([entry for entry in sys.path if entry and os.path.isdir(entry)]):
     for entry in os.listdir(folder):
@@ -31,15 +33,20 @@ for folder in reversed([entry for entry in sys.path if entry and os.path.isdir(e
         elif entry.endswith(".egg-info"):
             package = importlib.metadata.Distribution.at(os.path.join(folder, entry))
             found[package.metadata["Name"] or entry] = package.version
-print("\\n" + json.dumps([sys.version_info[:2], found]))
+homes = [importlib.util.find_spec(name) for name in ("torch", "onnx", "onnxscript", "onnx_ir", "onnxruntime")]
+checkout = any(home and home.origin and "-packages" not in home.origin.split(os.sep)[-3] for home in homes)
+print("\\n" + json.dumps([sys.version_info[:2], found, checkout]))
 """
 
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python and what it has installed. `has_checkout` where a library under test is a folder of sources."""
+
     path: str
     packages: dict[str, str] = field(compare=False, repr=False)
     stack: Stack | None = field(default=None, compare=False)
+    has_checkout: bool = field(default=False, compare=False)
 
     def version(self, *names: str) -> str | None:
         """The version of the first of these packages that is installed."""
@@ -53,6 +60,12 @@ class Interpreter:
         version = self.version(wanted.name)
         return version is not None and wanted.specifier.contains(version, prereleases=True)
 
+    def lacks(self, requirements: Sequence[str]) -> str | None:
+        """What to tell a user where some of these are not installed."""
+        missing = [need for need in dict.fromkeys(requirements) if not self.meets(need)]
+        advice = f"this needs {' and '.join(missing)} beside torch: pip install {' '.join(missing)}"
+        return advice if missing else None
+
     @property
     def torch(self) -> str:
         """torch's version, less its local suffix."""
@@ -63,15 +76,13 @@ class Interpreter:
 
 
 class Interpreters:
-    """Builds stacks on first use, and keeps them from being removed until `close`."""
+    """The interpreters of one run. A stack is built on first use, and kept from being removed until `close`."""
 
-    def __init__(
-        self, announce: Announce = lambda message: None, stopping: threading.Event | None = None
-    ) -> None:
-        self._announce, self._stopping = announce, stopping
+    def __init__(self, listener: Listener = ignore, stopping: threading.Event | None = None) -> None:
+        self._listener, self._stopping = listener, stopping
         self._known: dict[str, Interpreter | Unavailable] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._in_use: dict[str, IO[bytes]] = {}
+        self._in_use: dict[str, contextlib.ExitStack] = {}
 
     def close(self) -> None:
         while self._in_use:
@@ -86,7 +97,7 @@ class Interpreters:
         try:
             remove(stack)
         except InputError as refusal:
-            self._announce(str(refusal))
+            self._listener(Notice(str(refusal)))
 
     def current(self) -> Interpreter:
         return self._get(sys.executable, None)
@@ -97,7 +108,7 @@ class Interpreters:
     def at(self, python: str) -> Interpreter:
         """An interpreter that the user named. A virtual environment's folder will do."""
         path = Path(python).expanduser()
-        found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+        found = shutil.which(python_in(path) if path.is_dir() else path)
         if found is None:
             raise InputError(f"there is no interpreter at {python}: give --python the path of a Python")
         try:
@@ -110,14 +121,15 @@ class Interpreters:
 
     def for_runtime(self, runtime: Runtime) -> Interpreter:
         current = self.current()
-        if current.version(*runtime.package) and all(current.version(name) for name in runtime.also_needs):
+        installed = current.version(*runtime.package) and all(map(current.version, runtime.also_needs))
+        if installed and runtime.version is None and runtime.stack.torch is None:
             return current
         if runtime.driver:
             try:
                 ctypes.CDLL(runtime.driver)
             except OSError:
                 raise Unavailable(f"no usable GPU: its driver ({runtime.driver}) is not installed") from None
-        return self.of_stack(STACKS[runtime.stack])
+        return self.of_stack(runtime.stack)
 
     def for_graphs(self) -> Interpreter:
         current = self.current()
@@ -128,8 +140,8 @@ class Interpreters:
             if path not in self._known:
                 try:
                     if stack is not None:
-                        self._in_use[path] = ensure_built(stack, self._announce, self._stopping)
-                    self._known[path] = Interpreter(path, _list_packages(path, stack), stack)
+                        self._in_use[path] = ensure_built(stack, self._listener, self._stopping)
+                    self._known[path] = _inspect(path, stack)
                 except Unavailable as reason:
                     self._known[path] = reason
         known = self._known[path]
@@ -147,7 +159,7 @@ def _environment(stack: Stack | None) -> dict[str, str]:
     return {**inherited, **stack.env}
 
 
-def _list_packages(python: str, stack: Stack | None) -> dict[str, str]:
+def _inspect(python: str, stack: Stack | None) -> Interpreter:
     try:
         done = subprocess.run(
             [python, "-c", "import sys; sys.path = [entry for entry in sys.path if entry]" + _LIST_PACKAGES],
@@ -157,9 +169,9 @@ def _list_packages(python: str, stack: Stack | None) -> dict[str, str]:
             timeout=120,
             check=True,
         )
-        version, packages = json.loads(done.stdout.splitlines()[-1])
+        version, packages, checkout = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise Unavailable(f"{python} does not start as a Python interpreter") from None
     if version < [3, 9]:
         raise Unavailable(f"{python} is older than Python 3.9")
-    return {canonicalize_name(name): version for name, version in packages.items()}
+    return Interpreter(python, {canonicalize_name(name): v for name, v in packages.items()}, stack, checkout)

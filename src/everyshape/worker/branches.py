@@ -8,6 +8,8 @@ from unittest import mock
 
 import torch
 
+from everyshape.worker.errors import calls_torch
+
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SPELLINGS = {
@@ -21,7 +23,10 @@ _ITEM = torch.Tensor.item
 
 
 class Branches:
-    """`held` has each test as it came out. These are guesses: a size is taken for the axis that it equals."""
+    """A watcher of the tests on sizes in a traced run. `held` has each test as it came out.
+
+    They are guesses: a size is taken for the axis that it equals.
+    """
 
     def __init__(self, axes: Mapping[str, int]) -> None:
         self.held: dict[str, None] = {}
@@ -40,7 +45,7 @@ class Branches:
         truth = torch.Tensor.__bool__
 
         def branch(tensor: torch.Tensor) -> bool:
-            taken, text = truth(tensor), self._text(tensor)
+            taken, text = calls_torch(truth, tensor), self._text(tensor)
             if text:
                 test = text if tensor.dtype == torch.bool else f"{text} != 0"
                 self.held[test if taken else f"not ({test})"] = None
@@ -52,7 +57,7 @@ class Branches:
         plain = getattr(torch.Tensor, name)
 
         def method(*operands: Any) -> Any:
-            result = plain(*operands)
+            result = calls_torch(plain, *operands)
             if _is_number(result):
                 texts = [self._text(operand) for operand in operands]
                 text = _SPELLINGS[name].format(*texts) if all(texts) else None

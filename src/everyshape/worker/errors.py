@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import re
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, Literal, TypeVar
 
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.place import Place
+from everyshape.sources.user_code import is_model_code, is_our_code
 from everyshape.spec.errors import InputError
-from everyshape.worker.code import OURS, is_model_code
-from everyshape.worker.sources import place, place_of_node
+from everyshape.worker.places import place_of_node
 
+_Value = TypeVar("_Value")
+_LIBRARIES = ("numpy", "onnx", "onnx_tf", "onnxruntime", "openvino", "sympy", "tensorflow", "torch")
 _MAX_MESSAGE = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WRAPPED = re.compile(r"in user code:|Traceback of TorchScript|Traceback \(most recent call last\)")
@@ -39,25 +44,30 @@ _NOISE = [
 ]
 
 
-class Refused(Exception):
-    """The library under test raised. Only this becomes a verdict; any other exception is our bug."""
-
-    def __init__(self, message: str, **details: Any) -> None:
-        super().__init__(message)
-        self.details = {"message": message, **details}
-
-
 @contextlib.contextmanager
-def library_call(**details: Any) -> Iterator[None]:
-    """Wraps nothing but calls into the library under test."""
+def library_call(stage: Literal["export"] | None = None) -> Iterator[None]:
+    """A block of calls into the library under test. Their errors are raised as LibraryError, and become verdicts.
+
+    The library may call back into everyshape. An error that starts there is our bug, and stays as it is.
+    """
     try:
         yield
-    except (InputError, Refused):
+    except (InputError, LibraryError) as error:
+        if stage and isinstance(error, LibraryError):
+            error.stage = stage
         raise
     except (Exception, SystemExit) as error:
-        raise Refused(
-            root_cause(error), place=_place(error), raised=type(error).__name__, **details
-        ) from error
+        if _started_in_a_callback(error):
+            raise
+        raise LibraryError(root_cause(error), _place(error), type(error).__name__, stage) from error
+
+
+def is_missing_library(error: BaseException) -> bool:
+    """Whether an import of one of our modules failed for a library that is absent or broken."""
+    if isinstance(error, ModuleNotFoundError) and error.name in _LIBRARIES:
+        return True
+    frames = [frame for frame in _frames(error) if "importlib" not in frame.f_code.co_filename]
+    return not is_our_code(frames[-1].f_code.co_filename)
 
 
 def root_cause(error: BaseException) -> str:
@@ -77,13 +87,28 @@ def root_cause(error: BaseException) -> str:
     return message if len(message) <= _MAX_MESSAGE else message[: _MAX_MESSAGE - 3] + "..."
 
 
-def their_traceback(error: BaseException) -> str:
-    """The traceback from the first frame of the user's code on."""
-    frames = list(traceback.extract_tb(error.__traceback__))
-    first = next((i for i, frame in enumerate(frames) if is_model_code(frame.filename)), len(frames))
-    theirs = [frame for frame in frames[first:] if not frame.filename.startswith((*OURS, "<frozen"))]
-    lines = ["Traceback (most recent call last):\n", *traceback.format_list(theirs)] if theirs else []
-    return "".join([*lines, *traceback.format_exception_only(type(error), error)]).rstrip()
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+def _started_in_a_callback(error: BaseException) -> bool:
+    """Native code leaves no frame, so the frame that holds the block, or `calls_torch`, does not count as ours."""
+    ours = [frame for frame in _frames(error) if is_our_code(frame.f_code.co_filename)]
+    block = next((frame for frame in ours if frame.f_code.co_filename != __file__), None)
+    for link in _chain(error):
+        last = next(reversed(_frames(link)), None)
+        if last is not None and last is not block and is_our_code(last.f_code.co_filename):
+            return last.f_code is not calls_torch.__code__ and not _is_comprehension_in(last, block)
+    return False
+
+
+def _is_comprehension_in(frame: FrameType, block: FrameType | None) -> bool:
+    return block is not None and any(constant is frame.f_code for constant in block.f_code.co_consts)
+
+
+def calls_torch(function: Callable[..., _Value], /, *arguments: Any, **keywords: Any) -> _Value:
+    """Make a call on the model's behalf, from a callback: its errors are the library's."""
+    return function(*arguments, **keywords)
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -93,15 +118,15 @@ def _chain(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _place(error: BaseException) -> dict[str, Any]:
+def _place(error: BaseException) -> Place:
     """The node that an exporter was working on, else the line that raised."""
     for link in reversed(_chain(error)):
         for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__))):
             if is_model_code(frame.f_code.co_filename):
-                return place(line=_line(error))
+                return Place.at(_line(error))
             if found := place_of_node(frame.f_locals.get("node", frame.f_locals.get("n"))):
-                return found if found["file"] else place(found["module"], _line(error), found["node"])
-    return place(line=_line(error))
+                return found if found.file else Place.at(_line(error), found.module, found.node)
+    return Place.at(_line(error))
 
 
 def _line(error: BaseException) -> tuple[str, int] | None:

@@ -8,15 +8,20 @@ from typing import Any
 
 import torch
 
-from everyshape.worker.sources import here
+from everyshape.internals.torch import base_of_view, has_function_modes
+from everyshape.protocol.watcher import Step
+from everyshape.worker.errors import calls_torch
+from everyshape.worker.places import here
 
 # These take only sizes from a tensor, not its values.
 _READS_SIZES = ("size", "shape", "numel")
 
 
 class Operations:
+    """A recorder of the operations in one call. `steps` hold torch tensors, and `producer` each tensor's step by id."""
+
     def __init__(self, paths: Mapping[int, str]) -> None:
-        self.steps: list[dict[str, Any]] = []
+        self.steps: list[Step] = []
         self.producer: dict[int, int] = {}
         self._paths = paths
         # Keeps ids from being used again.
@@ -27,7 +32,7 @@ class Operations:
         for argument in arguments:
             self._add("input", argument, [], data=True)
         with contextlib.ExitStack() as stack:
-            if hasattr(torch.overrides, "_pop_mode"):
+            if has_function_modes():
                 stack.enter_context(self._mode())
             else:
                 # Before torch 1.13 only modules can be watched.
@@ -45,13 +50,13 @@ class Operations:
             def __torch_function__(
                 self, function: Any, types: Any, args: Any = (), kwargs: Any = None
             ) -> Any:
-                returned = function(*args, **(kwargs or {}))
+                returned = calls_torch(function, *args, **(kwargs or {}))
                 name = getattr(function, "__name__", "")
                 if name == "__get__":
                     name = getattr(function.__self__, "__name__", name)
                 written = args[0] if name == "__setitem__" else returned
                 changes = name == "__setitem__" or name.startswith("__i") or name.rstrip("_") + "_" == name
-                base = getattr(written, "_base", None) if changes else None
+                base = base_of_view(written) if changes else None
                 note(name, [args, kwargs, base], [written, base])
                 return returned
 
@@ -59,17 +64,15 @@ class Operations:
 
     def _note(self, name: str, given: Any, returned: Any) -> None:
         reads = [self.producer[id(tensor)] for tensor in _tensors(given) if id(tensor) in self.producer]
-        data = name not in _READS_SIZES and any(self.steps[index]["data"] for index in reads)
+        data = name not in _READS_SIZES and any(self.steps[index].data for index in reads)
         for tensor in _tensors(returned):
             self._add(name, tensor, reads, data)
 
     def _add(self, name: str, tensor: torch.Tensor, reads: list[int], data: bool) -> None:
         self.producer[id(tensor)] = len(self.steps)
         self._alive.append(tensor)
-        value = tensor.detach().clone()
-        self.steps.append(
-            {"name": name, "place": here(self._paths), "reads": reads, "data": data, "value": value}
-        )
+        value: Any = calls_torch(tensor.detach().clone)
+        self.steps.append(Step(name, here(self._paths), reads, data, value))
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

@@ -1,96 +1,107 @@
-"""The parent that imports a library once, and the children forked from it that answer the host."""
+"""A worker's main loop: connect to the host, and answer its requests with one service."""
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import importlib
+import inspect
 import os
-import resource
 import signal
 import socket
 import sys
+import threading
 import traceback
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
 
-from everyshape.protocol import FORK, Channel
+from everyshape import posix
+from everyshape.protocol.channel import Channel
+from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable
+from everyshape.protocol.request import Request, UseService
 from everyshape.spec.errors import InputError
-from everyshape.worker.errors import Refused, root_cause
-
-_COMMAND = list(sys.argv)
+from everyshape.worker.errors import is_missing_library, root_cause
 
 
-def main(mode: str, descriptor: str, preload: str) -> None:
-    """`mode` is "fork" or "spawn" for a parent, and "serve" for a spawned child."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel = Channel(socket.socket(fileno=int(descriptor)))
-    try:
-        module = importlib.import_module(f"everyshape.worker.{preload}")
-        if mode == "fork" and hasattr(module, "warm_up"):
-            module.warm_up()
-    except Exception as error:
-        channel.send([{"unusable": root_cause(error)}])
-        return
-    if mode == "serve":
-        _serve(channel)
-    # Keeps the collector from touching, and so copying, the parent's pages in every child.
-    gc.collect()
-    gc.freeze()
-    with contextlib.suppress(EOFError, ConnectionError):
-        channel.send([{"unusable": None}])
-        _supervise(channel, mode, preload)
-    os.killpg(0, signal.SIGKILL)
+def main(mode: str, address: str) -> None:
+    """`mode` is "fork" for a fork server, whose socket is inherited, or "spawn" for a worker that calls a port."""
+    posix.disable_core_dumps()
+    if mode == "fork":
+        from everyshape.worker.fork_server import serve_forks
+
+        serve_forks(Channel(socket.socket(fileno=int(address))))
+    else:
+        serve(_connect(int(address)))
 
 
-def _supervise(channel: Channel, mode: str, preload: str) -> None:
-    while True:
-        command, descriptors, _, _ = socket.recv_fds(channel.socket, 1, 2)
-        if not command:
-            return
-        if command != FORK:
-            pid = channel.receive()
-            os.kill(pid, signal.SIGKILL)
-            channel.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            continue
-        connection, log = descriptors
-        pid = os.fork()
-        if pid == 0:
-            channel.socket.close()
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            if mode == "spawn":
-                os.set_inheritable(connection, True)
-                os.execv(sys.executable, [sys.executable, _COMMAND[0], "serve", str(connection), preload])
-            _serve(Channel(socket.socket(fileno=connection)))
-        os.close(connection)
-        os.close(log)
-        channel.send(pid)
-
-
-def _serve(channel: Channel) -> None:
+def serve(channel: Channel) -> NoReturn:
+    """Answer batches of requests. The reply to each is its value, or the error that it ended in."""
     sys.dont_write_bytecode = True  # Leaves the user's folders as they were.
-    services: dict[str, Any] = {}
+    # A worker is ended by a signal, which would lose what the model printed into a buffer.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    service = _Dispatcher()
     try:
         while True:
-            request = channel.receive()
-            reply = [_answer(services, request["call"], arguments) for arguments in request["each"]]
+            replies = [answer(service.handle, request) for request in channel.receive()]
             try:
-                channel.send(reply)
+                channel.send(replies)
             except TypeError:
-                channel.send([{"bug": traceback.format_exc()}])
+                channel.send([HarnessBug(traceback.format_exc())])
     finally:
         os._exit(0)
 
 
-def _answer(services: dict[str, Any], call: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    name, _, method = call.rpartition(".")
+def answer(handle: Callable[[Any], object], request: Request[Any]) -> object:
     try:
-        if name not in services:
-            services[name] = importlib.import_module(f"everyshape.worker.{name}").Service()
-        return {"value": getattr(services[name], method)(**arguments)}
-    except Refused as refusal:
-        return {"refused": refusal.details}
+        return handle(request)
+    except (LibraryError, Unavailable) as error:
+        return error
     except InputError as error:
-        return {"bad_input": str(error)}
+        return InputError(str(error))
     except BaseException:
-        return {"bug": traceback.format_exc()}
+        return HarnessBug(
+            f"everyshape failed in a worker, in {type(request).__name__}:\n{traceback.format_exc()}"
+        )
+
+
+def import_module(name: str) -> ModuleType:
+    """A module of this package. Raises Unavailable where a library is at fault, and not our own code."""
+    try:
+        return importlib.import_module(f"everyshape.worker.{name}")
+    except Exception as error:
+        if is_missing_library(error):
+            raise Unavailable(root_cause(error)) from None
+        raise
+
+
+class _Dispatcher:
+    """The table from each class of request to the method that answers it."""
+
+    def __init__(self) -> None:
+        self._handlers: dict[type, Callable[[Any], object]] = {UseService: self._use}
+
+    def handle(self, request: Request[Any]) -> object:
+        return self._handlers[type(request)](request)
+
+    def _use(self, request: UseService) -> None:
+        service = import_module(request.module).Service()
+        for name, method in inspect.getmembers(type(service), lambda member: hasattr(member, "handles")):
+            self._handlers[method.handles] = getattr(service, name)
+
+
+def _connect(port: int) -> Channel:
+    """The host writes a password to standard input, and keeps that open for as long as it lives."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the host, which then ends its workers.
+    lifeline = os.fdopen(os.dup(0), "rb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.sendall(lifeline.readline())
+    channel = Channel(connection)
+    channel.send(os.getpid())
+
+    def end_with_the_host() -> None:
+        lifeline.read()
+        os._exit(0)
+
+    threading.Thread(target=end_with_the_host, daemon=True).start()
+    return channel

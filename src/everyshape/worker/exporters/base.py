@@ -8,53 +8,43 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
-from everyshape.protocol import Tensor
+from everyshape.internals.torch import default_opset
+from everyshape.protocol.exporter import (
+    Assumptions,
+    Capture,
+    ExportCall,
+    OpenExporter,
+    RunCaptured,
+    TryExporter,
+    WriteGraph,
+)
+from everyshape.protocol.tensor import Tensor
+from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
-from everyshape.worker.errors import library_call, their_traceback
-from everyshape.worker.identity import weights_digest
-from everyshape.worker.model import Model, from_torch
+from everyshape.worker.errors import library_call
+from everyshape.worker.model import Model
+from everyshape.worker.trees import from_torch
+from everyshape.worker.weights import weights_digest
 
 
 class Exporter(abc.ABC):
-    def open(
-        self, model: dict[str, Any], inputs: dict[str, Tensor], plain: bool, opset: int, threads: int
-    ) -> dict[str, Any]:
-        torch.set_num_threads(threads)
-        self.model = Model(**model)
-        self.module = self.model.exportable(plain)
-        self.example, self.opset = inputs, opset
-        return {"weights": weights_digest(self.model.original), "arguments": self.describe_arguments()}
+    """One way of calling `torch.onnx.export`, and the handlers of the requests in `protocol.exporter`."""
 
-    def export(self, path: str, optimize: bool = True) -> dict[str, Any]:
-        # Not under no_grad: a plain call is not, and there attention layers take a fused path that has no export.
-        facts = self.write(path, optimize)
-        if self.model.patch is not None:
-            _apply_patch(self.model.patch, path)
-        return facts
+    lowest_default_opset = 1
 
-    def run_captured(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """Run the program that torch captured at the example, before any translation to ONNX."""
-        arguments = self.model.arguments(inputs)
-        program = self.capture()
-        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            returned = program(*arguments)
-        return [from_torch(leaf) for leaf in self.model.flatten(returned).values()]
-
-    def check_capture(self) -> None:
-        self.capture()
-
-    def default_opset(self) -> int:
-        constants = getattr(torch.onnx, "_constants", None)
-        known = (getattr(constants, name, None) for name in ("ONNX_DEFAULT_OPSET", "onnx_default_opset"))
-        return next(filter(None, known), 9)
+    @classmethod
+    @abc.abstractmethod
+    def trial_options(cls) -> dict[str, Any]:
+        """The keyword arguments with which to export one linear layer."""
 
     @abc.abstractmethod
-    def write(self, path: str, optimize: bool) -> dict[str, Any]:
-        """Export to `path`. The answer may have `ranges`: [input, axis, low, high] as the exporter assumes."""
+    def write(self, request: WriteGraph) -> Assumptions:
+        """Export `self.module` with the inputs `self.example`, at `self.opset`."""
 
     @abc.abstractmethod
     def capture(self) -> Callable[..., Any]:
@@ -64,11 +54,59 @@ class Exporter(abc.ABC):
     def describe_arguments(self) -> str:
         """The keyword arguments that declare the dynamic axes, as Python source for a reproducer."""
 
+    def exportable(self, plain: bool) -> torch.nn.Module:
+        return self.model.exportable(plain)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        """Pay for the exporter's lazy imports in a fork server, in such a way that it can still be forked."""
+        torch.set_num_threads(1)
+        # dynamo saves the state of CUDA's generator wherever there is a GPU, and so starts CUDA.
+        with mock.patch.object(torch.cuda, "is_available", lambda: False):  # noqa: PT008
+            cls._export_a_linear_layer()
+
+    @classmethod
+    def _export_a_linear_layer(cls) -> None:
+        with tempfile.TemporaryDirectory() as folder, library_call():
+            module, example = torch.nn.Linear(2, 2).eval(), (torch.zeros(3, 2),)
+            torch.onnx.export(module, example, str(Path(folder, "trial.onnx")), **cls.trial_options())
+
+    @TryExporter.handler
+    def try_exporter(self, request: TryExporter) -> None:
+        self._export_a_linear_layer()
+
+    @OpenExporter.handler
+    def open(self, request: OpenExporter) -> ExportCall:
+        torch.set_num_threads(request.threads)
+        self.model = Model(request.model)
+        self.module, self.example = self.exportable(request.plain), request.inputs
+        self.opset = request.opset or max(self.lowest_default_opset, default_opset())
+        return ExportCall(self.opset, self.describe_arguments(), weights_digest(self.model.original))
+
+    @WriteGraph.handler
+    def write_graph(self, request: WriteGraph) -> Assumptions:
+        # Not under no_grad: a plain call is not, and there attention layers take a fused path that has no export.
+        assumptions = self.write(request)
+        if self.model.patch is not None:
+            _apply_patch(self.model.patch, request.path)
+        return assumptions
+
+    @Capture.handler
+    def check_capture(self, request: Capture) -> None:
+        self.capture()
+
+    @RunCaptured.handler
+    def run_captured(self, request: RunCaptured) -> list[Tensor]:
+        leaves, program = self.model.leaves(request.inputs), self.capture()
+        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            returned = program(*leaves)
+        return [from_torch(leaf) for leaf in self.model.outputs(returned).values()]
+
     def is_dynamic(self, axis: Expression) -> bool:
         return not axis.names.isdisjoint(self.model.signature.domain.dynamic)
 
     def dynamic_axes(self) -> dict[str, dict[int, str]]:
-        """Equal expressions share a name, and no others do."""
+        """A name for each dynamic axis. Equal expressions share one, and no others do."""
         names: dict[str, str] = {}
 
         def name_of(axis: Expression) -> str:
@@ -83,14 +121,6 @@ class Exporter(abc.ABC):
         return {name: named for name, named in axes.items() if named}
 
 
-def export_once(**options: Any) -> None:
-    """Pay for an exporter's lazy imports in the parent. One thread only, or a fork would hang."""
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        module, example = torch.nn.Linear(2, 2).eval(), (torch.zeros(3, 2),)
-        torch.onnx.export(module, example, str(Path(folder, "warm.onnx")), **options)
-
-
 def _apply_patch(patch: Callable[[Any], Any], path: str) -> None:
     import onnx
 
@@ -98,5 +128,5 @@ def _apply_patch(patch: Callable[[Any], Any], path: str) -> None:
     try:
         patched = patch(graph)
     except Exception as error:
-        raise InputError(f"the graph patch raised an error:\n{their_traceback(error)}") from None
+        raise InputError(f"the graph patch raised an error:\n{users_traceback(error)}") from None
     onnx.save(graph if patched is None else patched, path)

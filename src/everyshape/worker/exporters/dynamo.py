@@ -2,59 +2,62 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
-import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 import torch
 
-from everyshape.protocol import Tensor
+from everyshape.internals.torch import share_operator_registry
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.exporter import Assumptions, FindBrokenGuards, WriteGraph
+from everyshape.protocol.place import Place
 from everyshape.spec.expression import Expression
-from everyshape.worker.errors import Refused, library_call
-from everyshape.worker.exporters.base import Exporter, export_once
+from everyshape.worker.errors import library_call
+from everyshape.worker.exporters.base import Exporter
 from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants, spelled_guards
 
-_FIRST_OPSET = 18
-
-
-def warm_up() -> None:
-    _share_operator_registry()
-    shapes = ({0: torch.export.Dim("batch", min=1, max=8)},)
-    export_once(dynamo=True, opset_version=_FIRST_OPSET, dynamic_shapes=shapes)
-
-
-def _share_operator_registry() -> None:
-    """Build the exporter's table of operators once for all children: it is about half of a small export."""
-    with contextlib.suppress(ImportError, AttributeError):
-        from torch.onnx._internal.exporter._registration import ONNXRegistry
-
-        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))  # type: ignore[method-assign]
+# How to declare an axis that is dynamic, and no multiple of one dim.
+_UNNAMED = "DYNAMIC" if hasattr(torch.export.Dim, "DYNAMIC") else "AUTO"
 
 
 class Service(Exporter):
+    """`torch.onnx.export(..., dynamic_shapes=, dynamo=True)`."""
+
+    lowest_default_opset = 18
     _program: Any = None
 
-    def write(self, path: str, optimize: bool) -> dict[str, Any]:
-        arguments = self.model.arguments(self.example)
+    @classmethod
+    def trial_options(cls) -> dict[str, Any]:
+        shapes = ({0: torch.export.Dim("batch", min=1, max=8)},)
+        return {"dynamo": True, "opset_version": cls.lowest_default_opset, "dynamic_shapes": shapes}
+
+    @classmethod
+    def warm_up(cls) -> None:
+        share_operator_registry()
+        super().warm_up()
+
+    def write(self, request: WriteGraph) -> Assumptions:
+        leaves = self.model.leaves(self.example)
         options = {"input_names": self.model.names, "opset_version": self.opset, "dynamo": True}
-        if not optimize and self._program is not None:
+        if not request.optimize and self._program is not None:
             with library_call():
-                torch.onnx.export(self._program, arguments, path, optimize=False, **options)  # type: ignore[arg-type]
-            return {}
-        options.update(self.declare_dims(), **({} if optimize else {"optimize": False}))
+                torch.onnx.export(self._program, leaves, request.path, optimize=False, **options)  # type: ignore[arg-type]
+            return Assumptions()
+        options.update(self.declare_dims(), **({} if request.optimize else {"optimize": False}))
         with library_call():
-            exported = torch.onnx.export(self.module, arguments, path, **options)  # type: ignore[arg-type]
-        self._program = getattr(exported, "exported_program", None)
-        if self._program is None:
-            return {}
+            exported = torch.onnx.export(self.module, leaves, request.path, **options)  # type: ignore[arg-type]
+        self._program = program = getattr(exported, "exported_program", None)
+        if program is None:
+            return Assumptions()
         axes = [[axis.text for axis in tensor.shape] for tensor in self.model.signature.inputs.values()]
-        return {
-            "ranges": assumed_ranges(self._program, self.model.names),
-            "constants": guard_constants(self._program),
-            "guards": spelled_guards(self._program, axes),
-        }
+        return Assumptions(
+            assumed_ranges(program, self.model.names), spelled_guards(program, axes), guard_constants(program)
+        )
 
     def capture(self) -> Callable[..., Any]:
         if self._program is None:
@@ -63,18 +66,15 @@ class Service(Exporter):
             module: Callable[..., Any] = self._program.module()
         return module
 
-    def broken_guards(self, inputs: dict[str, Tensor]) -> list[tuple[str, int]]:
-        """The lines of the model behind the assumptions of the export that these inputs break."""
-        shapes = [inputs[name].array.shape for name in self.model.names]
+    @FindBrokenGuards.handler
+    def find_broken_guards(self, request: FindBrokenGuards) -> list[Place]:
+        shapes = [request.inputs[name].array.shape for name in self.model.names]
         lines = [] if self._program is None else list(broken_guards(self._program, shapes))
         if not lines:
             # Where a declared dim cannot be kept, the exporter starts again with it fixed, and the guard is lost.
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(LibraryError):
                 lines = list(broken_guards(self._capture_loosely(), shapes))
-        return list(dict.fromkeys(lines))
-
-    def default_opset(self) -> int:
-        return max(_FIRST_OPSET, super().default_opset())
+        return [Place.at(line) for line in dict.fromkeys(lines)]
 
     def declare_dims(self) -> dict[str, Any]:
         return {"dynamic_shapes": self._dynamic_shapes()}
@@ -83,10 +83,10 @@ class Service(Exporter):
         def spell(axis: Expression) -> str:
             linear = self._linear(axis)
             if linear is None:
-                return "torch.export.Dim.DYNAMIC"
+                return f"torch.export.Dim.{_UNNAMED}"
             name, slope, offset = linear
             low, high = self.model.signature.domain.ranges[name]
-            root = f"torch.export.Dim({name!r}, min={low}, max={high})"
+            root = f"torch.export.Dim({self._symbols()[name]!r}, min={low}, max={high})"
             return (root if slope == 1 else f"{slope} * {root}") + (f" {offset:+}" if offset else "")
 
         each = ["{" + ", ".join(f"{i}: {spell(axis)}" for i, axis in axes) + "}" for axes in self._axes()]
@@ -94,18 +94,34 @@ class Service(Exporter):
         return f"dynamic_shapes={f'({shapes},)' if self._takes_varargs() else shapes}, dynamo=True"
 
     def _capture_loosely(self) -> Any:
-        arguments, shapes = self.model.arguments(self.example), self._dynamic_shapes(loose=True)
+        leaves, shapes = self.model.leaves(self.example), self._dynamic_shapes(loose=True)
         with library_call():
-            return torch.export.export(self.module, arguments, dynamic_shapes=shapes, strict=False)
+            return torch.export.export(self.module, leaves, dynamic_shapes=shapes, strict=False)
 
     def _axes(self) -> Iterator[list[tuple[int, Expression]]]:
         for tensor in self.model.signature.inputs.values():
             yield [(index, axis) for index, axis in enumerate(tensor.shape) if self.is_dynamic(axis)]
 
     def _linear(self, axis: Expression) -> tuple[str, int, int] | None:
-        """torch takes `a*k + b` as a derived dim only where it is never negative."""
-        linear = axis.linear()
-        return linear if linear and axis(self.model.signature.domain.lowest) >= 0 else None
+        """The axis as a derived dim, `a*k + b`, or None where it is left to torch."""
+
+        def derivable(each: Expression) -> bool:
+            return each.linear() is not None and each(self.model.signature.domain.lowest) >= 0
+
+        # torch 2.5 has only AUTO, and refuses it beside named dims.
+        together = [other for axes in self._axes() for _, other in axes] if _UNNAMED == "AUTO" else [axis]
+        return axis.linear() if all(map(derivable, together)) else None
+
+    def _symbols(self) -> dict[str, str]:
+        """The name to give torch for each dim. sympy parses derived dims, and takes S, N or gamma for its own."""
+        symbols = {name: name for name in self.model.signature.domain.ranges}
+        derived = [axis for axes in self._axes() for _, axis in axes if not axis.text.isidentifier()]
+        for name in {name for axis in derived for name in axis.names}:
+            if hasattr(sympy, name) or hasattr(builtins, name):
+                symbols[name] = next(
+                    free for n in itertools.count(1) if (free := name + "_" * n) not in symbols
+                )
+        return symbols
 
     def _takes_varargs(self) -> bool:
         if isinstance(self.module, torch.jit.ScriptModule):
@@ -114,14 +130,18 @@ class Service(Exporter):
         return first.kind is first.VAR_POSITIONAL
 
     def _dynamic_shapes(self, loose: bool = False) -> tuple[Any, ...]:
-        """With `loose`, dims are left to torch, as the exporter does when a declared range cannot be kept."""
+        """The `dynamic_shapes` argument. With `loose`, dims are left to torch, as when a range cannot be kept."""
         domain = self.model.signature.domain
-        roots = {n: torch.export.Dim(n, min=domain.lowest[n], max=domain.highest[n]) for n in domain.dynamic}
+        symbols = self._symbols()
+        roots = {
+            n: torch.export.Dim(symbols[n], min=domain.lowest[n], max=domain.highest[n])
+            for n in domain.dynamic
+        }
 
         def declare(axis: Expression) -> Any:
             linear = self._linear(axis)
             if loose or linear is None:
-                return torch.export.Dim.AUTO if loose else torch.export.Dim.DYNAMIC
+                return getattr(torch.export.Dim, "AUTO" if loose else _UNNAMED)
             name, slope, offset = linear
             dim = roots[name] if slope == 1 else slope * roots[name]
             return dim + offset if offset > 0 else dim - -offset if offset < 0 else dim

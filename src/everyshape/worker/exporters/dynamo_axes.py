@@ -5,16 +5,19 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+import torch
+
+from everyshape.spec.trees import argument_names
 from everyshape.worker.exporters import dynamo
 from everyshape.worker.model import Adapter, Model
 
 
 class Service(dynamo.Service):
-    def open(self, **arguments: Any) -> dict[str, Any]:  # type: ignore[override]
-        opened = super().open(**arguments)
-        if isinstance(self.module, Adapter):
-            self.module = _with_named_inputs(self.model)
-        return opened
+    """`torch.onnx.export(..., dynamic_axes=, dynamo=True)`."""
+
+    def exportable(self, plain: bool) -> torch.nn.Module:
+        module = super().exportable(plain)
+        return _with_named_inputs(self.model) if isinstance(module, Adapter) else module
 
     def declare_dims(self) -> dict[str, Any]:
         return {"dynamic_axes": self.dynamic_axes()}
@@ -24,14 +27,15 @@ class Service(dynamo.Service):
 
 
 def _with_named_inputs(model: Model) -> Adapter:
-    """torch cannot fit `dynamic_axes` to `forward(*inputs)`, and the adapter's signature is not the model's fault."""
+    """An adapter with a parameter for each input, since torch cannot fit `dynamic_axes` to `forward(*inputs)`."""
 
     class NamedAdapter(Adapter):
         def forward(self, *inputs: Any) -> tuple[Any, ...]:
             return super().forward(*inputs)
 
     parameters = [
-        inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in ["self", *model.names]
+        inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        for n in ["self", *argument_names(model.names)]
     ]
     NamedAdapter.forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return NamedAdapter(model)

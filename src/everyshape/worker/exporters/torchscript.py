@@ -8,43 +8,43 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.jit._trace import trace  # torch 2.16 no longer has it in torch.jit.
 
-from everyshape.worker import eager  # noqa: F401  Eager workers fork from this parent too.
+from everyshape.internals.torch import trace
+from everyshape.protocol.exporter import Assumptions, WriteGraph
 from everyshape.worker.errors import library_call
-from everyshape.worker.exporters.base import Exporter, export_once
+from everyshape.worker.exporters.base import Exporter
 
 _CHOICE: dict[str, Any] = (
     {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
 )
 
 
-def warm_up() -> None:
-    export_once(**_CHOICE)
-
-
 class Service(Exporter):
+    """`torch.onnx.export(..., dynamic_axes=, dynamo=False)`."""
+
     _trace: Callable[..., Any] | None = None
 
-    def write(self, path: str, optimize: bool, **extra: Any) -> dict[str, Any]:
-        arguments = self.model.arguments(self.example)
-        options = {"input_names": self.model.names, "dynamic_axes": self.dynamic_axes(), **_CHOICE, **extra}
-        if not optimize:
-            options["do_constant_folding"] = False
-        with library_call():
-            torch.onnx.export(self.module, arguments, path, opset_version=self.opset, **options)
-        return {}
+    @classmethod
+    def trial_options(cls) -> dict[str, Any]:
+        return _CHOICE
 
-    def export_with_sources(self, path: str) -> None:
-        """The same graph with a stack trace on each node, which this exporter writes only when verbose."""
-        self.write(path, optimize=True, verbose=True)
+    def write(self, request: WriteGraph) -> Assumptions:
+        leaves = self.model.leaves(self.example)
+        options = {"input_names": self.model.names, "dynamic_axes": self.dynamic_axes(), **_CHOICE}
+        if not request.optimize:
+            options["do_constant_folding"] = False
+        if request.with_sources:
+            options["verbose"] = True  # Only then does this exporter put a stack trace on each node.
+        with library_call():
+            torch.onnx.export(self.module, leaves, request.path, opset_version=self.opset, **options)
+        return Assumptions()
 
     def capture(self) -> Callable[..., Any]:
         if self._trace is None:
-            arguments = self.model.arguments(self.example)
+            leaves = self.model.leaves(self.example)
             # A model may take another path when it is told that it is being exported.
             with mock.patch.object(torch.onnx, "is_in_onnx_export", return_value=True), library_call():
-                self._trace = trace(self.module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
+                self._trace = trace(self.module, leaves)
         return self._trace
 
     def describe_arguments(self) -> str:

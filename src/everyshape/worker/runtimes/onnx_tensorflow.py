@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
-import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_tf.backend
 import tensorflow as tf
-from onnx_tf.handlers.backend.rnn_mixin import RNNMixin
 
-from everyshape.protocol import Tensor
+from everyshape.internals.onnx_tf import forget_recurrent_cells
+from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes import Runtime
+from everyshape.worker.runtimes.base import Runtime
 
 
 class Service(Runtime):
-    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
-        saved = Path(path).with_name("saved_model")
-        shutil.rmtree(saved, ignore_errors=True)
-        # onnx-tf keeps the first recurrent cell that it builds, and would give it to every later graph.
-        for handler in RNNMixin.__subclasses__():
-            handler.rnn_cell = None
-        model = onnx.load(path)
+    """The serving signature of the SavedModel that onnx-tf writes."""
+
+    def load(self, graph: str, example: Tensors) -> None:
+        forget_recurrent_cells()
+        model = onnx.load(graph)
         arrays = {name: tensor.array for name, tensor in example.items()}
         # `prepare` accepts graphs that can't run, and `run` retraces at every shape, unlike what gets shipped.
-        with library_call():
+        with tempfile.TemporaryDirectory(dir=Path(graph).parent) as saved, library_call():
             converted = onnx_tf.backend.prepare(model)
-            converted.run(arrays)
-            converted.export_graph(str(saved))
-            self._loaded = tf.saved_model.load(str(saved))
+            converted.run({name: arrays[name] for name in converted.inputs})
+            converted.export_graph(saved)
+            self._loaded = tf.saved_model.load(saved)
         # What a server runs. Called directly, the loaded module would be traced again for every new shape.
         self._serve = self._loaded.signatures["serving_default"]
         self._keywords = {name: spec.name for name, spec in converted.signatures.items()}
         self._outputs = list(converted.outputs)
-        return {}
 
-    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        arrays = {self._keywords[name]: tf.constant(tensor.array) for name, tensor in inputs.items()}
+    def run(self, inputs: Tensors) -> list[Any]:
+        arrays = {keyword: tf.constant(inputs[name].array) for name, keyword in self._keywords.items()}
         with library_call():
             outputs = self._serve(**arrays)
-        return [Tensor.of(outputs[name].numpy()) for name in self._outputs]
+        return [outputs[name].numpy() for name in self._outputs]

@@ -6,13 +6,15 @@ from typing import Any
 
 import openvino
 
-from everyshape.protocol import Tensor
+from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes import Runtime
+from everyshape.worker.runtimes.base import Runtime
 
 
 class Service(Runtime):
-    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
+    """A model compiled by OpenVINO."""
+
+    def load(self, graph: str, example: Tensors) -> None:
         settings = {
             # Left alone, it computes in bfloat16 on processors that have it.
             "INFERENCE_PRECISION_HINT": "f32",
@@ -20,13 +22,12 @@ class Service(Runtime):
             "INFERENCE_NUM_THREADS": max(2, self.threads),
         }
         with library_call():
-            self._compiled = openvino.Core().compile_model(path, "CPU", settings)
+            self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         # An input whose only consumer was optimised away is dropped or renamed.
         self._names = {name for port in self._compiled.inputs for name in port.get_names()}
-        return {}
 
-    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+    def run(self, inputs: Tensors) -> list[Any]:
         arrays = {name: tensor.array for name, tensor in inputs.items() if name in self._names}
         with library_call():
             outputs = self._compiled(arrays).to_tuple()
-        return [Tensor.of(output) for output in outputs]
+        return list(outputs)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from everyshape.protocol import Tensor
-from everyshape.worker.errors import Refused, library_call
-from everyshape.worker.runtimes import Runtime
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.runtime import LoadReport, ShowValues
+from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.worker.errors import library_call
+from everyshape.worker.runtimes.base import Runtime, tensors_in
 
 _CPU = "CPUExecutionProvider"
 _BFLOAT16 = "tensor(bfloat16)"
@@ -19,6 +21,8 @@ _FATAL_ONLY = 4
 
 
 class Service(Runtime):
+    """An inference session that never falls back to another provider."""
+
     def why_unusable(self) -> str | None:
         provider = self.options["provider"]
         if provider not in onnxruntime.get_available_providers():
@@ -34,46 +38,44 @@ class Service(Runtime):
                 )
             with library_call():
                 session.run(None, {"x": np.ones(2, np.float32)})
-        except Refused as refusal:
+        except LibraryError as refusal:
             return f"{provider} is installed but does not work here: {refusal}"
         return None
 
-    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
-        self._loaded = self._session(path)
+    def load(self, graph: str, example: Tensors) -> None:
+        self._loaded = self._session(graph)
         self._outputs = self._loaded.get_outputs()
         self._has_bfloat16 = any(v.type == _BFLOAT16 for v in [*self._loaded.get_inputs(), *self._outputs])
         provider = self.options["provider"]
-        if provider == _CPU:
-            return {}
         if provider not in self._loaded.get_providers():
-            raise Refused(f"{provider} could not take this graph, and onnxruntime fell back to the CPU")
-        share = self._provider_share(provider)
-        if share == 0:
-            return {"skip": f"onnxruntime put no node of this graph on {provider}", "provider_share": 0.0}
-        return {"provider_share": share}
-
-    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        if self._has_bfloat16:
-            values = {name: _to_value(tensor) for name, tensor in inputs.items()}
             with library_call():
-                answers = self._loaded.run_with_ort_values(None, values)
-            return [_from_value(value) for value in answers]
+                raise RuntimeError(
+                    f"{provider} could not take this graph, and onnxruntime fell back to the CPU"
+                )
+
+    def report(self) -> LoadReport:
+        provider = self.options["provider"]
+        share = None if provider == _CPU else self._provider_share(provider)
+        skip = f"onnxruntime put no node of this graph on {provider}" if share == 0 else None
+        return LoadReport(provider_share=share, skip=skip)
+
+    def run(self, inputs: Tensors) -> list[Any]:
+        if self._has_bfloat16:
+            return self._run_with_values(inputs)
         arrays = {name: tensor.array for name, tensor in inputs.items()}
         with library_call():
-            outputs = self._loaded.run(None, arrays)
-        return [
-            Tensor.of(a) for output in outputs for a in (output if isinstance(output, list) else [output])
-        ]
+            return list(self._loaded.run(None, arrays))
 
-    def run_by_name(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The outputs that are plain tensors, for a graph whose intermediate values were made outputs."""
+    @ShowValues.handler
+    def show_values(self, request: ShowValues) -> Tensors:
+        values = zip(self._outputs, self._run_with_values(request.inputs))
+        return {output.name: tensor for output, value in values for tensor in tensors_in(value)}
+
+    def _run_with_values(self, inputs: Tensors) -> list[Any]:
         values = {name: _to_value(tensor) for name, tensor in inputs.items()}
         with library_call():
             answers = self._loaded.run_with_ort_values(None, values)
-        named = {
-            o.name: _from_value(v) for o, v in zip(self._outputs, answers) if o.type.startswith("tensor(")
-        }
-        return {name: tensor for name, tensor in named.items() if tensor.array.dtype.kind in "biuf"}
+        return [_from_value(value) if value.has_value() and value.is_tensor() else None for value in answers]
 
     def _session(self, graph: str | bytes) -> Any:
         provider = self.options["provider"]
@@ -95,7 +97,7 @@ class Service(Runtime):
         return session
 
     def _provider_share(self, provider: str) -> float | None:
-        """Below 1 is normal: onnxruntime keeps shape arithmetic on the CPU by design."""
+        """The share of nodes that the provider took. Below 1 is normal: shape arithmetic stays on the CPU."""
         if not hasattr(self._loaded, "get_provider_graph_assignment_info"):
             return None
         parts = [(p.ep_name, len(p.get_nodes())) for p in self._loaded.get_provider_graph_assignment_info()]
@@ -119,9 +121,9 @@ def _to_value(tensor: Tensor) -> Any:
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _ONNX_BFLOAT16)
 
 
-def _from_value(value: Any) -> Tensor:
+def _from_value(value: Any) -> Any:
     if value.data_type() != _BFLOAT16:
-        return Tensor.of(value.numpy().copy())
+        return value.numpy().copy()
     count = int(np.prod(value.shape()))
     bits = np.frombuffer(ctypes.string_at(value.data_ptr(), 2 * count), np.uint16)
     return Tensor("bfloat16", (bits.astype(np.uint32) << 16).view(np.float32).reshape(value.shape()))

@@ -13,14 +13,17 @@ import onnx
 import sympy
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
-from everyshape.protocol import SHAPE_ONLY, Tensor
+from everyshape.protocol.runtime import LoadReport
+from everyshape.protocol.tensor import SHAPE_ONLY, Tensor, Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes import Runtime
+from everyshape.worker.runtimes.base import Runtime
 
 
 class Service(Runtime):
-    def load(self, path: str, example: dict[str, Tensor]) -> dict[str, Any]:
-        model = onnx.load(path)
+    """The output shapes that the inference claims. No values are computed."""
+
+    def load(self, graph: str, example: Tensors) -> None:
+        model = onnx.load(graph)
         # Without the exporter's annotations, every dim that comes out is the inference's own.
         del model.graph.value_info[:]
         for value in model.graph.output:
@@ -34,14 +37,18 @@ class Service(Runtime):
                     dim.dim_param = names.setdefault(dim.dim_param, f"size{len(names)}")
                     self._axes.append((value.name, axis, sympy.Symbol(dim.dim_param)))
         self._outputs = [self._read(value.type.tensor_type) for value in _infer(model).graph.output]
+
+    def report(self) -> LoadReport:
         dims = [dim for dims in self._outputs for dim in ([None] if dims is None else dims)]
         unknown = sum(dim is None for dim in dims)
         if unknown and unknown == len(dims):
-            return {"skip": "the inference gave no output dim in terms of the inputs: nothing to check"}
+            return LoadReport(
+                skip="the inference gave no output dim in terms of the inputs: nothing to check"
+            )
         note = f"{unknown} of {len(dims)} output dims were not inferred, so not checked"
-        return {"notes": [note]} if unknown else {}
+        return LoadReport([note] if unknown else [])
 
-    def run(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+    def run(self, inputs: Tensors) -> list[Any]:
         sizes = {symbol: sympy.Integer(inputs[name].array.shape[axis]) for name, axis, symbol in self._axes}
         return [
             Tensor(

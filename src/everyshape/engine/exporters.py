@@ -1,0 +1,52 @@
+"""The host's description of each exporter."""
+
+from dataclasses import dataclass
+
+from everyshape.protocol.request import Preload
+from everyshape.stacks.catalog import at_least
+
+# Every worker that has torch forks from a server that has imported this module, and no exporter of necessity.
+_TORCH_MODULE = "references.eager"
+_FIRST_NEEDING_ONNX = "2.0"
+_FIRST_WITH_OPSET_17 = "1.13"
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """One way of calling `torch.onnx.export`, whose code is `module` in worker/exporters/.
+
+    `family` names the exporter that does the work. One that `traces` has no program that it could translate again.
+    """
+
+    name: str
+    module: str
+    family: str
+    traces: bool = False
+    first_torch: str = "0"
+    packages: tuple[str, ...] = ()
+
+    @property
+    def service(self) -> str:
+        return f"exporters.{self.module}"
+
+    @property
+    def preload(self) -> Preload:
+        return Preload(_TORCH_MODULE, f"exporters.{self.family}")
+
+    def exists_in(self, torch: str) -> bool:
+        return at_least(torch, self.first_torch)
+
+    def needs(self, torch: str) -> list[str]:
+        """The packages that must be installed beside this torch."""
+        return [*self.packages, *(["onnx"] if at_least(torch, _FIRST_NEEDING_ONNX) else [])]
+
+    def usual_opset(self, torch: str) -> int:
+        """The opset at which the registry is run."""
+        return 18 if not self.traces else 17 if at_least(torch, _FIRST_WITH_OPSET_17) else 13
+
+
+TORCHSCRIPT = Exporter("torchscript", "torchscript", "torchscript", traces=True)
+DYNAMO = Exporter("dynamo", "dynamo", "dynamo", first_torch="2.5", packages=("onnxscript",))
+DYNAMO_AXES = Exporter("dynamo-axes", "dynamo_axes", "dynamo", first_torch="2.5", packages=("onnxscript",))
+EXPORTERS = {exporter.name: exporter for exporter in (TORCHSCRIPT, DYNAMO, DYNAMO_AXES)}
+TORCH_ALONE = Preload(_TORCH_MODULE)

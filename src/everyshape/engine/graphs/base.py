@@ -1,0 +1,114 @@
+"""The interface of a graph source, and of the graph that it makes."""
+
+import abc
+import contextlib
+import shutil
+from pathlib import Path
+
+from everyshape.engine.answers import Answers
+from everyshape.engine.binding import Binding
+from everyshape.engine.cell import Cell
+from everyshape.engine.exporters import TORCH_ALONE, Exporter
+from everyshape.engine.workspace import Workspace
+from everyshape.processes.worker import Worker
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.exporter import Assumptions, ExportCall, OpenExporter
+from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.request import Preload
+from everyshape.protocol.runtime import ModuleToExport
+from everyshape.protocol.tensor import Tensors
+from everyshape.search.probe import Probe
+from everyshape.spec.case import ORIGINAL
+from everyshape.spec.domain import format_sizes
+from everyshape.spec.errors import InputError
+from everyshape.stacks.interpreters import Interpreter
+
+
+class GraphSource(abc.ABC):
+    """Where a cell's graph comes from. Each kind is a frozen dataclass: cells with equal ones share a graph."""
+
+    # What a target says of it. They are None where they are not known beforehand.
+    exporter_name: str | None
+    opset: int | None
+
+    @property
+    def preload(self) -> Preload:
+        """The fork server that its torch workers come from."""
+        return TORCH_ALONE
+
+    def why_unusable(self, cell: Cell, torch: Interpreter) -> str | None:
+        """A reason to skip a cell, which can be told before anything starts."""
+        return None
+
+    @abc.abstractmethod
+    def graph(self, workspace: Workspace, cell: Cell, answers: Answers) -> "Graph":
+        """The graph for a cell, which is yet to be made."""
+
+
+class Graph(contextlib.AbstractContextManager["Graph"]):
+    """The graph on trial, in a scratch folder of its own, and the processes that made it.
+
+    After `make`, either `failure` is set, or runtimes can be given `loadable()`. `info` describes the file at
+    `path`, and stays None where there is no file to look into.
+    """
+
+    # The exporter whose capture of the model the graph is thought to come from.
+    exporter: Exporter
+    # Whether it is known to be made from this model at `example`, so that it can be made again.
+    is_repeatable = False
+
+    def __init__(self, workspace: Workspace, cell: Cell, answers: Answers) -> None:
+        self.workspace, self.cell, self.answers = workspace, cell, answers
+        changed = None if cell.variant == ORIGINAL else cell.subject.case.variants[cell.variant].example
+        self.signature = answers.signature.with_example(changed) if changed else answers.signature
+        self.example = answers.at(Probe.at(self.signature.example, answers.seed))
+        if self.example.rejection is not None:
+            raise InputError(
+                f"eager rejects the example {format_sizes(self.signature.example)}: {self.example.rejection}"
+            )
+        self.model = cell.subject.model(cell.variant, self.signature)
+        self.opset = cell.graph_source.opset
+        self.failure: LibraryError | WorkerLost | None = None
+        self.info: GraphInfo | None = None
+        self.assumptions = Assumptions()
+        self.call: ExportCall | None = None
+        self.path = workspace.new_folder() / "model.onnx"
+
+    def __exit__(self, *exception: object) -> None:
+        shutil.rmtree(self.path.parent, ignore_errors=True)
+
+    @abc.abstractmethod
+    def make(self) -> None:
+        """Raises InputError or Unavailable. An error of the exporter's goes into `failure`."""
+
+    @abc.abstractmethod
+    def bind(self, info: GraphInfo | None = None) -> Binding:
+        """The binding of this graph, or of one that was derived from it and that `info` describes."""
+
+    def loadable(self) -> str | ModuleToExport:
+        return str(self.path)
+
+    def lasting_path(self) -> Path | None:
+        """Where the same graph lies after the run, if anywhere."""
+        return None
+
+    def capturing_worker(self) -> Worker | None:
+        """The worker that exported, where it lives and holds a program that it can translate again."""
+        return None
+
+    def open_exporter(self, inputs: Tensors, until: float | None = None) -> Worker:
+        """A fresh worker that has built the module, and is ready to export it with these inputs."""
+        workspace, exporter = self.workspace, self.exporter
+        worker = workspace.workers.start(workspace.torch_of(self.cell), exporter.service, exporter.preload)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(worker)
+            plain, threads = self.answers.survey.plain, workspace.settings.threads
+            self.call = worker.call(OpenExporter(self.model, inputs, plain, self.opset, threads), until)
+            self.opset = self.call.opset
+            if self.call.weights != self.answers.facts.weights:
+                raise InputError(
+                    "the model is not deterministic: building it twice gave different weights. "
+                    "Draw them from torch's, numpy's or Python's global generator, or load them from a file"
+                )
+            cleanup.pop_all()
+        return worker

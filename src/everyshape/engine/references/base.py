@@ -1,0 +1,56 @@
+"""The interface of a reference."""
+
+import abc
+import contextlib
+from collections.abc import Sequence
+
+from everyshape.engine.cell import Cell
+from everyshape.engine.workspace import Workspace
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.reference import ModelFacts, Survey
+from everyshape.protocol.tensor import Tensors
+from everyshape.search.probe import Probe
+from everyshape.spec.domain import format_sizes
+
+
+class ReferenceLost(Exception):
+    """The reference itself crashed, hung or ran out of memory, which says nothing about the graph."""
+
+    def __init__(self, loss: WorkerLost, sizes: dict[str, int] | None) -> None:
+        super().__init__(
+            f"eager {loss} " + ("while building the module" if sizes is None else f"at {format_sizes(sizes)}")
+        )
+        self.transient, self.sizes = loss.transient, sizes
+
+
+class Reference(contextlib.AbstractContextManager["Reference"]):
+    """What says which answer is right for a subject's inputs. It starts no process before `open`.
+
+    Its methods raise WorkerLost where it dies on their inputs, and it then opens again by itself.
+    """
+
+    def __init__(self, workspace: Workspace, cell: Cell) -> None:
+        self.workspace, self.cell = workspace, cell
+
+    def __exit__(self, *exception: object) -> None:
+        """End whatever `open` started."""
+
+    @abc.abstractmethod
+    def open(self) -> ModelFacts:
+        """Get ready. Raises InputError where the model cannot be built, and ReferenceLost where that is its end."""
+
+    @abc.abstractmethod
+    def run(self, each: Sequence[Tensors], until: float | None = None) -> list[Tensors | LibraryError]:
+        """For each set of inputs, the right outputs, or the error with which it rejects them."""
+
+    def run_precisely(self, inputs: Tensors) -> Tensors | None:
+        """The outputs with less rounding, where they can be had."""
+        return None
+
+    def complete(self, inputs: Tensors, probe: Probe) -> Tensors:
+        """The inputs to use in place of those that were drawn."""
+        return inputs
+
+    @abc.abstractmethod
+    def survey(self, inputs: Tensors) -> Survey:
+        """What one call shows of the model. Raises LibraryError where it rejects the inputs."""

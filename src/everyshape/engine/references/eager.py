@@ -1,0 +1,66 @@
+"""Eager torch as the reference."""
+
+import contextlib
+from collections.abc import Sequence
+
+from everyshape.engine.references.base import Reference, ReferenceLost
+from everyshape.processes.worker import Worker
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.reference import (
+    ApplyInputHook,
+    ModelFacts,
+    OpenReference,
+    RunReference,
+    Survey,
+    SurveyModel,
+)
+from everyshape.protocol.tensor import Tensors
+from everyshape.search.probe import Probe
+
+
+class EagerReference(Reference):
+    """The original module in eval mode, run by eager torch in a worker."""
+
+    service = "references.eager"
+    _worker: Worker | None = None
+
+    def __exit__(self, *exception: object) -> None:
+        if self._worker:
+            self._worker.close()
+
+    def open(self) -> ModelFacts:
+        workspace, cell = self.workspace, self.cell
+        # Any server that has torch will do, so take the one that the graph needs in any case.
+        worker = workspace.workers.start(workspace.torch_of(cell), self.service, cell.graph_source.preload)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(worker)
+            try:
+                self._facts = worker.call(OpenReference(cell.subject.model(), workspace.settings.threads))
+            except WorkerLost as loss:
+                raise ReferenceLost(loss, None) from None
+            cleanup.pop_all()
+        self._worker = worker
+        return self._facts
+
+    def run(self, each: Sequence[Tensors], until: float | None = None) -> list[Tensors | LibraryError]:
+        return self._living_worker().call_each([RunReference(inputs) for inputs in each], until)
+
+    def run_precisely(self, inputs: Tensors) -> Tensors | None:
+        try:
+            return self._living_worker().call(RunReference(inputs, in_float64=True))
+        except LibraryError:
+            return None
+
+    def complete(self, inputs: Tensors, probe: Probe) -> Tensors:
+        if not self._facts.has_input_hook:
+            return inputs
+        return self._living_worker().call(ApplyInputHook(inputs, probe.sizes, probe.seed))
+
+    def survey(self, inputs: Tensors) -> Survey:
+        return self._living_worker().call(SurveyModel(inputs))
+
+    def _living_worker(self) -> Worker:
+        if self._worker is None or not self._worker.alive:
+            self.open()
+        assert self._worker is not None
+        return self._worker

@@ -1,0 +1,132 @@
+"""A graph loaded in a runtime, and how probes come out on it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from everyshape.engine.answers import SMALL_BYTES, Answer
+from everyshape.engine.binding import Binding
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.judge import Judge
+from everyshape.processes.worker import Worker
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.request import Reply, Request
+from everyshape.protocol.runtime import GraphOutputs, LoadGraph, LoadReport, RunGraph
+from everyshape.protocol.tensor import Tensors
+from everyshape.search.probe import Probe
+from everyshape.search.trials import Outcome
+from everyshape.stacks.catalog import Runtime
+
+# Each crash costs a new worker: a fork for most runtimes, and many seconds for those that are slow to start.
+_MOST_CRASHES, _MOST_SLOW_CRASHES = 400, 3
+# A batch is sized to take the first, and is given up for single probes after the second.
+_BATCH_SECONDS, _BATCH_PATIENCE = 0.1, 10.0
+
+
+class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
+    """A runtime's worker with one graph loaded. After a crash it loads the graph again in another worker.
+
+    `path` is a file to load in place of the graph, from which it was derived. `options` override the runtime's.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        runtime: Runtime,
+        binding: Binding,
+        judge: Judge,
+        path: Path | None = None,
+        until: float | None = None,
+        **options: object,
+    ) -> None:
+        self.graph, self._runtime, self._binding, self._judge = graph, runtime, binding, judge
+        self._loadable = str(path) if path else graph.loadable()
+        self._until, self._options = until, options
+        self._worker: Worker | None = None
+        self._crashes = 0
+        self._spotless = False
+        self._batch_size, self._singly = 1, 0
+        # Whether the latest loss of a worker may be the machine's doing.
+        self.transient = False
+
+    def __exit__(self, *exception: object) -> None:
+        if self._worker:
+            self.graph.workspace.release_runtime(self._runtime, self._worker, self._spotless)
+            self._worker = None
+
+    def load(self) -> LoadReport:
+        """Raises LibraryError or WorkerLost."""
+        self._worker = self.graph.workspace.start_runtime(self._runtime, **self._options)
+        example = self._binding.feed(self.graph.example.inputs)
+        report = self._worker.call(LoadGraph(self._loadable, example), self._until)
+        self._spotless = True
+        return report
+
+    def call_each(
+        self,
+        request: Callable[[Tensors], Request[Reply]],
+        answers: Sequence[Answer],
+        until: float | None = None,
+    ) -> list[Reply | LibraryError]:
+        """The reply to a request for each answer's inputs. Raises as `load` does."""
+        if self._worker is None or not self._worker.alive:
+            self.load()
+        assert self._worker is not None
+        requests = [request(self._binding.feed(answer.inputs)) for answer in answers]
+        return self._worker.call_each(requests, until or self._until)
+
+    def attempt(self, probes: Sequence[Probe]) -> list[Outcome]:
+        """The outcomes of the first few probes: as many as are cheap enough to share a round trip."""
+        started, signature = time.monotonic(), self.graph.signature
+        batch = probes[: 1 if self._singly else self._batch_size]
+        self._singly = max(0, self._singly - 1)
+        outcomes = None
+        if len(batch) > 1:
+            batch = batch[
+                : next((i for i, p in enumerate(batch) if signature.bytes_at(p.sizes) > SMALL_BYTES), None)
+            ]
+        if len(batch) > 1:
+            outcomes = self._attempt_together(batch)
+            self._singly = 0 if outcomes else len(batch)
+        outcomes = outcomes or [self.attempt_one(self.graph.answers.at(probes[0]))]
+        each = (time.monotonic() - started) / len(outcomes)
+        self._batch_size = max(1, min(4 * len(outcomes), int(_BATCH_SECONDS / (each + 1e-6))))
+        return outcomes
+
+    def attempt_one(self, answer: Answer) -> Outcome:
+        if answer.rejection is not None:
+            return Outcome("rejected", answer.rejection)
+        try:
+            (got,) = self.call_each(RunGraph, [answer])
+        except LibraryError as error:
+            got = error
+        except WorkerLost as loss:
+            self._crashes += 1
+            self.transient = loss.transient
+            spent = self._crashes >= (_MOST_SLOW_CRASHES if self._runtime.slow_start else _MOST_CRASHES)
+            return Outcome("crash", f"{self._runtime.name} {loss}", final=loss.transient or spent)
+        return self._outcome(got, answer)
+
+    def _attempt_together(self, probes: Sequence[Probe]) -> list[Outcome] | None:
+        """The outcomes, or None where a worker was lost: which probe did it is then found one by one."""
+        answers = self.graph.answers.at_each(probes, time.monotonic() + _BATCH_PATIENCE)
+        if answers is None:
+            return None
+        try:
+            accepted = [answer for answer in answers if answer.rejection is None]
+            replies = iter(self.call_each(RunGraph, accepted, time.monotonic() + _BATCH_PATIENCE))
+        except (LibraryError, WorkerLost):
+            return None
+        return [
+            self._outcome(next(replies), a) if a.rejection is None else Outcome("rejected", a.rejection)
+            for a in answers
+        ]
+
+    def _outcome(self, got: GraphOutputs | LibraryError, answer: Answer) -> Outcome:
+        if isinstance(got, LibraryError):
+            outcome = Outcome("error", str(got))
+        else:
+            outcome = self._judge(self._binding.arrange(got, answer.outputs), answer)
+        self._spotless &= not outcome.failed
+        return outcome

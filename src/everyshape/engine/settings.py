@@ -1,0 +1,45 @@
+"""The settings of a run."""
+
+import math
+from dataclasses import dataclass, field
+
+import psutil
+
+from everyshape.search.probe import Probe
+from everyshape.spec.errors import InputError
+
+
+def _half_of_memory() -> int:
+    return int(psutil.virtual_memory().total // 2)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How much every cell of a run may search, take and hold. Raises InputError."""
+
+    shapes: int = 600
+    seed: int = 0
+    # Seconds for one step in a worker: an export, a load, or one shape.
+    timeout: float = 300.0
+    # Bytes for one worker.
+    memory: int = field(default_factory=_half_of_memory)
+    rtol: float | None = None
+    atol: float | None = None
+    # Seconds for the whole run.
+    budget: float | None = None
+    # Seconds to diagnose one finding; 0 switches diagnosis off.
+    diagnose: float = 0.0
+    threads: int = 1
+    verbose: bool = False
+    # Tried in every cell, right after the export shape.
+    replay: tuple[Probe, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("shapes", "timeout", "memory", "budget", "threads"):
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise InputError(f"{name} must be above 0, not {value}")
+        for name in ("seed", "rtol", "atol", "diagnose"):
+            value = getattr(self, name)
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"{name} must be 0 or more, not {value}")

@@ -1,0 +1,139 @@
+"""What the cells of one run share."""
+
+import contextlib
+import logging
+import os
+import shutil
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from everyshape.engine.cell import Cell
+from everyshape.engine.settings import Settings
+from everyshape.events import Event, Listener, ignore
+from everyshape.processes.pool import WorkerPool
+from everyshape.processes.worker import Limits, Worker
+from everyshape.protocol.errors import Unavailable, WorkerLost
+from everyshape.protocol.request import Reply, Request
+from everyshape.protocol.runtime import ConfigureRuntime, TryRuntime
+from everyshape.stacks.catalog import TORCH_STACKS, Runtime
+from everyshape.stacks.interpreters import Interpreter, Interpreters
+
+_SCRATCH_PREFIX = "everyshape-run-"
+
+logger = logging.getLogger(__name__)
+
+
+class Workspace(contextlib.AbstractContextManager["Workspace"]):
+    """The resources of one run: its settings, interpreters, workers and scratch folder, and who hears its events."""
+
+    def __init__(self, settings: Settings, listener: Listener = ignore) -> None:
+        self.settings, self._listener = settings, listener
+        self.workers = WorkerPool(Limits(settings.timeout, settings.memory), settings.verbose)
+        self.interpreters = Interpreters(self.emit, self.workers.stopping)
+        self._scratch: Path | None = None
+        self._unusable: dict[object, str | None] = {}
+        self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.workers.close()
+        self.interpreters.close()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def emit(self, event: Event) -> None:
+        """Log an event and pass it on, one at a time."""
+        logger.log(event.level, "%s", event)
+        with self._locks["events"]:
+            self._listener(event)
+
+    def new_folder(self) -> Path:
+        with self._locks["scratch"]:
+            if self._scratch is None:
+                _remove_abandoned_scratch()
+                self._scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-"))
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def torch_of(self, cell: Cell) -> Interpreter:
+        if cell.runtime.stack.torch:
+            return self.interpreters.of_stack(cell.runtime.stack)
+        if cell.python is not None:
+            return self.interpreters.at(cell.python)
+        return self.interpreters.of_stack(TORCH_STACKS[cell.torch])
+
+    def finish_torch(self, cell: Cell, remove: bool) -> None:
+        """Free the memory, and with `remove` the disk, that this cell's torch takes."""
+        with contextlib.suppress(Unavailable):
+            interpreter = self.torch_of(cell)
+            self.workers.retire(interpreter)
+            if remove and interpreter.stack:
+                self.interpreters.remove(interpreter.stack)
+
+    def versions(self, cell: Cell) -> dict[str, str]:
+        """The versions that really run this cell."""
+        runtime = cell.runtime
+        host, torch = self.interpreters.for_runtime(runtime), self.torch_of(cell)
+        parts = [f"{runtime.package[0]} {host.version(*runtime.package)}"]
+        if runtime.runs_on:
+            parts.append(f"{runtime.runs_on[0]} {host.version(*runtime.runs_on)}")
+        installed = {name: version for name in ("onnx", "onnxscript") if (version := torch.version(name))}
+        return {"torch": torch.torch, **installed, "runtime": ", ".join(parts)}
+
+    def start_runtime(self, runtime: Runtime, **options: object) -> Worker:
+        worker = self.workers.start(self.interpreters.for_runtime(runtime), runtime.service)
+        worker.call(ConfigureRuntime({**runtime.options, **options}, self.settings.threads))
+        return worker
+
+    def release_runtime(self, runtime: Runtime, worker: Worker, spotless: bool = True) -> None:
+        """Keep a runtime's worker or end it. A failure may have corrupted it: it then stays only if slow to start."""
+        # A runtime that has its own torch exports, and exports leak state.
+        if worker.alive and (spotless or runtime.slow_start) and not runtime.stack.torch:
+            self.workers.keep(self.interpreters.for_runtime(runtime), runtime.service, worker)
+        else:
+            worker.close()
+
+    def require_runtime(self, runtime: Runtime) -> None:
+        """Raises Unavailable unless the runtime really works on this machine."""
+
+        def why_unusable() -> str | None:
+            worker = self.start_runtime(runtime)
+            reason = worker.call(TryRuntime())
+            self.release_runtime(runtime, worker)
+            return reason
+
+        self.require(runtime.name, why_unusable)
+
+    def require(self, name: str, why_unusable: Callable[[], str | None]) -> None:
+        """Raises Unavailable with the reason that a test gives. The test is made once for each name."""
+        with self._locks[name]:
+            if name not in self._unusable:
+                try:
+                    self._unusable[name] = why_unusable()
+                except WorkerLost as loss:
+                    raise Unavailable(f"{name} {loss} while it started") from None
+        if reason := self._unusable[name]:
+            raise Unavailable(reason)
+
+    def read_graph(self, request: Request[Reply]) -> Reply:
+        """The answer to a request of `protocol.graph`, from a worker that keeps nothing between two."""
+        interpreter = self.interpreters.for_graphs()
+        worker = self.workers.start(interpreter, "graph")
+        try:
+            return worker.call(request)
+        finally:
+            self.workers.keep(interpreter, "graph", worker)
+
+
+def _remove_abandoned_scratch() -> None:
+    """Remove the folders of runs that were killed, and so could not clean up after themselves."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*-*"):
+        owner = folder.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,135 @@
+"""What everyshape relies on in torch beyond its public API. Runs on torch 1.8 and later.
+
+Imports stand inside the functions, so that a torch which lacks one part still serves for the rest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+_OLDEST_DEFAULT_OPSET = 9
+
+
+def default_opset() -> int:
+    constants = getattr(torch.onnx, "_constants", None)
+    known = (getattr(constants, name, None) for name in ("ONNX_DEFAULT_OPSET", "onnx_default_opset"))
+    return next(filter(None, known), _OLDEST_DEFAULT_OPSET)
+
+
+def share_operator_registry() -> None:
+    """Have the dynamo exporter build its table of operators once. That is about half of a small export."""
+    with contextlib.suppress(ImportError, AttributeError):
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))  # type: ignore[method-assign]
+
+
+def is_cuda_lost_to_fork() -> bool:
+    """Whether this process was forked after its parent had started CUDA, and so can never use it."""
+    return bool(torch.cuda.is_initialized() or torch.cuda._is_in_bad_fork())  # type: ignore[no-untyped-call]
+
+
+def trace(module: torch.nn.Module, arguments: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    from torch.jit._trace import trace  # torch 2.16 no longer has it in torch.jit.
+
+    traced: Callable[..., Any] = trace(module, arguments, check_trace=False, strict=False)  # type: ignore[no-untyped-call]
+    return traced
+
+
+def run_under_tracer(module: torch.nn.Module, arguments: Sequence[torch.Tensor]) -> None:
+    from torch.jit._trace import _get_trace_graph
+
+    _get_trace_graph(module, tuple(arguments), strict=False)  # type: ignore[no-untyped-call]
+
+
+def has_function_modes() -> bool:
+    """Whether a TorchFunctionMode is a context manager, as it is from torch 1.13."""
+    return hasattr(torch.overrides, "_pop_mode")
+
+
+def base_of_view(value: object) -> torch.Tensor | None:
+    return getattr(value, "_base", None)
+
+
+def pytree_children(value: object) -> list[tuple[str | int, Any]] | None:
+    """The parts of an object whose class is registered with torch's pytree, such as a cache; else None."""
+    import torch.utils._pytree as pytree
+
+    registered = getattr(pytree, "SUPPORTED_NODES", {}).get(type(value))
+    if getattr(registered, "flatten_with_keys_fn", None):
+        keyed = registered.flatten_with_keys_fn(value)[0]  # type: ignore[union-attr]
+        return [
+            (next(getattr(key, f) for f in ("name", "key", "idx") if hasattr(key, f)), child)
+            for key, child in keyed
+        ]
+    return registered and list(enumerate(registered.flatten_fn(value)[0]))
+
+
+def reduce_for_cpu(value: Any) -> Any:
+    """What pickle should store for a part of a model that torch refuses to pickle, or that is on a GPU; else None."""
+    if isinstance(value, torch.jit.ScriptModule):
+        from torch.jit._serialization import load, save  # torch 2.16 drops the public names.
+
+        saved = io.BytesIO()
+        save(value, saved)
+        return load, (io.BytesIO(saved.getvalue()), "cpu")
+    if isinstance(value, torch.nn.Module) and "parametrizations" in value._modules:
+        return object.__new__, (type(value),), vars(value)
+    if isinstance(value, torch.device) and value.type not in ("cpu", "meta"):
+        return torch.device, ("cpu",)
+    if isinstance(value, torch.Tensor) and value.device.type not in ("cpu", "meta"):
+        copy = value.detach().cpu()
+        if isinstance(value, torch.nn.Parameter):
+            return torch.nn.Parameter, (copy, value.requires_grad)
+        return copy.__reduce_ex__(2)  # type: ignore[no-untyped-call]
+    return None
+
+
+# The rest reads an ExportedProgram's symbols, and answers with nothing where a version keeps them elsewhere.
+
+
+def expression_of(size: Any) -> Any:
+    """The sympy expression of a symbolic size."""
+    return getattr(getattr(size, "node", None), "expr", None)
+
+
+def first_symbol_of(size: Any) -> Any:
+    """The symbol that a size had before a guard replaced it with a number."""
+    symbol = getattr(getattr(size, "node", None), "_expr", None)
+    return symbol if getattr(symbol, "is_Symbol", False) else None
+
+
+def guards_of(program: Any) -> list[Any]:
+    """The sympy conditions that the capture assumed."""
+    return [guard.expr for guard in getattr(_shape_environment(program), "guards", [])]
+
+
+def deferred_asserts_of(program: Any) -> list[Any]:
+    """The conditions that the exporter could not prove, made assertions of, and then left out of the graph."""
+    deferred = getattr(_shape_environment(program), "deferred_runtime_asserts", {})
+    return [assertion.expr for assertion in itertools.chain(*deferred.values())]
+
+
+def guard_sources(program: Any) -> Iterator[tuple[Any, list[tuple[str, int]]]]:
+    """Each guard, with the lines that it may come from. torch cuts the start off their file names."""
+    for guard in getattr(_shape_environment(program), "guards", []):
+        source = getattr(guard, "sloc", None)
+        texts = (getattr(source, "maybe_user_loc", None), source)
+        found = (re.search(r"(?:# |\()(\S.*?\.py):(\d+) in", str(text)) for text in texts)
+        yield guard.expr, [(line[1], int(line[2])) for line in found if line]
+
+
+def _shape_environment(program: Any) -> Any:
+    for node in program.graph.nodes:
+        environment = getattr(getattr(node.meta.get("val"), "fake_mode", None), "shape_env", None)
+        if environment is not None:
+            return environment
+    return None

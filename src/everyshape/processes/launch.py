@@ -1,0 +1,188 @@
+"""The two ways to start a worker: spawn a new interpreter, or fork a server that has imported the library."""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from everyshape import posix
+from everyshape.protocol.channel import Channel
+from everyshape.protocol.errors import Cancelled
+from everyshape.protocol.request import ForkWorker, Preload, ReapWorker, Reply, Request
+from everyshape.sources.shipped import PACKAGE
+from everyshape.spec.errors import InputError
+from everyshape.stacks.child import ProcessTree
+from everyshape.stacks.interpreters import Interpreter
+
+POLL_SECONDS = 0.05
+START_SECONDS = 900
+_BOOT = str(PACKAGE / "worker" / "boot.py")
+
+logger = logging.getLogger(__name__)
+
+
+class Launched(NamedTuple):
+    """A running worker. `kill` ends it and gives its exit code, or None where that is lost."""
+
+    pid: int
+    connection: socket.socket
+    kill: Callable[[], int | None]
+
+
+def should_fork() -> bool:
+    """Whether to try forking. Off Linux, the system's own libraries do not survive it."""
+    method = os.environ.get("EVERYSHAPE_START_METHOD") or ("fork" if sys.platform == "linux" else "spawn")
+    if method not in ("fork", "spawn"):
+        raise InputError(f"EVERYSHAPE_START_METHOD must be fork or spawn, not {method!r}")
+    return method == "fork" and posix.is_available()
+
+
+def spawn(interpreter: Interpreter, log: int, stopping: threading.Event) -> Launched:
+    """Start a worker that calls back on the loopback interface. Raises EOFError where it dies first."""
+    password = secrets.token_hex(16).encode() + b"\n"
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as cleanup:
+        listener.settimeout(POLL_SECONDS)
+        command = [interpreter.path, _BOOT, "spawn", str(listener.getsockname()[1])]
+        tree = ProcessTree(
+            command, subprocess.PIPE, stdout=log, stderr=log, env=_environment(interpreter), bufsize=0
+        )
+        cleanup.callback(tree.kill)
+        assert tree.process.stdin is not None
+        tree.process.stdin.write(password)
+        watch = _watching(tree.process, stopping)
+        while True:
+            try:
+                connection = cleanup.enter_context(listener.accept()[0])
+            except TimeoutError:
+                watch()
+                continue
+            connection.settimeout(POLL_SECONDS)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            channel = Channel(connection, watch)
+            if secrets.compare_digest(channel.read(len(password)), password):
+                break
+        pid = channel.receive()
+        cleanup.pop_all()
+
+    def kill() -> int:
+        # A dying process closes its socket first, and killing it then could hide the true cause.
+        with contextlib.suppress(subprocess.TimeoutExpired, OSError):
+            if connection.fileno() >= 0 and not connection.recv(1, socket.MSG_PEEK):
+                tree.process.wait(5)
+        tree.kill()
+        return tree.process.returncode
+
+    return Launched(pid, connection, kill)
+
+
+class ForkServer:
+    """A process that has imported a library and warmed it up, and forks workers. It starts in the background."""
+
+    def __init__(self, interpreter: Interpreter, preload: Preload, stopping: threading.Event) -> None:
+        self._stopping, self._lock = stopping, threading.Lock()
+        self._ready, self._obstacle = False, None
+        with contextlib.ExitStack() as resources:
+            log = resources.enter_context(tempfile.TemporaryFile())
+            ours, theirs = socket.socketpair()
+            resources.enter_context(ours).settimeout(POLL_SECONDS)
+            with theirs:
+                self._group = posix.ProcessGroup(
+                    [interpreter.path, _BOOT, "fork", str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    stdout=log,
+                    stderr=log,
+                    env=_environment(interpreter),
+                )
+            self._resources = resources.pop_all()
+        self._socket = ours
+        with contextlib.suppress(ConnectionError):  # `obstacle` finds it dead.
+            self._channel().send(preload)
+        logger.debug(
+            "fork server %d started under %s for %s", self._group.process.pid, interpreter.path, preload
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._group.process.poll() is None
+
+    def obstacle(self) -> str | Exception | None:
+        """Wait until it is ready, and say why it cannot be forked, or which error its import ended in."""
+        with self._lock:
+            if not self._ready:
+                try:
+                    self._obstacle = self._channel().receive()
+                except (EOFError, OSError):
+                    return "it died while it started"
+                self._ready = True
+            return self._obstacle
+
+    def fork(self, log: int) -> Launched:
+        """Raises EOFError or OSError where the server is gone."""
+        ours, theirs = socket.socketpair()
+        ours.settimeout(POLL_SECONDS)
+        try:
+            with theirs:
+                pid = self._call(ForkWorker(), [theirs.fileno(), log])
+        except BaseException:
+            ours.close()
+            raise
+        return Launched(pid, ours, lambda: self._reap(pid))
+
+    def close(self) -> None:
+        self._group.kill()
+        with self._lock:
+            self._resources.close()
+
+    def _reap(self, pid: int) -> int | None:
+        with contextlib.suppress(EOFError, OSError, Cancelled):
+            return self._call(ReapWorker(pid))
+        self._group.kill()
+        return None
+
+    def _call(self, request: Request[Reply], descriptors: list[int] | None = None) -> Reply:
+        with self._lock:
+            channel = self._channel()
+            channel.send(request)
+            if descriptors:
+                posix.send_descriptors(self._socket, descriptors)
+            reply: Reply | Exception = channel.receive()
+        if isinstance(reply, Exception):
+            raise OSError(f"the fork server could not do as asked: {reply}")
+        return reply
+
+    def _channel(self) -> Channel:
+        return Channel(self._socket, _watching(self._group.process, self._stopping))
+
+
+def _watching(process: subprocess.Popen[Any], stopping: threading.Event) -> Callable[[], None]:
+    """What to call while waiting for a process that may be starting."""
+    deadline = time.monotonic() + START_SECONDS
+
+    def watch() -> None:
+        if stopping.is_set():
+            raise Cancelled
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise EOFError
+
+    return watch
+
+
+def _environment(interpreter: Interpreter) -> dict[str, str]:
+    return {
+        "ORT_DISABLE_TELEMETRY": "1",
+        **interpreter.environment(),
+        # OpenBLAS would start its threads on import, and a fork of a threaded process may hang.
+        "OPENBLAS_NUM_THREADS": "1",
+        # Sets of strings order some of the exporters' passes, and the same seed must give the same graph.
+        "PYTHONHASHSEED": "0",
+        # Asked in the usual way whether there is a GPU, CUDA becomes useless in every later fork.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    }

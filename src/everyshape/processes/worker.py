@@ -1,0 +1,116 @@
+"""The host's handle on one worker process."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from everyshape.processes.launch import START_SECONDS, Launched
+from everyshape.protocol.channel import Channel
+from everyshape.protocol.errors import Cancelled, LibraryError, WorkerLost
+from everyshape.protocol.request import Reply, Request, UseService
+
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The seconds that one round trip may take, and the bytes that one worker may hold."""
+
+    seconds: float
+    memory: int
+
+
+class Worker(contextlib.AbstractContextManager["Worker"]):
+    """A supervised process that answers typed requests. It is killed where it passes its limits, and on exit."""
+
+    def __init__(self, launched: Launched, limits: Limits, stopping: threading.Event) -> None:
+        self.pid, self.alive = launched.pid, True
+        self._kill, self._limits, self._stopping = launched.kill, limits, stopping
+        self._channel = Channel(launched.connection, self._watch)
+        self._closing = threading.Lock()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def call(self, request: Request[Reply], until: float | None = None) -> Reply:
+        """Raises LibraryError too, beside what `call_each` raises."""
+        (reply,) = self.call_each([request], until)
+        if isinstance(reply, LibraryError):
+            raise reply
+        return reply
+
+    def call_each(
+        self, requests: Sequence[Request[Reply]], until: float | None = None
+    ) -> list[Reply | LibraryError]:
+        """The replies to several requests, in one round trip. `until`, on time.monotonic, shortens the time limit.
+
+        Raises WorkerLost, InputError, Unavailable, HarnessBug or Cancelled.
+        """
+        if self._stopping.is_set():
+            raise Cancelled
+        # Importing a library is no part of the work that the limit is for.
+        seconds = START_SECONDS if requests and isinstance(requests[0], UseService) else self._limits.seconds
+        self._deadline = min(time.monotonic() + seconds, until or float("inf"))
+        try:
+            self._channel.send(list(requests))
+            replies: list[Reply | LibraryError] = self._channel.receive()
+        except (EOFError, OSError):
+            raise self._cause_of_death() from None
+        except BaseException:
+            self.close()
+            raise
+        for reply in replies:
+            if isinstance(reply, Exception) and not isinstance(reply, LibraryError):
+                raise reply
+        return replies
+
+    def is_running(self) -> bool:
+        try:
+            return self.alive and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def close(self) -> int | None:
+        """Kill the process, and give its exit code the first time."""
+        with self._closing:
+            code = self._kill() if self.alive else None
+            self.alive = False
+            self._channel.socket.close()
+        return code
+
+    def _watch(self) -> None:
+        if self._stopping.is_set():
+            raise Cancelled
+        if time.monotonic() > self._deadline:
+            raise WorkerLost(f"timed out after {self._limits.seconds:g} s", transient=True)
+        try:
+            used = psutil.Process(self.pid).memory_info().rss
+        except psutil.NoSuchProcess:
+            raise EOFError from None
+        if not self.is_running():
+            raise EOFError
+        # Watched from outside: under an rlimit, torch raises an ordinary error that reads as a rejected shape.
+        if used > self._limits.memory:
+            raise WorkerLost(
+                f"passed the memory cap of {self._limits.memory / 2**30:.3g} GiB", transient=True
+            )
+
+    def _cause_of_death(self) -> Exception:
+        code = self.close()
+        logger.debug("worker %d ended with code %s", self.pid, code)
+        if self._stopping.is_set():
+            return Cancelled()
+        if code is not None and code >= 0:
+            return WorkerLost(f"exited with code {code}", transient=False)
+        name = code and next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        if name is None or name in _FROM_OUTSIDE:
+            return WorkerLost("was killed from outside, perhaps for want of memory", transient=True)
+        return WorkerLost(f"crashed with {name}", transient=False)

@@ -1,0 +1,36 @@
+"""The tensor that host and workers share, whichever numpy each has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# The dtype of a claim about a shape. Its array lists the sizes, with NaN for an unknown size or rank.
+SHAPE_ONLY = "shape"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An array with torch's name for its dtype. Floats that numpy lacks, such as bfloat16, are held as float32."""
+
+    dtype: str
+    array: Any
+
+    @classmethod
+    def of(cls, array: Any) -> Tensor:
+        array = np.asarray(array)
+        if array.dtype.kind == "c":
+            # ONNX has no complex arithmetic, so exporters give the real and imaginary parts a last axis.
+            array = np.stack([array.real, array.imag], -1)
+        # 2 marks a dtype that another package gave to numpy.
+        return cls(array.dtype.name, array.astype(np.float32) if array.dtype.isbuiltin == 2 else array)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
+
+
+# A flattened tree: each leaf under its path, such as `x`, `views[0]` or `head.logits`.
+Tensors = dict[str, Tensor]

@@ -1,0 +1,267 @@
+"""All that the results say about one case, arranged once for the pages, the site and `explain`."""
+
+import collections
+import functools
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from everyshape.report.phrases import describe_exports, describe_targets, listed, torches_of
+from everyshape.report.source import excerpt
+from everyshape.results.advice import advise, by_case, history
+from everyshape.results.result import Result, Target
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import ORIGINAL, Definition
+from everyshape.spec.domain import format_sizes
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+
+# The class of an error and the name of a node change between versions, while the fault stays.
+_INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'")
+
+
+class Remedy(NamedTuple):
+    """A way around a finding: the name of a `variant` that passes, or else a sentence of `advice`."""
+
+    variant: str | None
+    advice: str | None
+    # Empty where it holds on every target of the finding.
+    where: list[str]
+
+    @property
+    def sentence(self) -> str:
+        text = self.advice or f"{self.variant} passes."
+        return f"For {'; '.join(self.where)}: {text}" if self.where else text
+
+
+class Fact(NamedTuple):
+    """One labelled line about a finding."""
+
+    label: str
+    text: str
+    is_code: bool = False
+
+
+class Milestone(NamedTuple):
+    """A torch version that fixed or broke a case, and under which exports."""
+
+    kind: str
+    torch: str
+    exports: str
+    exporters: list[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Results that differ only in their target."""
+
+    results: Sequence[Result]
+    where: list[str]
+    remedies: list[Remedy]
+
+    @property
+    def shown(self) -> Result:
+        """The newest torch's, preferably with a picture."""
+        return max(self.results, key=lambda result: (bool(result.region), result.target.order()[0]))
+
+    @property
+    def facts(self) -> list[Fact]:
+        return list(_facts(self.shown))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A workaround, with its code and the targets on which it passes or fails."""
+
+    name: str
+    # Says so where it exports at another shape.
+    export_note: str
+    code: str
+    passes: list[str]
+    # A verdict other than a pass, and the targets that have it.
+    fails: dict[str, list[str]]
+
+
+class CaseSummary:
+    """The results of one case, grouped into findings. `subject` is None where the case file is not at hand."""
+
+    def __init__(self, case: str, results: Sequence[Result], subject: Subject | None) -> None:
+        self.id, self.results, self.subject = case, results, subject
+        self.family, _, self.name = case.partition("/") if subject or _is_id(case) else ("other", "", case)
+        self.name = self.name or case
+        self.summary = subject.summary if subject else ""
+        self.original = {r.target: r for r in results if r.variant == ORIGINAL}
+
+    @property
+    def code(self) -> str:
+        """The original module, without its workarounds."""
+        return self._excerpt(self.subject.case.module) if self.subject else ""
+
+    @property
+    def spec(self) -> list[str]:
+        """The inputs, the range of each dim and the rules between them."""
+        if self.subject is None:
+            return []
+        signature = self.subject.case.signature
+        return [
+            *(f"{name}: {tensor.text}" for name, tensor in signature.inputs.items()),
+            *(f"{name}={low}..{high}" for name, (low, high) in signature.domain.ranges.items()),
+            *(rule.text for rule in signature.where),
+        ]
+
+    def status(self, target: Target) -> str:
+        """The original's status. A missing result is a skip: it was not run."""
+        return self.original[target].status if target in self.original else "skip"
+
+    def describe(self, targets: Collection[Target]) -> list[str]:
+        return describe_targets(
+            targets, [t for t, result in self.original.items() if result.status != "skip"]
+        )
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """The original's findings and invalid results, the most widespread first."""
+        groups: dict[str, list[Result]] = collections.defaultdict(list)
+        for result in self.original.values():
+            if result.status not in ("pass", "skip"):
+                blame = result.blame and [result.blame["layer"], result.blame["node"]]
+                gist = _INCIDENTAL.sub("", result.message or "")
+                same = [result.verdict, gist, result.counterexample, result.condition, blame]
+                groups[json.dumps(same, sort_keys=True)].append(result)
+        return [self.finding(group) for group in sorted(groups.values(), key=lambda group: -len(group))]
+
+    def finding(self, results: Sequence[Result]) -> Finding:
+        helped: dict[tuple[str | None, str | None], list[Target]] = collections.defaultdict(list)
+        for result in results:
+            for remedy in self._remedies(result):
+                helped[remedy].append(result.target)
+        remedies = [
+            Remedy(variant, advice, [] if len(targets) == len(results) else self.describe(targets))
+            for (variant, advice), targets in helped.items()
+        ]
+        remedies.sort(key=lambda remedy: (remedy.variant is None, bool(remedy.where)))
+        return Finding(results, self.describe([result.target for result in results]), remedies)
+
+    @functools.cached_property
+    def variants(self) -> dict[str, Variant]:
+        declared = self.subject.variants if self.subject else []
+        names = dict.fromkeys([*declared, *(result.variant for result in self.results)])
+        return {name: self._variant(name) for name in names if name != ORIGINAL}
+
+    @functools.cached_property
+    def milestones(self) -> list[Milestone]:
+        groups: dict[tuple[str, str, str], list[Target]] = collections.defaultdict(list)
+        for turn in history(self.results):
+            groups[turn.kind, turn.target.torch, turn.target.runtime].append(turn.target)
+        return [
+            Milestone(
+                kind,
+                torch,
+                listed(describe_exports(own)) + ("" if runtime == DEFAULT_RUNTIME else f" on {runtime}"),
+                list(dict.fromkeys(target.exporter or "file" for target in own)),
+            )
+            for (kind, torch, runtime), own in groups.items()
+        ]
+
+    @property
+    def skips(self) -> dict[str, list[str]]:
+        """Each reason for which the original was not run, and where."""
+        reasons: dict[str, list[Target]] = collections.defaultdict(list)
+        for target, result in self.original.items():
+            if result.status == "skip":
+                reasons[result.message or "no reason was recorded"].append(target)
+        return {reason: describe_targets(targets, self.original) for reason, targets in reasons.items()}
+
+    def _remedies(self, result: Result) -> list[tuple[str | None, str | None]]:
+        if not result.is_finding:
+            return []
+        advice = advise(result, self.results)
+        if advice.workarounds:
+            return [(name, None) for name in advice.workarounds]
+        if advice.exports:
+            return [(None, f"Export with {listed(describe_exports(advice.exports), 'or')} instead.")]
+        if advice.fixed_in:
+            return [(None, f"Move to torch {advice.fixed_in}, where it passes.")]
+        reason = self.subject.case.no_workaround if self.subject else None
+        return [(None, f"No workaround: {reason}" if reason else "No workaround is verified.")]
+
+    def _variant(self, name: str) -> Variant:
+        own = [result for result in self.results if result.variant == name and result.status != "skip"]
+        verdicts: dict[str, list[Target]] = collections.defaultdict(list)
+        for result in own:
+            verdicts[result.verdict].append(result.target)
+        tried = {*self.original, *(result.target for result in own)}
+        where = {verdict: describe_targets(targets, tried) for verdict, targets in verdicts.items()}
+        entry = self.subject.case.variants.get(name) if self.subject else None
+        note = f"Export with {format_sizes(entry.example)}." if entry and entry.example else ""
+        code = self._excerpt(entry.module, entry.patch) if entry else ""
+        return Variant(name, note, code, where.pop("pass", []), where)
+
+    def _excerpt(self, *parts: object) -> str:
+        if self.subject is None:
+            return ""
+        names = [part.__name__ for part in parts if isinstance(part, Definition)]
+        return excerpt(self.subject, names, leave_out=[self.subject.case.module.__name__])
+
+
+def summarise_cases(results: Iterable[Result], subjects: Iterable[Subject]) -> list[CaseSummary]:
+    """A summary of each case that has a result, by family and name."""
+    cases, known = by_case(results), {subject.id: subject for subject in subjects}
+    summaries = [CaseSummary(case, own, known.get(case)) for case, own in cases.items()]
+    return sorted(summaries, key=lambda case: (case.family, case.id))
+
+
+def by_family(cases: Iterable[CaseSummary]) -> dict[str, list[CaseSummary]]:
+    families: dict[str, list[CaseSummary]] = collections.defaultdict(list)
+    for case in cases:
+        families[case.family].append(case)
+    return dict(families)
+
+
+def milestones_by_torch(
+    cases: Sequence[CaseSummary],
+) -> dict[tuple[str, str], list[tuple[CaseSummary, Milestone]]]:
+    """By torch and kind: the newest torch first, and its regressions before its fixes."""
+    torches = torches_of({target for case in cases for target in case.original})
+    groups: dict[tuple[str, str], list[tuple[CaseSummary, Milestone]]] = {
+        (torch, kind): [] for torch in reversed(torches) for kind in ("regressed", "fixed")
+    }
+    for case in cases:
+        for milestone in case.milestones:
+            groups[milestone.torch, milestone.kind].append((case, milestone))
+    return {key: own for key, own in groups.items() if own}
+
+
+def _is_id(case: str) -> bool:
+    """Whether this is a case's id, as against the FILE:NAME of a user's own model."""
+    return "/" in case.strip("/.") and ":" not in case
+
+
+def _facts(result: Result) -> Iterator[Fact]:
+    if result.counterexample is not None:
+        yield Fact("Smallest shape", format_sizes(result.counterexample), True)
+    shapes = result.shapes or {}
+    everywhere = bool(shapes.get("failed")) and shapes.get("failed") == shapes.get("run")
+    if everywhere:
+        yield Fact("Condition", "every shape that was tried")
+    elif result.condition:
+        yield Fact("Condition", result.condition, True)
+    elif result.failing_sizes:
+        yield Fact("Also fails at", "; ".join(map(format_sizes, result.failing_sizes)), True)
+    if shapes.get("failed") and not everywhere:
+        extent = "the whole range" if shapes.get("exhaustive") else "a sample"
+        yield Fact("Shapes", f"{shapes['failed']} of {shapes.get('run')} fail ({extent})")
+    if blame := result.blame:
+        place = [
+            blame["layer"],
+            blame["node"] and f"node {blame['node']}",
+            blame["module"] and f"module {blame['module']}",
+            blame["file"] and blame["file"] + (f":{blame['line']}" if blame["line"] else ""),
+        ]
+        yield Fact("Blame", ", ".join(filter(None, place)))
+    for other in result.other_failures:
+        yield Fact(
+            "Also", f"{other['status']} at {format_sizes(other['counterexample'])}: {other['message']}", True
+        )
+    yield from (Fact("Note", note) for note in result.notes)

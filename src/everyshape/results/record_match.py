@@ -1,0 +1,39 @@
+"""How a fresh result stands against the record."""
+
+import enum
+
+from everyshape.results.result import Result
+
+_MUST_MATCH = ("torch", "onnxscript", "runtime")
+
+
+class RecordMatch(enum.Enum):
+    """How a fresh result compares with the recorded one."""
+
+    SAME = "as recorded"
+    NO_RECORD = "no record"
+    NOT_RUN = "not run"
+    NEW = "new finding"
+    FIXED = "fixed: update the record"
+    CHANGED = "changed: update the record"
+
+    @property
+    def is_change(self) -> bool:
+        return self in (RecordMatch.NEW, RecordMatch.FIXED, RecordMatch.CHANGED)
+
+
+def same_versions(a: Result, b: Result) -> bool:
+    return all(a.versions.get(name) == b.versions.get(name) for name in _MUST_MATCH)
+
+
+def match_record(result: Result, recorded: Result | None) -> RecordMatch:
+    """Compare a result with the record: by status and stage, and only where the versions are the same."""
+    if result.status == "skip":
+        return RecordMatch.NOT_RUN
+    if recorded is None or recorded.status == "skip" or not same_versions(result, recorded):
+        return RecordMatch.NO_RECORD
+    if result.verdict == recorded.verdict:
+        return RecordMatch.SAME
+    if result.is_finding and not recorded.is_finding:
+        return RecordMatch.NEW
+    return RecordMatch.FIXED if recorded.is_finding and result.status == "pass" else RecordMatch.CHANGED

@@ -1,0 +1,173 @@
+"""Schedule cells over threads, through the cache, the engine and diagnosis."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import TypeVar
+
+from everyshape.diagnose.diagnosis import diagnose
+from everyshape.diagnose.folders import folder_name
+from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
+from everyshape.engine.cell import Cell
+from everyshape.engine.references.base import ReferenceLost
+from everyshape.engine.subject_session import CellRun, SubjectSession
+from everyshape.engine.workspace import Workspace
+from everyshape.events import Finished
+from everyshape.protocol.errors import Unavailable
+from everyshape.report.bug_report import describe_finding
+from everyshape.results.result import Key, Result
+from everyshape.scheduler.cache import CacheEntry
+from everyshape.scheduler.pruning import prune_cache
+from everyshape.search.probe import Probe
+from everyshape.spec.errors import InputError
+
+OnResult = Callable[[Cell, Result], None]
+_T = TypeVar("_T")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclasses.dataclass
+class Runner:
+    """The scheduler of one run's cells. `record` has the counterexamples to replay.
+
+    Reproducers are written under `reproducers`. With `remove_stacks`, each torch stack goes when its cells are done.
+    """
+
+    workspace: Workspace
+    record: Mapping[Key, Result] = dataclasses.field(default_factory=dict)
+    jobs: int | None = None
+    cache: bool = True
+    reproducers: Path | None = None
+    remove_stacks: bool = False
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"jobs must be 1 or more, not {self.jobs}")
+        budget = self.workspace.settings.budget
+        self._ends = None if budget is None else time.monotonic() + budget
+        self._reporting = threading.Lock()
+
+    def run(self, cells: Sequence[Cell], on_result: OnResult = lambda cell, result: None) -> list[Result]:
+        """One result per cell, in their order. `on_result` is called as each is known, one call at a time."""
+        results: dict[Key, Result] = {}
+
+        def report(cell: Cell, result: Result) -> None:
+            with self._reporting:
+                results[cell.key] = result
+                self.workspace.emit(Finished(str(cell.key), result.verdict, result.cached))
+                on_result(cell, result)
+
+        batches = _grouped(cells, _torch_of)
+        for batch in batches:
+            self._run_batch(batch, report)
+            if len(batches) > 1 or self.remove_stacks:
+                self.workspace.finish_torch(batch[0], remove=self.remove_stacks)
+        if not all(result.cached or result.status == "skip" for result in results.values()):
+            prune_cache({Path(result.reproducer) for result in results.values() if result.reproducer})
+        return [results[cell.key] for cell in cells]
+
+    def _run_batch(self, cells: Sequence[Cell], report: OnResult) -> None:
+        jobs = self.jobs or min(usable_cores(), 8)
+        groups = _grouped(cells, lambda cell: cell.subject.id)
+        if len(groups) < jobs:
+            groups = _grouped(cells, lambda cell: (cell.subject.id, cell.target.exporter))
+        doubtful: list[Cell] = []
+
+        def first_try(cell: Cell, result: Result) -> None:
+            if result.transient and result.status != "skip":
+                doubtful.append(cell)
+            else:
+                report(cell, result)
+
+        with ThreadPoolExecutor(jobs, thread_name_prefix="everyshape") as pool:
+            try:
+                for done in as_completed(
+                    [pool.submit(self._run_group, group, first_try) for group in groups]
+                ):
+                    done.result()
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.workspace.workers.close()
+                raise
+        # A time-out or a kill for memory may have been caused by the other jobs.
+        for cell in doubtful:
+            self._run_group([cell], report)
+
+    def _run_group(self, cells: Sequence[Cell], report: OnResult) -> None:
+        ordered = [cell for same in _grouped(cells, lambda c: (c.variant, c.graph_source)) for cell in same]
+        with SubjectSession(self.workspace) as session:
+            for index, cell in enumerate(ordered):
+                replay = [*self.workspace.settings.replay, *self._replay(cell)]
+                entry = self._entry(cell, replay)
+                result = entry.read() if entry else None
+                if result is None or self._lacks_its_reproducer(cell, result):
+                    now = time.monotonic()
+                    until = None if self._ends is None else now + (self._ends - now) / (len(ordered) - index)
+                    with session.run(cell, replay, until) as run:
+                        result, whole = diagnose(run, until)
+                        result = self._with_reproducer(run, result)
+                    if entry and whole:
+                        entry.write(result)
+                elif self._folder_for(cell, result) is None:
+                    result = dataclasses.replace(result, reproducer=None)
+                report(cell, result)
+
+    def _replay(self, cell: Cell) -> list[Probe]:
+        recorded = self.record.get(cell.key)
+        names = cell.subject.case.signature.domain.ranges
+        if (
+            recorded is None
+            or recorded.counterexample is None
+            or recorded.counterexample.keys() != names.keys()
+        ):
+            return []
+        return [Probe.replaying({name: recorded.counterexample[name] for name in names}, recorded.replay)]
+
+    def _entry(self, cell: Cell, replay: Sequence[Probe]) -> CacheEntry | None:
+        # The engine meets the same trouble, and gives it its verdict.
+        with contextlib.suppress(Unavailable):
+            if self.cache and cell.runtime.driver:
+                self.workspace.require_runtime(cell.runtime)
+            return CacheEntry.of(self.workspace, cell, replay) if self.cache else None
+        return None
+
+    def _folder_for(self, cell: Cell, result: Result) -> Path | None:
+        if self.reproducers and self.workspace.settings.diagnose and result.is_finding:
+            return self.reproducers.absolute() / folder_name(cell.subject, result)
+        return None
+
+    def _lacks_its_reproducer(self, cell: Cell, result: Result) -> bool:
+        folder = self._folder_for(cell, result)
+        return folder is not None and not (result.reproducer == str(folder) and (folder / SCRIPT).is_file())
+
+    def _with_reproducer(self, run: CellRun, result: Result) -> Result:
+        folder = self._folder_for(run.cell, result)
+        # Without its call, the export died before it had built the model.
+        if folder is None or not (run.graph and run.judge) or (run.graph.failure and not run.graph.call):
+            return result
+        try:
+            write_reproducer(folder, run.graph, run.cell.runtime, run.judge, result, describe_finding)
+        except (OSError, ReferenceLost) as trouble:
+            return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
+        return dataclasses.replace(result, reproducer=str(folder))
+
+
+def _torch_of(cell: Cell) -> object:
+    """What the cells of one batch share. Those of one subject among them then share a reference."""
+    return cell.torch, cell.python, cell.runtime.stack.torch, cell.reference
+
+
+def _grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:
+    groups: dict[object, list[_T]] = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,0 +1,101 @@
+"""A model that is named as `FILE.py:NAME` or `package.module:NAME`."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from everyshape.sources.base import ModelCode, ModelSource, StandaloneCode
+from everyshape.sources.importing import import_file, package_of
+from everyshape.sources.user_code import users_code
+from everyshape.spec.case import Case
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.files import users_path
+
+_SAVED_MODELS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
+
+
+@dataclass(frozen=True)
+class NamedModel(ModelSource):
+    """A class, factory or instance in a user's code, and perhaps a hook for its inputs. Files are absolute."""
+
+    model: str
+    input_hook: str | None = None
+
+    @classmethod
+    def find(cls, model: str, input_hook: str | None = None) -> NamedModel:
+        """From names as a user types them. Raises InputError."""
+        return cls(_locate(model), _locate(input_hook) if input_hook else None)
+
+    @property
+    def home(self) -> str:
+        return self.model if Path(self.model).is_absolute() else str(Path.cwd())
+
+    def load(self) -> ModelCode:
+        return ModelCode(_resolve(self.model), _resolve(self.input_hook) if self.input_hook else None)
+
+    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+        home, _, name = self.model.rpartition(":")
+        if not Path(home).is_absolute():
+            code = f"sys.path.insert(0, {str(Path.cwd())!r})\nimport {home} as source"
+            return StandaloneCode(code, f"source.{name}")
+        root, parts = package_of(Path(home))
+        module = ".".join(parts).removesuffix(".__init__")
+        lines = [
+            "import importlib.util\n",
+            f"sys.path[:0] = {list(dict.fromkeys([str(root), str(Path(home).parent)]))!r}",
+            f"found = importlib.util.spec_from_file_location({module!r}, {home!r})",
+            "source = sys.modules[found.name] = importlib.util.module_from_spec(found)",
+            "found.loader.exec_module(source)",
+        ]
+        return StandaloneCode("\n".join(lines), f"source.{name}")
+
+
+def _locate(reference: str) -> str:
+    """`FILE.py:NAME` with the file made absolute, or `package.module:NAME` as it is."""
+    home, colon, name = (part.strip() for part in reference.rpartition(":"))
+    home = home.removesuffix(":")
+    path = Path(home).expanduser()
+    with users_path(path, "read"):
+        is_file = path.is_file()
+    if Path(home or name).suffix.lower() in _SAVED_MODELS and (not home or is_file):
+        raise InputError(
+            f"{home or name} is a saved model, and its code is needed: name a function that loads it, "
+            "like model.py:load. An ONNX file goes beside that, with --onnx"
+        )
+    if not colon or not home or not all(part.isidentifier() for part in name.removesuffix("()").split(".")):
+        example = f"{reference}:Model" if reference.endswith(".py") else "model.py:Model"
+        raise InputError(f"cannot read {reference!r}: name a file and something in it, like {example}")
+    if path.suffix != ".py" and all(part.isidentifier() for part in home.split(".")) and not is_file:
+        return f"{home}:{name.removesuffix('()')}"
+    if not is_file:
+        raise InputError(f"there is no file {home}: check the path")
+    return f"{path.resolve()}:{name.removesuffix('()')}"
+
+
+def _resolve(reference: str) -> Any:
+    home, _, name = reference.rpartition(":")
+    if Path(home).is_absolute():
+        found: Any = import_file(Path(home))
+    else:
+        sys.path.insert(0, str(Path.cwd()))
+        with users_code(f"importing {home}"):
+            try:
+                found = importlib.import_module(home)
+            except ModuleNotFoundError as error:
+                if not f"{home}.".startswith(f"{error.name}."):
+                    raise
+                raise InputError(
+                    f"there is no module {home!r} for {sys.executable}: install it, or name a file as FILE.py:NAME"
+                ) from None
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [
+                known for known in dir(found) if callable(getattr(found, known, None)) and known[0] != "_"
+            ]
+            raise InputError(f"{Path(home).name} has no {part!r}: {hint(part, public)}")
+        found = getattr(found, part)
+    return found

@@ -1,0 +1,9 @@
+"""The folders that ship with everyshape."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries `cases/` and `reports/` inside the package; a checkout has them at its top.
+_TOP = PACKAGE / "_shipped" if (PACKAGE / "_shipped").is_dir() else PACKAGE.parents[1]
+CASES = _TOP / "cases"
+REPORTS = _TOP / "reports"

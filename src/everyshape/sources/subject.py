@@ -1,0 +1,49 @@
+"""The thing under test, as the host and as a worker see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from everyshape.sources.base import ModelSource
+from everyshape.spec.case import ORIGINAL, Case
+from everyshape.spec.signature import Signature
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that a worker needs to build one variant of a model, and to call it."""
+
+    source: ModelSource
+    variant: str
+    signature: Signature
+    constants: dict[str, Any]
+    ignore: list[str]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model under test: its name in results, its declared inputs and workarounds, and its source.
+
+    `summary`, `path` and `text` are those of its case file, where it has one.
+    """
+
+    id: str
+    case: Case
+    source: ModelSource
+    summary: str = ""
+    path: Path | None = None
+    text: str = field(default="", repr=False)
+
+    @property
+    def family(self) -> str:
+        return self.id.partition("/")[0]
+
+    @property
+    def variants(self) -> list[str]:
+        return [ORIGINAL, *self.case.variants]
+
+    def model(self, variant: str = ORIGINAL, signature: Signature | None = None) -> ModelSpec:
+        signature = signature or self.case.signature_of(variant)
+        return ModelSpec(self.source, variant, signature, dict(self.case.constants), list(self.case.ignore))

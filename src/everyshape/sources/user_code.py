@@ -1,0 +1,60 @@
+"""Whose code a file is, and how errors in a user's code are told."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from everyshape.sources.shipped import PACKAGE
+from everyshape.spec.errors import InputError
+
+_OURS = tuple(str(PACKAGE / part) for part in ("worker", "spec", "sources", "protocol", "internals"))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)", re.DOTALL)
+_FRAMEWORKS = ("torch/", "onnxscript/", "onnx_ir/", "onnx/", "onnxruntime/", "sympy/", "numpy/")
+_GENERATED = ("<frozen", "<eval_with_key", "<fx", "<dynamo")
+
+
+def installed_name(filename: str) -> str | None:
+    """A file's path within site-packages, or None where it is no part of an installed package."""
+    found = _INSTALLED.match(Path(filename).as_posix())
+    return found and found[1]
+
+
+def is_our_code(filename: str) -> bool:
+    """Whether a file is a part of everyshape that workers run. The workarounds count as the model's."""
+    return filename.startswith(_OURS)
+
+
+@functools.cache
+def is_model_code(filename: str) -> bool:
+    """Whether a file belongs to the model, rather than to torch, Python or everyshape."""
+    if is_our_code(filename) or filename.startswith(_GENERATED):
+        return False
+    installed = installed_name(filename)
+    return not (installed.startswith(_FRAMEWORKS) if installed else filename.startswith(_STANDARD_LIBRARY))
+
+
+@contextlib.contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """A block that runs a user's code, whose errors are bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{doing} raised an error; fix that first:\n{users_traceback(error)}") from None
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback from the first frame of the user's code on."""
+    frames = list(traceback.extract_tb(error.__traceback__))
+    first = next((i for i, frame in enumerate(frames) if is_model_code(frame.filename)), len(frames))
+    theirs = [f for f in frames[first:] if not (is_our_code(f.filename) or f.filename.startswith("<frozen"))]
+    lines = ["Traceback (most recent call last):\n", *traceback.format_list(theirs)] if theirs else []
+    return "".join([*lines, *traceback.format_exception_only(type(error), error)]).rstrip()

@@ -1,0 +1,79 @@
+"""A process that imports a library once, and forks a worker for each export or graph."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import socket
+import sys
+
+from everyshape import posix
+from everyshape.protocol.channel import Channel
+from everyshape.protocol.request import ForkWorker, Preload, ReapWorker
+from everyshape.worker.errors import root_cause
+from everyshape.worker.server import answer, import_module, serve
+
+
+def serve_forks(channel: Channel) -> None:
+    server = _ForkServer(channel)
+    handlers = {Preload: server.preload, ForkWorker: server.fork, ReapWorker: server.reap}
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            request = channel.receive()
+            channel.send(answer(handlers[type(request)], request))  # type: ignore[arg-type]
+    posix.kill_own_group()
+
+
+class _ForkServer:
+    """The handlers of the requests that a fork server takes."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @Preload.handler
+    def preload(self, request: Preload) -> str | None:
+        import_module(request.module)
+        try:
+            if request.warm_up:
+                import_module(request.warm_up).Service.warm_up()
+            if not _children_can_use_cuda():
+                return "CUDA has been started"
+        except Exception as error:
+            # Nothing is lost by going on without: a worker that needs what failed here meets the error itself.
+            return root_cause(error)
+        # Keeps the collector from touching, and so copying, this process's pages in every child.
+        gc.collect()
+        gc.freeze()
+        return None
+
+    @ForkWorker.handler
+    def fork(self, request: ForkWorker) -> int:
+        connection, log = posix.receive_descriptors(self._channel.socket, 2)
+        pid = posix.fork()
+        if pid == 0:
+            self._channel.socket.close()
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            serve(Channel(socket.socket(fileno=connection)))
+        os.close(connection)
+        os.close(log)
+        return pid
+
+    @ReapWorker.handler
+    def reap(self, request: ReapWorker) -> int:
+        posix.kill(request.pid)
+        return posix.wait_for(request.pid)
+
+
+def _children_can_use_cuda() -> bool:
+    """Only a child can tell: merely asking whether there is a GPU spoils CUDA for them, and leaves no sign here."""
+    pid = posix.fork()
+    if pid == 0:
+        lost = True
+        try:
+            internals = sys.modules.get("everyshape.internals.torch")
+            lost = internals is not None and internals.is_cuda_lost_to_fork()
+        finally:
+            os._exit(lost)
+    return posix.wait_for(pid) == 0

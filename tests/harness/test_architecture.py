@@ -1,0 +1,229 @@
+"""The rules of docs/architecture.md that neither mypy nor import-linter can hold."""
+
+import ast
+import dataclasses
+import functools
+import importlib
+import inspect
+import logging
+import pkgutil
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from harness.support import ROOT, cells_of
+
+from everyshape import events, protocol
+from everyshape.engine.references.base import Reference
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
+from everyshape.internals import torch as internals
+from everyshape.processes.pool import WorkerPool
+from everyshape.protocol.reference import ModelFacts, Survey
+from everyshape.protocol.request import Request
+from everyshape.protocol.tensor import Tensor
+from everyshape.scheduler.runner import Runner
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+from everyshape.worker.weights import weights_digest
+
+PACKAGE = ROOT / "src" / "everyshape"
+TREES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
+CASE = "floor_shape/ceil_by_negation"
+
+
+def files_with(wanted):
+    return {name for name, tree in TREES.items() if any(map(wanted, ast.walk(tree)))}
+
+
+def test_unix_only_calls_stand_in_one_module():
+    unix = re.compile(
+        r"import (fcntl|resource|pty)|os\.(fork|killpg|kill|setsid|getuid|waitpid)|socket\.(send|recv)_fds"
+        r"|signal\.SIG(KILL|PIPE|HUP)|(pass_fds|start_new_session|preexec_fn)=True"
+    )
+    kinds = (ast.Import, ast.Attribute, ast.keyword)
+    assert files_with(lambda node: isinstance(node, kinds) and unix.fullmatch(ast.unparse(node))) == {
+        "posix.py"
+    }
+
+
+def test_private_names_of_other_libraries_stand_in_internals():
+    def is_private(node):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+            return not names[0].startswith("everyshape") and re.search(
+                r"\b_[a-z]|\binternal", " ".join(names)
+            )
+        ours = ("self", "cls", "part")
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ours:
+            allowed = ("_replace", "_asdict", "_fields", "_exit", "_getframe")
+            return re.fullmatch(r"_[a-z]\w*", node.attr) and node.attr not in allowed
+        return False
+
+    assert {name.partition("/")[0] for name in files_with(is_private)} == {"internals"}
+
+
+def test_the_default_runtime_is_written_once():
+    def spells_it(node):
+        return isinstance(node, ast.Constant) and DEFAULT_RUNTIME in str(node.value)
+
+    assert files_with(spells_it) == {"spec/runtime_names.py"}
+
+
+def test_every_class_says_what_it_is():
+    assert files_with(lambda node: isinstance(node, ast.ClassDef) and not ast.get_docstring(node)) <= {
+        "worker/exporters/dynamo_axes.py",
+        "worker/operations.py",
+    }
+
+
+def test_every_request_has_a_handler():
+    for module in pkgutil.iter_modules(protocol.__path__):
+        importlib.import_module(f"everyshape.protocol.{module.name}")
+    handled = {
+        ast.unparse(node.value)
+        for tree in TREES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and node.attr == "handler"
+    }
+    assert {request.__name__ for request in Request.__subclasses__()} == handled | {"UseService"}
+
+
+def test_mypy_holds_both_sides_to_the_type_of_a_reply(tmp_path):
+    (tmp_path / "wrong.py").write_text(
+        "from everyshape.processes.worker import Worker\n"
+        "from everyshape.protocol.graph import CheckGraph, ListNodes\n"
+        "class Service:\n"
+        "    @ListNodes.handler\n"
+        "    def wrong_reply(self, request: ListNodes) -> int: return 0\n"
+        "    @ListNodes.handler\n"
+        "    def wrong_request(self, request: CheckGraph) -> list: return []\n"
+        "def host(worker: Worker) -> int: return worker.call(ListNodes('a'))\n"
+    )
+    words = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "wrong.py"]
+    printed = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert sorted(set(re.findall(r"wrong.py:(\d+): error", printed))) == ["4", "6", "8"], printed
+
+
+@pytest.fixture(scope="module")
+def diagnosed():
+    """The events of one diagnosed finding, and the functions that were running whenever a worker was started."""
+    heard, running, start = [], set(), WorkerPool.start
+
+    def watched(*arguments):
+        running.update(frame.frame.f_code for frame in inspect.stack(0))
+        return start(*arguments)
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        Workspace(Settings(shapes=40, diagnose=120), heard.append) as workspace,
+    ):
+        patch.setattr(WorkerPool, "start", watched)
+        (result,) = Runner(workspace, cache=False).run(cells_of(workspace, CASE)[:1])
+    assert result.blame["line"]
+    return heard, running
+
+
+def test_no_property_starts_a_process(diagnosed):
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("everyshape")]
+    members = [
+        m for module in modules for c in vars(module).values() if inspect.isclass(c) for m in vars(c).values()
+    ]
+    getters = [m.fget for m in members if isinstance(m, property)]
+    getters += [m.func for m in members if isinstance(m, functools.cached_property)]
+    assert len(getters) > 20
+    assert not {getattr(getter, "__code__", None) for getter in getters} & diagnosed[1]
+
+
+def test_a_cell_tells_of_each_step_in_order(diagnosed):
+    heard = diagnosed[0]
+    assert list(dict.fromkeys(map(type, heard))) == [
+        events.Exporting,
+        events.Searching,
+        events.Diagnosing,
+        events.Finished,
+    ]
+    tried = [event.tried for event in heard if isinstance(event, events.Searching)]
+    assert tried == sorted(tried)
+    assert 20 < tried[-1] <= 40
+    assert str(heard[-1]) == f"{CASE}: torch 2.13.0, torchscript@17 on ort-cpu: mismatch"
+
+
+def test_events_are_logged(workspace, caplog):
+    with caplog.at_level(logging.INFO, "everyshape"):
+        workspace.emit(events.Notice("100% %s"))
+    assert caplog.messages == ["100% %s"]
+
+
+def test_a_new_kind_of_reference_is_one_class(workspace):
+    class Unpadded(Reference):
+        """Says that the input comes back as it is, which the graph does only where there is nothing to pad."""
+
+        def open(self):
+            return ModelFacts(weights_digest(torch.nn.Module()), 0, [], has_input_hook=False)
+
+        def run(self, each, until=None):
+            return [{"0": Tensor.of(np.copy(inputs["x"].array))} for inputs in each]
+
+        def survey(self, inputs):
+            return Survey(plain=True, positional=True, constants=[])
+
+    cell = dataclasses.replace(cells_of(workspace, CASE)[1], reference=Unpadded)
+    (result,) = Runner(workspace, cache=False).run([cell])
+    assert (result.status, result.counterexample) == ("mismatch", {"batch": 1, "t": 5})
+    assert result.message == "output 0 has shape (1, 8, 4); eager has (1, 5, 4)"
+
+
+class TestWhatIsReliedOnInTorch:
+    def test_the_default_opset_is_known(self):
+        assert internals.default_opset() == 20
+
+    def test_a_process_can_tell_that_cuda_is_not_lost(self):
+        assert internals.is_cuda_lost_to_fork() == torch.cuda.is_initialized()
+
+    def test_the_operator_registry_is_built_by_one_class_method(self):
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        assert list(inspect.signature(ONNXRegistry.from_torchlib).parameters) == ["opset_version"]
+
+    @pytest.mark.filterwarnings("ignore")
+    def test_the_tracer_can_be_run_alone(self):
+        class Sizes(torch.nn.Module):
+            def forward(self, x):
+                seen.append(type(x.shape[0]))
+                return x * 2
+
+        seen = []
+        internals.run_under_tracer(Sizes(), [torch.ones(2)])
+        assert internals.trace(Sizes(), (torch.ones(2),))(torch.ones(3)).tolist() == [2, 2, 2]
+        assert seen == [torch.Tensor] * 2
+
+    def test_views_know_their_base_and_function_modes_exist(self):
+        base = torch.ones(4)
+        assert (internals.base_of_view(base[1:]) is base, internals.has_function_modes()) == (True, True)
+
+    def test_a_program_keeps_its_guards_with_their_lines(self):
+        class Branch(torch.nn.Module):
+            def forward(self, x):
+                return x * 2 if x.shape[0] % 7 != 3 else x
+
+        program = torch.export.export(
+            Branch(), (torch.ones(5),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+        )
+        (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+        assert internals.first_symbol_of(size) == internals.expression_of(size)
+        ((guard, lines),) = internals.guard_sources(program)
+        assert [guard] == internals.guards_of(program)
+        assert not guard.subs(internals.expression_of(size), 10)
+        assert Branch.forward.__code__.co_firstlineno + 1 in [line for _, line in lines]
+        assert internals.deferred_asserts_of(program) == []
+
+
+def test_what_is_relied_on_in_hypothesis_and_xdist():
+    from hypothesis.internal.conjecture.providers import HypothesisProvider
+    from xdist.scheduler import LoadScheduling
+
+    assert callable(HypothesisProvider._maybe_draw_constant)
+    assert list(inspect.signature(LoadScheduling._send_tests).parameters) == ["self", "node", "num"]
