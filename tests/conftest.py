@@ -1,7 +1,12 @@
+import contextlib
 import os
 
 import pytest
 
+from everyshape.engine import workspace
+from everyshape.engine.settings import Settings
+from everyshape.processes.pool import WorkerPool
+from everyshape.processes.worker import Limits
 from everyshape.stacks.catalog import cache_folder
 
 
@@ -13,4 +18,27 @@ def private_cache(tmp_path_factory):
             "EVERYSHAPE_STACKS", os.environ.get("EVERYSHAPE_STACKS") or str(cache_folder() / "stacks")
         )
         patch.setenv("EVERYSHAPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def warmed():
+    """A context manager in which runs fork from the same real servers, which saves each an import of torch."""
+    defaults = Settings()
+    pool = WorkerPool(Limits(defaults.timeout, defaults.memory))
+    close, pool.close = pool.close, lambda: None
+
+    @contextlib.contextmanager
+    def sharing():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(workspace, "WorkerPool", lambda limits, verbose: pool)
+            yield
+
+    yield sharing
+    close()
+
+
+@pytest.fixture
+def warm(warmed):
+    with warmed():
         yield

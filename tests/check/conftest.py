@@ -10,10 +10,6 @@ from pathlib import Path
 import pytest
 
 from everyshape import cli
-from everyshape.engine import workspace
-from everyshape.engine.settings import Settings
-from everyshape.processes.pool import WorkerPool
-from everyshape.processes.worker import Limits
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -105,18 +101,3 @@ def model_with(write):
         return f"{write(code)}:Net"
 
     return make
-
-
-@pytest.fixture(scope="module")
-def _kept_workers():
-    defaults = Settings()
-    workers = WorkerPool(Limits(defaults.timeout, defaults.memory))
-    close, workers.close = workers.close, lambda: None
-    yield workers
-    close()
-
-
-@pytest.fixture
-def warm(_kept_workers, monkeypatch):
-    """Checks fork their workers from the same real servers, which saves an import of torch for each."""
-    monkeypatch.setattr(workspace, "WorkerPool", lambda limits, verbose: _kept_workers)

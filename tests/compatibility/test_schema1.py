@@ -73,7 +73,7 @@ def test_a_record_opens_whole_and_is_written_back_as_it_was(tmp_path):
     assert (now.name, now.read_text()) == (then.name, then.read_text())
 
 
-def test_a_case_file_runs_as_recorded_and_gives_every_json_key(tmp_path, capsys):
+def test_a_case_file_runs_as_recorded_and_gives_every_json_key(tmp_path, capsys, warm):
     cases = shutil.copytree(RELEASE / "cases" / "own", tmp_path / "own")
     flags = ["--exporter", "torchscript", "--shapes", 60, "--record", RELEASE / "record"]
     assert main(["run", *map(str, [cases, *flags, "--json", tmp_path / "out.json"])]) == 0

@@ -14,12 +14,13 @@ WITHOUT_EVERYSHAPE = (
 
 
 @pytest.fixture(scope="session")
-def command(tmp_path_factory):
+def command(tmp_path_factory, warmed):
     """Runs `everyshape` in this process, and gives its results."""
 
     def run(*words):
         out = tmp_path_factory.mktemp("results") / "results.json"
-        cli.main([*map(str, words), "--json", str(out)])
+        with warmed():
+            cli.main([*map(str, words), "--json", str(out)])
         return read_file(out)
 
     return run

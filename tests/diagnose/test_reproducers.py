@@ -47,11 +47,11 @@ def assert_shows(result, code, output):
 
 
 @pytest.fixture(scope="module")
-def founding(tmp_path_factory):
+def founding(tmp_path_factory, warmed):
     """Every recorded finding of the founding families on the default targets, found again."""
     record = Record(REPORTS)
     # A reproducer does not depend on the rest of the diagnosis, which is given no time.
-    with Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
+    with warmed(), Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
         cells = registry_cells(load_cases(FOUNDING_FAMILIES).subjects, Choice(), workspace.interpreters)
         known = [cell for cell in cells if cell.key in record and record[cell.key].is_finding]
         results = Runner(workspace, record, reproducers=tmp_path_factory.mktemp("reproducers")).run(known)
@@ -110,7 +110,7 @@ def test_a_reproducer_exits_with_0_once_the_model_is_fixed(command, run_reproduc
     assert run_reproducer(result).returncode == 0
 
 
-def test_a_live_model_has_a_reproducer_too(run_reproducer):
+def test_a_live_model_has_a_reproducer_too(run_reproducer, warm):
     class Net(torch.nn.Module):
         def forward(self, x):
             return x * 2 if x.shape[0] > 4 else x

@@ -5,10 +5,12 @@ from everyshape.engine.workspace import Workspace
 
 
 @pytest.fixture(scope="session")
-def workspace():
+def workspace(warmed):
     """Shared, so that torch is imported and each exporter is warmed up once."""
-    with Workspace(Settings(shapes=60)) as workspace:
-        yield workspace
+    with warmed():
+        shared = Workspace(Settings(shapes=60))
+    with shared:
+        yield shared
 
 
 @pytest.fixture

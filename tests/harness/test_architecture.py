@@ -109,7 +109,7 @@ def test_mypy_holds_both_sides_to_the_type_of_a_reply(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def diagnosed():
+def diagnosed(warmed):
     """The events of one diagnosed finding, and the functions that were running whenever a worker was started."""
     heard, running, start = [], set(), WorkerPool.start
 
@@ -118,6 +118,7 @@ def diagnosed():
         return start(*arguments)
 
     with (
+        warmed(),
         pytest.MonkeyPatch.context() as patch,
         Workspace(Settings(shapes=40, diagnose=120), heard.append) as workspace,
     ):

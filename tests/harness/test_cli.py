@@ -16,6 +16,7 @@ from everyshape.scheduler.targets import Choice, registry_cells, shard
 from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import TORCH_STACKS
 
+pytestmark = pytest.mark.usefixtures("warm")
 CASE = "floor_shape/ceil_by_negation"
 WATCHED_RUN = """
 import sys

@@ -8,7 +8,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.json")}
 
 
-def test_two_shards_merged_equal_one_whole_run(everyshape, tmp_path):
+def test_two_shards_merged_equal_one_whole_run(everyshape, tmp_path, warm):
     cases = ["floor_shape/ceil_by_negation", "transpose/dynamic_batch", "unfold/tensor_unfold"]
     flags = ["--exporter", "torchscript", "--shapes", 30, "--jobs", 1, "--no-cache", "--no-diagnose"]
     for name, shard in {"whole": [], "first": ["--shard", "1/2"], "second": ["--shard", "2/2"]}.items():
