@@ -32,6 +32,15 @@ def share_operator_registry() -> None:
         ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))  # type: ignore[method-assign]
 
 
+def list_composite_operators_once() -> None:
+    """torch.export walks the dispatcher's composite operators anew for each namespace, which is a seventh of a
+    small export. Call this when the model is built, and so has registered any operators of its own."""
+    with contextlib.suppress(ImportError, AttributeError):
+        from torch._export import utils
+
+        utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+
+
 def is_cuda_lost_to_fork() -> bool:
     """Whether this process was forked after its parent had started CUDA, and so can never use it."""
     return bool(torch.cuda.is_initialized() or torch.cuda._is_in_bad_fork())  # type: ignore[no-untyped-call]

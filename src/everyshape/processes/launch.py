@@ -24,6 +24,8 @@ from everyshape.stacks.interpreters import Interpreter
 
 POLL_SECONDS = 0.05
 START_SECONDS = 900
+# A batch of tensors then crosses in one go, without the two processes taking turns.
+_BUFFER_BYTES = 1 << 22
 _BOOT = str(PACKAGE / "worker" / "boot.py")
 
 logger = logging.getLogger(__name__)
@@ -128,6 +130,8 @@ class ForkServer:
         """Raises EOFError or OSError where the server is gone."""
         ours, theirs = socket.socketpair()
         ours.settimeout(POLL_SECONDS)
+        for end in (ours, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         try:
             with theirs:
                 pid = self._call(ForkWorker(), [theirs.fileno(), log])

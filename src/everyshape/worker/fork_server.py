@@ -11,6 +11,7 @@ import sys
 from everyshape import posix
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.request import ForkWorker, Preload, ReapWorker
+from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import root_cause
 from everyshape.worker.server import answer, import_module, serve
 
@@ -32,6 +33,7 @@ class _ForkServer:
         self._channel = channel
 
     @Preload.handler
+    @rare_collections()
     def preload(self, request: Preload) -> str | None:
         import_module(request.module)
         try:

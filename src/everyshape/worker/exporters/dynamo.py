@@ -12,11 +12,12 @@ from typing import Any
 import sympy
 import torch
 
-from everyshape.internals.torch import share_operator_registry
+from everyshape.internals.torch import list_composite_operators_once, share_operator_registry
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.exporter import Assumptions, FindBrokenGuards, WriteGraph
 from everyshape.protocol.place import Place
 from everyshape.spec.expression import Expression
+from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import Exporter
 from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants, spelled_guards
@@ -41,7 +42,9 @@ class Service(Exporter):
         share_operator_registry()
         super().warm_up()
 
+    @rare_collections()
     def write(self, request: WriteGraph) -> Assumptions:
+        list_composite_operators_once()
         leaves = self.model.leaves(self.example)
         options = {"input_names": self.model.names, "opset_version": self.opset, "dynamo": True}
         if not request.optimize and self._program is not None:
