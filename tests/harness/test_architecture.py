@@ -53,9 +53,8 @@ def test_private_names_of_other_libraries_stand_in_internals():
     def is_private(node):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
-            return not names[0].startswith("everyshape") and re.search(
-                r"\b_[a-z]|\binternal", " ".join(names)
-            )
+            is_ours = getattr(node, "level", 0) or names[0].startswith("everyshape")
+            return not is_ours and re.search(r"\b_[a-z]|\binternal", " ".join(names))
         ours = ("self", "cls", "part")
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ours:
             # Each is documented, whatever its name.
