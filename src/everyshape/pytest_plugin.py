@@ -51,6 +51,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "require-record": {"action": "store_true", "help": "fail a cell that has nothing to compare with"},
     "shapes": {"type": int, "default": 600, "help": "shapes per cell"},
     "seed": {"type": int, "default": 0, "help": "the seed of the search"},
+    "values": {"default": "ordinary", "help": "extreme: a difference at extreme values is a finding too"},
     "jobs": {"type": int, "help": "cells at once, without xdist (default: one per core, up to 8)"},
     "cell-timeout": {"default": "300", "metavar": "SECONDS", "help": "limit per export or shape"},
     "no-cache": {"action": "store_true", "help": "neither read nor write cached results"},
@@ -160,7 +161,9 @@ def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | P
         exporters, runtimes = split_commas(option.exporter), split_commas(option.runtime)
         choice = Choice(split_commas(option.torch), option.python, exporters, opsets, runtimes, option.matrix)
         diagnose = 120 if option.update_record else 0
-        settings = Settings(option.shapes, option.seed, seconds(option.cell_timeout), diagnose=diagnose)
+        settings = Settings(
+            option.shapes, option.seed, seconds(option.cell_timeout), diagnose=diagnose, values=option.values
+        )
         suite = Suite(
             *folders,
             split_commas(option.case),

@@ -75,7 +75,7 @@ class TestLiveModules:
 
     def test_a_class_from_a_notebook_cell_with_a_closure_as_its_hook(self):
         cell = "class Root(torch.nn.Module):\n    def forward(self, x):\n        return (x - SHIFT).sqrt()"
-        namespace, shift = {"__name__": "__main__", "torch": torch, "SHIFT": 50}, 60
+        namespace, shift = {"__name__": "__main__", "torch": torch, "SHIFT": 10**6}, 2 * 10**6
         exec(compile(cell, "<ipython-input-3>", "exec"), namespace)
         with pytest.raises(everyshape.InputError, match="only NaN"):
             everyshape.check(namespace["Root"], **QUICK)

@@ -21,8 +21,9 @@ from everyshape.engine.references.base import Reference
 from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
 from everyshape.internals import torch as internals
+from everyshape.internals.hypothesis import shrink_number
 from everyshape.processes.pool import WorkerPool
-from everyshape.protocol.reference import ModelFacts, Survey
+from everyshape.protocol.reference import ModelFacts, ReferenceOutputs, Survey
 from everyshape.protocol.request import Request
 from everyshape.protocol.tensor import Tensor
 from everyshape.scheduler.runner import Runner
@@ -163,10 +164,10 @@ def test_a_new_kind_of_reference_is_one_class(workspace):
         """Says that the input comes back as it is, which the graph does only where there is nothing to pad."""
 
         def open(self):
-            return ModelFacts(weights_digest(torch.nn.Module()), 0, [], has_input_hook=False)
+            return ModelFacts(weights_digest(torch.nn.Module()), 0, has_input_hook=False)
 
-        def run(self, each, until=None):
-            return [{"0": Tensor.of(np.copy(inputs["x"].array))} for inputs in each]
+        def run(self, each, until=None, after=None):
+            return [ReferenceOutputs({"0": Tensor.of(np.copy(inputs["x"].array))}) for inputs in each]
 
         def survey(self, inputs):
             return Survey(plain=True, positional=True, constants=[])
@@ -201,6 +202,31 @@ class TestWhatIsReliedOnInTorch:
         assert internals.trace(Sizes(), (torch.ones(2),))(torch.ones(3)).tolist() == [2, 2, 2]
         assert seen == [torch.Tensor] * 2
 
+    def test_operators_can_be_intercepted_and_described(self):
+        def note(operator, arguments, keywords):
+            seen[operator.name] = (
+                operator.is_view,
+                operator.writes,
+                operator.argument("largest", arguments, keywords),
+            )
+            return operator.function(*arguments, **keywords)
+
+        x, seen = torch.ones(4), {}
+        with internals.intercepting(note):
+            x.view(2, 2).add_(1).topk(1)
+        assert seen == {"view": (True, False, None), "add": (False, True, None), "topk": (False, False, True)}
+        assert internals.can_intercept_operators()
+        assert (
+            internals.storage_address(x[1:])
+            == internals.storage_address(x)
+            != internals.storage_address(x + 1)
+        )
+        assert internals.version_of(x) == 1
+
+    def test_a_module_keeps_its_state_in_four_tables(self):
+        names = {name for table in internals.module_tables(torch.nn.BatchNorm1d(2)) for name in table}
+        assert {"eps", "weight", "running_mean"} <= names
+
     def test_views_know_their_base_and_function_modes_exist(self):
         base = torch.ones(4)
         assert (internals.base_of_view(base[1:]) is base, internals.has_function_modes()) == (True, True)
@@ -226,5 +252,6 @@ def test_what_is_relied_on_in_hypothesis_and_xdist():
     from hypothesis.internal.conjecture.providers import HypothesisProvider
     from xdist.scheduler import LoadScheduling
 
+    assert (shrink_number(-7.3, lambda n: n < -2), shrink_number(900, lambda n: n > 40)) == (-3, 41)
     assert callable(HypothesisProvider._maybe_draw_constant)
     assert list(inspect.signature(LoadScheduling._send_tests).parameters) == ["self", "node", "num"]

@@ -1,4 +1,4 @@
-"""The comparison rule on numpy functions. test_verdicts.py has it on real torch."""
+"""The comparison rule on numpy functions. tests/verdicts has it on real torch."""
 
 import numpy as np
 import pytest
@@ -7,26 +7,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from everyshape.compare import EPSILON, NUDGES, Tolerance, compare, largest_movement, nudge
+from everyshape.compare.rule import MOST_RERUNS, Tolerance, compare
+from everyshape.compare.usual import UsualNoise
+from everyshape.protocol.reference import Rerun
 from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 
 
 class Eager:
-    """An `Expected` for a numpy function of one input."""
+    """An `Expected` for a numpy function of one input, whose reruns move that input by up to one step."""
 
-    def __init__(self, x, function=lambda x: x):
-        self._x, self._function = Tensor.of(x), function
-        self.outputs, self.coarsest = self._run(x), EPSILON.get(self._x.dtype, 0.0)
+    def __init__(self, x, function=lambda x: x, can_jump=False, usual=False, is_costly=False):
+        self._x, self._function, self._can_jump = x, function, can_jump
+        self.outputs, self.count = {"0": Tensor.of(function(x))}, 0
+        moved = (
+            [rerun.outputs["0"] for rerun, _ in zip(self.reruns(()), range(12), strict=False)]
+            if usual
+            else []
+        )
+        self._usual, self.count = UsualNoise.measure(self.outputs["0"], moved, is_costly), 0
 
-    def in_float64(self):
-        return self._run(self._x.array.astype(np.float64))
+    def reruns(self, preferred):
+        x, rng = self._x, np.random.default_rng(0)
+        for _ in range(MOST_RERUNS if x.dtype.kind == "f" else 0):
+            self.count += 1
+            with np.errstate(all="ignore"):
+                moved = (x * (1 + np.finfo(x.dtype).eps * rng.uniform(-1, 1, x.shape))).astype(x.dtype)
+            yield Rerun({"0": Tensor.of(self._function(moved))}, self._can_jump, orders=False)
 
-    def movement(self):
-        rng = np.random.default_rng(0)
-        return largest_movement(self.outputs, [self._run(nudge(self._x, rng).array) for _ in range(NUDGES)])
+    def usual_noise(self, name):
+        return self._usual
 
-    def _run(self, x):
-        return {"0": Tensor.of(self._function(x))}
+    def is_sized_by_data(self):
+        return self._can_jump
+
+    def check_repeatable(self):
+        pass
 
 
 def verdict(got, reference, **options):
@@ -108,14 +123,77 @@ def test_another_order_of_a_cancelling_sum_passes_and_a_missing_term_fails(seed)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
-def test_ties_are_left_out_and_counted_and_hide_nothing_else(dtype):
-    def rounded(values):
-        return Eager(np.array(values, np.float32), lambda x: np.round(x).astype(dtype))
-
-    found = compare([Tensor.of(np.array([3, 1, 4], dtype))], rounded([2.5, 1.2, 3.9]))
+def test_a_tie_excuses_its_other_side_and_nothing_else(dtype):
+    rounded = Eager(np.array([2.5, 1.2, 3.9], np.float32), lambda x: np.round(x).astype(dtype), can_jump=True)
+    found = compare([Tensor.of(np.array([3, 1, 4], dtype))], rounded)
     assert (found.verdict, found.ties) == ("agree", 1)
-    assert verdict(np.array([3, 1, 5], dtype), rounded([2.5, 1.2, 3.9])) == "differ"
-    assert verdict(np.array([3, 5, 4], dtype), rounded([2.5, 4.5, 3.9])) == "untried"
+    assert (
+        verdict(np.array([3, 1, 5], dtype), rounded)
+        == verdict(np.array([4, 1, 4], dtype), rounded)
+        == "differ"
+    )
+
+
+def test_a_shape_that_rounding_decides_is_not_judged():
+    kept = Eager(np.array([1.0, 2.0, 0.5], np.float32), lambda x: x[x > 1], can_jump=True)
+    assert verdict(np.array([1.0, 2.0], np.float32), kept) == "untried"
+    assert verdict(np.array([1.0, 2.0, 0.5], np.float32), kept) == "differ"
+
+
+def test_rounding_in_masked_elements_excuses_no_other():
+    x = np.concatenate([normal(0), np.full(50, -1e9, np.float32)])
+    assert verdict(np.nextafter(x, np.float32(0)), Eager(x, usual=True)) == "agree"
+    assert (
+        verdict(
+            np.nextafter(x, np.float32(0)) + (np.arange(100) == 3) * np.float32(1e-4), Eager(x, usual=True)
+        )
+        == "differ"
+    )
+
+
+def test_usual_noise_is_accepted_without_a_rerun_and_a_gross_error_takes_few():
+    x, weights = normal(0, (40, 64)), normal(1, (64, 8))
+    reference = Eager(x, lambda x: x @ weights, usual=True)
+    assert verdict((x.astype(float) @ weights).astype(np.float32), reference) == "agree"
+    assert reference.count <= 2
+    assert verdict(x @ weights + 1, reference) == "differ"
+    assert reference.count <= 6
+
+
+def test_a_stray_element_may_pass_its_noise_a_little_but_a_crowd_may_not():
+    x = np.linspace(1, 2, 1024, dtype=np.float32)
+
+    def off_by(steps, count):
+        return np.where(np.arange(1024) < count, x * np.float32(1 + steps * 2.0**-23), x)
+
+    assert verdict(off_by(14, 3), Eager(x)) == "agree"
+    assert verdict(off_by(14, 40), Eager(x)) == verdict(off_by(40, 1), Eager(x)) == "differ"
+
+
+def test_a_gross_error_takes_few_reruns_where_no_tie_is_expected():
+    x = normal(0)
+    patient, hurried = (Eager(x, np.abs, can_jump=True) for _ in range(2))
+    assert verdict(x + 9, patient) == verdict(x + 9, hurried, expects_ties=False) == "differ"
+    assert (patient.count, hurried.count) == (MOST_RERUNS, 4)
+
+
+def test_a_costly_model_takes_no_rerun_for_its_noisier_rows_and_still_shows_a_fault():
+    x = normal(0, (64, 32))
+    x[:2] *= 30
+    weights = normal(1, (32, 8))
+    reference = Eager(x, lambda x: x @ weights, usual=True, is_costly=True)
+    right = reference.outputs["0"].array
+    assert verdict(right + (np.arange(64) < 2)[:, None] * np.float32(4e-5), reference) == "agree"
+    assert reference.count == 0
+    assert verdict(right + np.float32(4e-5), reference) == "differ"
+
+
+def test_a_misplaced_infinity_is_the_headline_beside_a_tiny_difference():
+    x = normal(0)
+    found = compare(
+        [Tensor.of(np.where(np.arange(50) == 9, np.float32(-np.inf), x * np.float32(1.0001)))], Eager(x)
+    )
+    assert "NaN or infinity out of place in 1 of 50 elements; at [9]" in found.message
 
 
 def test_a_given_tolerance_overrides_the_rule_both_ways():

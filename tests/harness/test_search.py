@@ -10,6 +10,7 @@ from everyshape.engine.verdict import verdict
 from everyshape.search.cover import Hints, cover
 from everyshape.search.generate import generate
 from everyshape.search.probe import Probe, make_inputs
+from everyshape.search.recipes import declared_ends
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
 from everyshape.spec.signature import Signature
@@ -158,6 +159,35 @@ def test_inputs_are_seeded_and_keep_to_their_values(spec, low, high):
     assert first.dtype.name == spec.partition("[")[0]
     assert low <= first.min() < first.max() <= high
     assert first.tobytes() == again.tobytes() != other.tobytes()
+
+
+@examples(100)
+@given(
+    st.sampled_from(["float32[n]:0.5..2", "float16[n]:-1..1", "int64[n]:3..n+3", "uint8[n]:1..9", "bool[n]"]),
+    st.lists(
+        st.sampled_from(
+            ["all:0", "some:nan", "one:-inf", "scale:1e9", "shift:-7", "range:-50:1e3", "repeats", "all:high"]
+        ),
+        max_size=3,
+    ),
+    st.integers(0, 9),
+)
+def test_no_recipe_leaves_a_declared_range(spec, recipe, size):
+    signature = Signature({"x": spec}, {"n": (0, 9)})
+    probe = Probe.at({"n": size}, 1, values={"x": recipe})
+    array = make_inputs(signature, Probe.replaying(probe.sizes, probe.contents()))["x"].array
+    low, high = declared_ends(signature.inputs["x"], probe.sizes)
+    assert (array.shape, array.dtype.name) == ((size,), signature.inputs["x"].dtype)
+    assert np.all((low <= array) & (array <= high))
+
+
+def test_a_slight_difference_is_no_headline_beside_a_gross_one():
+    def attempt(probes):
+        gross = probes[0].sizes["h"] > 5
+        return [Outcome("mismatch", output="0", aspect="nan" if gross else "values", slight=not gross)]
+
+    failures = search(Trials(plane((1, 9), (1, 2)), attempt), 60, 0, Hints()).failures
+    assert [probe.sizes["h"] for probe in failures] == [6, 1]
 
 
 def test_two_errors_are_told_apart_and_shrinking_keeps_each():

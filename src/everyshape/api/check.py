@@ -49,6 +49,7 @@ def check(
     runtime: str | Sequence[str] = (),
     shapes: int = 600,
     seed: int = 0,
+    values: str = "ordinary",
     rtol: float | None = None,
     atol: float | None = None,
     budget: float | str | None = None,
@@ -77,6 +78,7 @@ def check(
     settings = Settings(
         shapes=shapes,
         seed=seed,
+        values=values,
         timeout=seconds(timeout),
         rtol=rtol,
         atol=atol,

@@ -55,6 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--replay-mask", metavar="INPUT=ROWS", help="its mask rows, such as 'm=full+left:2'", **many
     )
+    what.add_argument(
+        "--replay-values", metavar="INPUT=STEPS", help="its values, such as 'x=scale:30+some:0'", **many
+    )
     options.add_shared(parser)
 
 
@@ -147,7 +150,12 @@ def _literal(text: str) -> Any:
 def _replay_probes(arguments: argparse.Namespace, case: Case) -> tuple["Probe", ...]:
     from everyshape.search.probe import Probe
 
-    if not (arguments.replay or arguments.replay_mask or arguments.replay_seed is not None):
+    if not (
+        arguments.replay
+        or arguments.replay_mask
+        or arguments.replay_values
+        or arguments.replay_seed is not None
+    ):
         return ()
     try:
         sizes = case.signature.with_example(_sizes(arguments.replay, "--replay")).example
@@ -158,7 +166,13 @@ def _replay_probes(arguments: argparse.Namespace, case: Case) -> tuple["Probe", 
     for name in rows.keys() - set(masks):
         raise InputError(f"--replay-mask names no mask[...] input: {name!r}; {hint(name, masks)}")
     seed = arguments.seed if arguments.replay_seed is None else arguments.replay_seed
-    return (Probe.at(sizes, abs(seed), {name: text.split("+") for name, text in rows.items()}),)
+    recipes = _pairs(arguments.replay_values, "--replay-values", "x=some:0")
+    for name in recipes.keys() - (case.signature.inputs.keys() - set(masks)):
+        raise InputError(
+            f"--replay-values names no input with values: {name!r}; {hint(name, case.signature.inputs)}"
+        )
+    masked, valued = ({name: text.split("+") for name, text in given.items()} for given in (rows, recipes))
+    return (Probe.at(sizes, abs(seed), masked, valued),)
 
 
 def _replay_command(arguments: argparse.Namespace, result: "Result", stack: str | None) -> str:
@@ -181,6 +195,7 @@ def _replay_command(arguments: argparse.Namespace, result: "Result", stack: str 
         replay=joined(result.counterexample),
         replay_seed=None if contents.get("seed") == arguments.seed else contents.get("seed"),
         replay_mask=[f"{name}={'+'.join(rows)}" for name, rows in contents.get("masks", {}).items()],
+        replay_values=[f"{name}={'+'.join(steps)}" for name, steps in contents.get("values", {}).items()],
     )
     words = ["everyshape", "check", arguments.model]
     for name, given in flags.items():

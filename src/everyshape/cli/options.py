@@ -37,6 +37,12 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
         "--seed", type=int, default=0, metavar="N", help="the same seed gives the same results"
     )
     search.add_argument(
+        "--values",
+        default="ordinary",
+        metavar="CLASS",
+        help="ordinary (default), or extreme: a difference at huge values, NaN or infinity is a finding too",
+    )
+    search.add_argument(
         "--rtol", type=float, metavar="X", help="a relative tolerance instead of measured noise"
     )
     search.add_argument(
@@ -105,6 +111,7 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
     return Settings(
         shapes=arguments.shapes,
         seed=arguments.seed,
+        values=arguments.values.strip().lower(),
         timeout=seconds(arguments.timeout),
         rtol=arguments.rtol,
         atol=arguments.atol,

@@ -4,14 +4,14 @@ import contextlib
 import random
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from everyshape.diagnose.challenges import Challenges, Point
 from everyshape.diagnose.formula import Formula, columns_of, simplest
 from everyshape.search.probe import Probe
-from everyshape.search.trials import FAILURES, Stopped, Trials
+from everyshape.search.trials import Stopped, Trials
 from everyshape.spec.expression import Expression
 
 _ROUNDS = 12
@@ -43,11 +43,19 @@ def find_condition(trials: Trials, failing: Probe, constants: Sequence[int], mos
         return ConditionResult(None, note=f"no condition: {reason_text} before one was confirmed")
 
 
-def separates(condition: str, trials: Trials) -> bool:
+def separates(condition: str, trials: Trials, failing: Probe) -> bool:
     """Whether a condition, as the spec language reads it, is right about everything tried."""
     expression = Expression(condition)
-    judged = [(probe, o.failed) for probe, o in trials.outcomes.items() if o.failed or o.kind == "pass"]
-    return all(expression.holds(probe.sizes) == failed for probe, failed in judged)
+    return all(expression.holds(probe.sizes) == failed for probe, failed in _judged(trials, failing))
+
+
+def _judged(trials: Trials, failing: Probe) -> list[tuple[Probe, bool]]:
+    """Each probe that bears on a failure, and whether it failed. A pass at other special values does not."""
+    return [
+        (probe, outcome.failed)
+        for probe, outcome in trials.outcomes.items()
+        if outcome.failed or (outcome.kind == "pass" and probe.values == failing.values)
+    ]
 
 
 class _ConditionSearch:
@@ -77,17 +85,16 @@ class _ConditionSearch:
 
     def _read_trials(self) -> None:
         sides: dict[bool, set[tuple[tuple[str, int], ...]]] = {True: set(), False: set()}
-        for probe, outcome in self._trials.outcomes.items():
-            if outcome.kind in FAILURES or outcome.kind == "pass":
-                sides[outcome.failed].add(probe.shape)
+        for probe, failed in _judged(self._trials, self._failing):
+            sides[failed].add(probe.shape)
         if sides[True] & sides[False]:
             raise _NoCondition("it depends on the inputs' contents, not on their sizes alone")
         order = self._trials.signature.order
         self._fail, self._pass = (sorted(map(dict, sides[side]), key=order) for side in (True, False))
-        self._tried = {probe.shape for probe in self._trials.outcomes}
+        self._tried = {probe.shape for probe in self._trials.outcomes if probe.values == self._failing.values}
 
     def _try(self, points: Iterable[Point], seed: int | None = None) -> None:
-        base = self._failing if seed is None else Probe(self._failing.shape, seed)
+        base = self._failing if seed is None else replace(self._failing, seed=seed, masks=())
         probes = dict.fromkeys(base.resized(point) for point in points)
         try:
             list(self._trials.each([p for p in probes if seed is not None or p.shape not in self._tried]))
@@ -181,6 +188,8 @@ class _ConditionSearch:
                 swept = len({dict(shape)[name] for shape in self._tried}) > high - low
                 if not swept and sum(a.is_single_size and name in a.term.dims for a in formula.atoms) > 1:
                     raise _NoCondition(f"it shows at scattered sizes of {name}, and not all were tried")
+        if formula is None and self._failing.values:
+            return ConditionResult(None)  # Its values alone decide.
         first = self._domain.dynamic[0]
         text = str(formula) if formula else f"{first} >= {self._domain.lowest[first]}"
         tried = len(self._fail) + len(self._pass)

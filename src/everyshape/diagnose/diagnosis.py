@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from everyshape.diagnose.condition import find_condition, separates
@@ -15,13 +14,13 @@ from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.subject_session import CellRun
+from everyshape.engine.verdict import count_shapes
 from everyshape.events import Diagnosing
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
 from everyshape.protocol.place import Place
 from everyshape.results.result import Blame, Layer, Result
 from everyshape.search.trials import FAILURES
-from everyshape.sources.shipped import CASES, PACKAGE
-from everyshape.sources.user_code import installed_name
+from everyshape.sources.user_code import short_name
 from everyshape.spec.errors import InputError
 
 _TROUBLES = (NoPlace, LibraryError, WorkerLost, ReferenceLost, Unavailable, InputError, OSError)
@@ -75,11 +74,11 @@ class _Diagnosis:
         place = Place()
         with self._trying("layer"):
             self._experiments.check_time()
-            layer = find_layer(self._experiments)
+            layer = find_layer(self._experiments, self.notes)
         with self._trying("place"):
             self._experiments.check_time()
-            place = find_place(self._experiments, layer)
-        file = place.file and self._shortened(place.file)
+            place, self.fields["operation"] = find_place(self._experiments, layer)
+        file = place.file and short_name(place.file, self._experiments.cell.subject.path)
         self.fields["blame"] = Blame(
             layer=layer, node=place.node, module=place.module, file=file, line=place.line
         )
@@ -99,13 +98,15 @@ class _Diagnosis:
             # A picture is not worth much of a slow model's time.
             trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 8
             self.fields["region"] = map_region(trials, failing, found.dims)
-            if found.condition is None or separates(found.condition, trials):
+            if found.condition is None or separates(found.condition, trials, failing):
                 self.fields["condition"] = found.condition
                 self.notes += [found.note] if found.note else []
             else:
                 self.notes.append("no condition: the one that was proposed proved wrong at some shape")
-        if passing := trials.passing_near(failing):
-            self.fields["nearest_pass"] = passing[0].sizes
+        # The counts, the list and the picture all come from the same trials.
+        self.fields["shapes"] = {**(experiments.result.shapes or {}), **count_shapes(trials.by_shape())}
+        passing = trials.passing_near(failing)
+        self.fields["nearest_pass"] = passing[0].sizes if passing else None
         if not self.fields.get("condition") and trials.signature.domain.dynamic:
             shapes = [dict(shape) for shape, kind in trials.by_shape().items() if kind in FAILURES]
             self.fields["failing_sizes"] = sorted(shapes, key=trials.signature.order)[:_MOST_LISTED]
@@ -125,15 +126,3 @@ class _Diagnosis:
             logger.warning("%s", bug)
             self._experiments.cut_short = True
             self.notes.append(f"no {what}: a bug in everyshape: {str(bug).strip().splitlines()[-1]}")
-
-    def _shortened(self, file: str) -> str:
-        """A file's name without this machine's folders, which a record must not hold."""
-        path, subject = Path(file), self._experiments.cell.subject
-        homes = [(CASES, "cases/"), (PACKAGE, "everyshape/")]
-        if (installed := installed_name(file)) and not path.is_relative_to(CASES):
-            return installed
-        homes += [(Path.cwd(), ""), *([(subject.path.resolve().parent, "")] if subject.path else [])]
-        for home, prefix in homes:
-            if path.is_absolute() and path.resolve().is_relative_to(home.resolve()):
-                return prefix + path.resolve().relative_to(home.resolve()).as_posix()
-        return file

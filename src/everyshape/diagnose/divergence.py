@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyshape.compare import EPSILON
 from everyshape.protocol.graph import Node
-from everyshape.protocol.tensor import Tensor
+from everyshape.protocol.tensor import EPSILON, Tensor
 from everyshape.protocol.watcher import Recording, Step
 
 _SAMPLES = 8

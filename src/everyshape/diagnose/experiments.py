@@ -9,7 +9,7 @@ from pathlib import Path
 
 from everyshape.engine.answers import Answer
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.judge import Judge
+from everyshape.engine.judge import LOST_STATE, Judge
 from everyshape.engine.runtime_session import RuntimeSession
 from everyshape.engine.subject_session import CellRun
 from everyshape.engine.watcher import open_watcher
@@ -45,6 +45,12 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
+
+    @property
+    def loses_state(self) -> bool:
+        """Whether the finding is that the model keeps state, which no experiment on one call can show."""
+        outcome = self.trials and self.trials.outcomes.get(self.failing.probe)
+        return bool(outcome and outcome.aspect == LOST_STATE)
 
     def check_time(self) -> None:
         if time.monotonic() > self.until:

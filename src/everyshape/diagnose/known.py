@@ -65,8 +65,11 @@ def match_finding(finding: Result, findings: Iterable[Result]) -> list[Match]:
 
         if matches := _by_message(_errors(r for r in alike if r.stage == finding.stage), same):
             return matches
-    if fault := _fault(finding):
-        return _group("operator", ((result, result.message) for result in alike if _fault(result) == fault))
+    if (fault := _fault(finding)) and finding.operation:
+        # Many faults end in the same kind of node, so the torch operation behind it must be the same too.
+        at_fault = [result for result in alike if _fault(result) == fault]
+        cases = {result.case for result in at_fault if result.operation == finding.operation}
+        return _group("operator", ((result, result.message) for result in at_fault if result.case in cases))
     return []
 
 

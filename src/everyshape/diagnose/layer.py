@@ -1,6 +1,10 @@
 """Whose fault a finding is: take away one layer at a time, and see whether it stays."""
 
+import re
+
 from everyshape.diagnose.experiments import Experiments
+from everyshape.diagnose.weights import other_weights
+from everyshape.engine.answers import Answer
 from everyshape.engine.graphs.export import OtherOpset
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.exporter import Capture
@@ -13,13 +17,19 @@ from everyshape.stacks.catalog import RUNTIMES, Runtime
 _STEPS: dict[str, Layer] = {"TorchExportError": "capture", "ConversionError": "translation"}
 
 
-def find_layer(experiments: Experiments) -> Layer:
+def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
+    """The layer, or "unknown" where no experiment decides. What sets a user's file apart is added to `notes`."""
     if experiments.result.transient:
         return "unknown"
     if experiments.graph.failure is not None:
         return _of_export(experiments, experiments.graph.failure)
     if experiments.graph.info is None:
         return "unknown"
+    if experiments.loses_state:
+        return "capture"
+    if not experiments.graph.is_repeatable and (note := other_weights(experiments)):
+        notes.append(note)
+        return "file"
     runtime, path, usual = experiments.runtime, experiments.graph.path, RUNTIMES[DEFAULT_RUNTIME]
     if runtime.shows_values and experiments.on(runtime, path, optimize=False).kind == "pass":
         return "runtime-optimizer"
@@ -30,6 +40,8 @@ def find_layer(experiments: Experiments) -> Layer:
         return "capture"
     if _right_without_optimiser(experiments, usual):
         return "graph-optimizer"
+    if _refuses_the_shape(experiments):
+        return "unknown" if experiments.graph.is_repeatable else "file"
     graph_is_right = _graph_is_right(experiments)
     if graph_is_right:
         return "runtime"
@@ -84,6 +96,38 @@ def _right_without_optimiser(experiments: Experiments, runtime: Runtime) -> bool
     return variant is None or variant.patch is None
 
 
+def _refuses_the_shape(experiments: Experiments) -> bool:
+    """Whether the graph declares a fixed size that the counterexample does not have. No runtime is at fault then."""
+    assert experiments.graph.info is not None
+    declared, given = experiments.graph.info.inputs, experiments.graph.bind().feed(experiments.failing.inputs)
+    return any(
+        isinstance(dim, int) and dim != size
+        for name, tensor in given.items()
+        for dim, size in zip(declared[name].dims or (), tensor.array.shape, strict=False)
+    )
+
+
+def _has_consistent_shapes(experiments: Experiments, answer: Answer) -> bool:
+    shapes = {
+        name: tensor.array.shape for name, tensor in experiments.graph.bind().feed(answer.inputs).items()
+    }
+    try:
+        experiments.workspace.read_graph(CheckGraph(str(experiments.graph.path), shapes))
+    except LibraryError:
+        return False
+    return True
+
+
+def _is_surely_the_runtimes(experiments: Experiments) -> bool:
+    """Whether an error is one that no valid graph deserves. The evaluator also runs many graphs that are not valid."""
+    result, failing = experiments.result, experiments.failing
+    is_empty = any(not tensor.array.size for tensor in [*failing.inputs.values(), *failing.outputs.values()])
+    gives_up = re.search(
+        r"crashed with|not (?:implemented|supported)|NotImplemented|only support", result.message or "", re.I
+    )
+    return result.stage != "run" or is_empty or bool(gives_up)
+
+
 def _graph_is_right(experiments: Experiments) -> bool | None:
     """Whether it is, by ONNX's own checker and reference evaluator. None where they cannot say."""
     reference, path = RUNTIMES["onnx-reference"], experiments.graph.path
@@ -92,9 +136,13 @@ def _graph_is_right(experiments: Experiments) -> bool | None:
             experiments.workspace.read_graph(CheckGraph(str(path)))
         except LibraryError:
             return False
+    if experiments.result.stage == "run" and not _has_consistent_shapes(experiments, experiments.failing):
+        fair = experiments.passing() and _has_consistent_shapes(experiments, experiments.passing()[0])
+        if fair:
+            return False
     outcome = experiments.on(reference, path)
     if not outcome.failed:
-        return outcome.kind == "pass" or None
+        return (outcome.kind == "pass" and _is_surely_the_runtimes(experiments)) or None
     if experiments.passing():
         return False if experiments.on(reference, path, experiments.passing()[0]).kind == "pass" else None
     # With no shape to show that the evaluator can run this graph, it counts only if it fails in the same way.

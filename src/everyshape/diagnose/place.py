@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from everyshape.diagnose.divergence import (
     Divergence,
@@ -32,18 +33,27 @@ class NoPlace(Exception):
     """The reason for which a finding has no place."""
 
 
-def find_place(experiments: Experiments, layer: Layer) -> Place:
+class Start(NamedTuple):
+    """Where a finding starts, and the torch operation there, where a wrong value of eager's shows which."""
+
+    place: Place
+    operation: str | None = None
+
+
+def find_place(experiments: Experiments, layer: Layer) -> Start:
     """The place, any part of which may be None. Raises NoPlace."""
     result, failure = experiments.result, experiments.graph.failure
     if failure is not None:
         place = failure.place if isinstance(failure, LibraryError) else None
         if not place or not any(place):
             raise NoPlace("the error names no node or line of the model")
-        return place
+        return Start(place)
+    if experiments.loses_state or layer == "file":
+        return Start(Place())
     if experiments.graph.info is None:
         raise NoPlace(f"{experiments.runtime.name} exports the module itself, and keeps its graph")
     if layer == "capture" and (frozen := find_frozen(experiments)):
-        return frozen
+        return Start(frozen)
     if result.status == "fail":
         return _place_of_error(experiments, _raising_node(experiments), layer)
     if layer in ("runtime", "runtime-optimizer") and not experiments.runtime.shows_values:
@@ -79,7 +89,7 @@ def _node_named_in(message: str, nodes: Sequence[Node]) -> Node | None:
     return None
 
 
-def _place_of_error(experiments: Experiments, raising: Node, layer: Layer) -> Place:
+def _place_of_error(experiments: Experiments, raising: Node, layer: Layer) -> Start:
     """The place of the node that raised, or of an earlier one that gave it a wrong size."""
     nodes, place = experiments.nodes(), raising.place
     if experiments.result.stage == "run" and experiments.passing() and layer != "runtime":
@@ -100,15 +110,17 @@ def _place_of_error(experiments: Experiments, raising: Node, layer: Layer) -> Pl
             path = experiments.exported_again(with_sources=True)
             for node in experiments.workspace.read_graph(ListNodes(str(path))):
                 if node.names == raising.names:
-                    return node.place
-    return place
+                    return Start(node.place)
+    return Start(place)
 
 
-def _place_of(found: Divergence) -> Place:
+def _place_of(found: Divergence) -> Start:
     of_node = found.node.place if found.node else Place()
-    return of_node._replace(
-        **{name: value for name, value in found.step.place._asdict().items() if value is not None}
+    known = {name: value for name, value in found.step.place._asdict().items() if value is not None}
+    operation = found.step.name.strip("_").replace("floordiv", "floor_divide") + (
+        "" if found.step.data else " of sizes"
     )
+    return Start(of_node._replace(**known), operation if found.step.name else None)
 
 
 def _runs(

@@ -30,7 +30,11 @@ def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | 
         [failing.resized({**centre, **row, x: size}) for size in xs]
         for row in ([{y: size} for size in ys] if y else [{}])
     ]
-    known = {probe.shape for probe in trials.outcomes if probe.masks == failing.masks}
+    known = {
+        probe.shape
+        for probe in trials.outcomes
+        if (probe.masks, probe.values) == (failing.masks, failing.values)
+    }
     with contextlib.suppress(Stopped):
         list(trials.each([p for row in grid for p in row if p.shape not in known and p.sizes in domain]))
     kinds = trials.by_shape()

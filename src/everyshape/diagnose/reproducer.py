@@ -12,12 +12,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from everyshape.compare.suspects import own_rounding
 from everyshape.diagnose.excerpts import excerpt_of
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensor
-from everyshape.results.result import Result
+from everyshape.results.result import Difference, Result
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.trees import argument_names
 from everyshape.stacks.catalog import Runtime
@@ -114,8 +115,9 @@ def _contents(
             output=difference and names.index(difference["output"]),
             position=difference
             and (names if len(declared) in (0, len(names)) else counted).index(difference["output"]),
-            tolerance=difference and _tolerance(difference["allowed"], failing.outputs[difference["output"]]),
+            tolerance=difference and _tolerance(difference, failing.outputs[difference["output"]]),
             padded=padded,
+            loses_state=bool(failing.lost_state) and result.status == "mismatch" and not stored,
             dies=result.transient or " crashed with " in (result.message or ""),
             timeout=graph.workspace.settings.timeout,
         )
@@ -123,10 +125,14 @@ def _contents(
     return files, script
 
 
-def _tolerance(allowed: float | None, expected: Tensor) -> str:
+def _tolerance(difference: Difference, expected: Tensor) -> str:
     """The arguments of `isclose`. Where no noise was measured, they merely tell when the fault is gone."""
-    if allowed is not None or not expected.is_float:
-        return f"rtol=0, atol={allowed or 0}"
+    if not expected.is_float:
+        return "rtol=0, atol=0"
+    if difference["error"] and difference["allowed"] is not None:
+        # The allowance was that of the worst element, and others may be noisier.
+        atol = max(difference["allowed"], difference["error"] / 4)
+        return f"rtol={own_rounding(expected.dtype)[0]:.2g}, atol={atol:.3g}"
     return "rtol=0.05, atol=0.05" if "16" in expected.dtype else "rtol=1e-4, atol=1e-4"
 
 

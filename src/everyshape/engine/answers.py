@@ -3,87 +3,89 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from everyshape.compare import EPSILON, NUDGES, Outputs, largest_movement, nudge
+from everyshape.compare.rule import MOST_RERUNS, Outputs
+from everyshape.compare.usual import UsualNoise
 from everyshape.engine.references.base import Reference, ReferenceLost
+from everyshape.engine.tables import with_table_ranges
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.reference import Survey
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.reference import DataReport, ReferenceOutputs, Rerun, Survey
+from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.results.result import Result
 from everyshape.search.cover import Hints, cover
 from everyshape.search.probe import Probe, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
+from everyshape.spec.case import Case
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
-from everyshape.spec.signature import Signature
+from everyshape.spec.trees import is_within
 
 SMALL_BYTES = 1 << 20
+_COSTLY_BYTES = 16 * 2**20
 _REMEMBERED_BYTES = 128 * 2**20
+_RERUNS_AT_THE_EXAMPLE = range(4, 16)
 
 
 class Answer:
-    """The reference's outputs for one probe, or why it rejected the probe. This is a `compare.Expected`."""
+    """The reference's outputs for one probe, or why it rejected the probe. This is a `compare.rule.Expected`."""
 
     def __init__(
-        self, answers: "Answers", probe: Probe, inputs: Tensors, reply: Tensors | LibraryError
+        self, answers: "Answers", probe: Probe, inputs: Tensors, reply: ReferenceOutputs | LibraryError
     ) -> None:
-        self.probe, self.inputs, self._reference = probe, inputs, answers.reference
-        self.coarsest = answers.coarsest
+        self.probe, self.inputs, self._answers = probe, inputs, answers
         self.rejection = str(reply) if isinstance(reply, LibraryError) else None
-        self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply
+        self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
+        self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
         self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
-        self._precise: Outputs | None = None
-        self._movement: Mapping[str, Any] | None = None
+        self._is_repeatable = False
 
     def has_numbers(self) -> bool:
         """Whether there is anything but NaN to compare. An empty output counts: it has a shape."""
         arrays = [tensor.array for tensor in self.outputs.values() if tensor.array.size]
         return bool(self.outputs) and (not arrays or any((array == array).any() for array in arrays))
 
-    def in_float64(self) -> Outputs:
-        if self._precise is None:
+    def reruns(
+        self, preferred: Sequence[Tensor], seeds: Sequence[int] = range(MOST_RERUNS)
+    ) -> Iterator[Rerun]:
+        # Several at a time where a round trip costs as much as a run.
+        is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES
+        done, count = 0, 2 if is_small else 1
+        while done < len(seeds):
             with _lost_at(self.probe):
-                self._precise = self._reference.run_precisely(self.inputs) or {}
-        return self._precise
+                reruns = self._answers.reference.rerun(self.inputs, seeds[done : done + count], preferred)
+            if not reruns:
+                return
+            yield from reruns
+            done += count
+            count = min(done, 16) if is_small else 1
 
-    def movement(self) -> Mapping[str, Any]:
-        if self._movement is None:
-            self._movement = largest_movement(self.outputs, list(self._nudged()))
-            # Randomness would pass for ties, so rule it out wherever most of an output moves by far.
-            if any(
-                2 * np.sum(moved > 1e-3 * np.abs(self.outputs[n].array.astype(float))) > moved.size
-                for n, moved in self._movement.items()
-            ):
-                self.check_repeatable()
-        return self._movement
+    def usual_noise(self, name: str) -> UsualNoise | None:
+        return self._answers.usual_noise().get(name)
+
+    def is_sized_by_data(self) -> bool:
+        return self._answers.is_sized_by_data
 
     def check_repeatable(self) -> None:
         """Raises InputError where the reference gives another answer to the same inputs."""
-        again = next(self._rerun([self.inputs]), {})
-        if any(np.any(moved) for moved in largest_movement(self.outputs, [again]).values()):
+        if self._is_repeatable:
+            return
+        with _lost_at(self.probe):
+            (reply,) = self._answers.reference.run([self.inputs])
+        again = {} if isinstance(reply, LibraryError) else reply.outputs
+        self._is_repeatable = again.keys() == self.outputs.keys() and all(
+            np.array_equal(again[name].array, tensor.array, equal_nan=tensor.is_float)
+            for name, tensor in self.outputs.items()
+            if not self._answers.is_ignored(name)
+        )
+        if not self._is_repeatable:
             raise InputError(
                 f"the model is not deterministic: two eager runs at {format_sizes(self.probe.sizes)} gave "
                 "different outputs. Take the randomness or state out of forward, or pass noise in as an input"
             )
-
-    def _nudged(self) -> Iterator[Outputs]:
-        rng = np.random.default_rng(self.probe.seed)
-        left = NUDGES if any(tensor.is_float for tensor in self.inputs.values()) else 0
-        together = NUDGES if self.bytes < SMALL_BYTES else 1
-        for _ in range(left // together):
-            yield from self._rerun(
-                [{n: nudge(t, rng) for n, t in self.inputs.items()} for _ in range(together)]
-            )
-
-    def _rerun(self, each: Sequence[Tensors]) -> Iterator[Outputs]:
-        with _lost_at(self.probe):
-            replies = self._reference.run(each)
-        return (reply for reply in replies if not isinstance(reply, LibraryError))
 
 
 class Answers:
@@ -93,34 +95,69 @@ class Answers:
     InputError where the model cannot be built or accepts nothing, and ReferenceLost.
     """
 
-    def __init__(self, reference: Reference, declared: Signature, seed: int) -> None:
-        self.reference, self._declared, self.seed = reference, declared, seed
+    def __init__(self, reference: Reference, case: Case, seed: int) -> None:
+        self.reference, self._case, self._declared, self.seed = reference, case, case.signature, seed
         self._answers: dict[Probe, Answer] = {}
         self._latest: Answer | None = None
         self._bytes = 0
+        self._usual_noise: dict[str, UsualNoise | None] | None = None
+        self._earlier_call: Tensors | None = None
         self.facts = reference.open()
-        dtypes = [*self.facts.dtypes, *(tensor.dtype for tensor in declared.inputs.values())]
-        self.coarsest = max(EPSILON.get(dtype, 0.0) for dtype in dtypes)
+        self.is_costly = self.facts.weight_bytes > _COSTLY_BYTES
+        if self.facts.follows_operators:
+            self._declared = with_table_ranges(self._declared, seed, self.follow)
         self.example = self._find_example()
-        self.signature = declared.with_example(self.example.probe.sizes)
+        self.signature = self._declared.with_example(self.example.probe.sizes)
         self.survey = self._survey()
+        followed = self.follow(self.example.probe)
+        self.is_sized_by_data = bool(followed and followed.sized_by_data)
+        self._look_for_state()
 
     def at(self, probe: Probe) -> Answer:
         if probe in self._answers:
             return self._answers[probe]
         if self._latest is None or self._latest.probe != probe:
-            with _lost_at(probe):
-                inputs = self.inputs(probe)
-                (reply,) = self.reference.run([inputs])
+            inputs: Tensors = {}
+            reply: ReferenceOutputs | LibraryError
+            try:
+                with _lost_at(probe):
+                    inputs = self.inputs(probe)
+                    (reply,) = self.reference.run([inputs], after=self._earlier_call)
+            except (ReferenceLost, InputError) as trouble:
+                if not probe.values:
+                    raise
+                # These values were our idea, so what they do to the model or its hook puts them outside its domain.
+                reply = LibraryError(str(trouble))
             self._latest = self._remember(Answer(self, probe, inputs, reply))
         return self._latest
+
+    def follow(self, probe: Probe) -> DataReport | None:
+        """What the model does with a probe's values. None where it rejects them, or that cannot be seen."""
+        with contextlib.suppress(WorkerLost, ReferenceLost, InputError):
+            return self.reference.follow(self.inputs(probe))
+        return None
+
+    def usual_noise(self) -> Mapping[str, UsualNoise | None]:
+        """Each output's noise at the example. It is measured there alone, so that no order of probes changes it."""
+        if self._usual_noise is None:
+            reruns = [rerun.outputs for rerun in self.example.reruns((), _RERUNS_AT_THE_EXAMPLE)]
+            self._usual_noise = {
+                name: UsualNoise.measure(
+                    tensor, [each[name] for each in reruns if name in each], self.is_costly
+                )
+                for name, tensor in self.example.outputs.items()
+            }
+        return self._usual_noise
+
+    def is_ignored(self, output: str) -> bool:
+        return any(is_within(output, ignored) for ignored in self._case.ignore)
 
     def at_each(self, probes: Sequence[Probe], until: float) -> list[Answer] | None:
         """Several answers in one round trip. None where that went wrong, and asking one by one will show why."""
         try:
             inputs = {probe: self.inputs(probe) for probe in probes if probe not in self._answers}
-            replies = self.reference.run(list(inputs.values()), until) if inputs else []
-        except (WorkerLost, ReferenceLost):
+            replies = self.reference.run(list(inputs.values()), until, self._earlier_call) if inputs else []
+        except (WorkerLost, ReferenceLost, InputError):
             return None
         fresh = {
             probe: self._remember(Answer(self, probe, inputs[probe], reply))
@@ -164,6 +201,19 @@ class Answers:
             f"eager rejects {what} {format_sizes(declared.example)}: {reason}. "
             "Check the inputs' dtypes, shapes and values against forward"
         )
+
+    def _look_for_state(self) -> None:
+        """Have every answer checked after the example too, where that call is seen to change others."""
+        if self.example.lost_state:
+            return
+        domain = self.signature.domain
+        others = [
+            Probe.at(p, self.seed + 1) for p in (self.signature.example, domain.nearest(domain.lowest)) if p
+        ]
+        with contextlib.suppress(WorkerLost, ReferenceLost):
+            replies = self.reference.run([self.inputs(probe) for probe in others], after=self.example.inputs)
+            if any(not isinstance(reply, LibraryError) and reply.lost_state for reply in replies):
+                self._earlier_call = self.example.inputs
 
     def _survey(self) -> Survey:
         try:

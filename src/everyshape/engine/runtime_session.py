@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from everyshape.engine.answers import SMALL_BYTES, Answer
@@ -15,7 +15,7 @@ from everyshape.protocol.request import Reply, Request
 from everyshape.protocol.runtime import GraphOutputs, LoadGraph, LoadReport, RunGraph
 from everyshape.protocol.tensor import Tensors
 from everyshape.search.probe import Probe
-from everyshape.search.trials import Outcome
+from everyshape.search.trials import Outcome, Trials
 from everyshape.stacks.catalog import Runtime
 
 # Each crash costs a new worker: a fork for most runtimes, and many seconds for those that are slow to start.
@@ -54,6 +54,15 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         if self._worker:
             self.graph.workspace.release_runtime(self._runtime, self._worker, self._spotless)
             self._worker = None
+
+    @contextlib.contextmanager
+    def off_the_record(self, until: float) -> Iterator[None]:
+        """A time in which a lost worker says nothing of the graph's verdict, and is forgotten afterwards."""
+        before, self._until = (self._until, self._crashes, self.transient), until
+        try:
+            yield
+        finally:
+            self._until, self._crashes, self.transient = before
 
     def load(self) -> LoadReport:
         """Raises LibraryError or WorkerLost."""
@@ -107,6 +116,19 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
             spent = self._crashes >= (_MOST_SLOW_CRASHES if self._runtime.slow_start else _MOST_CRASHES)
             return Outcome("crash", f"{self._runtime.name} {loss}", final=loss.transient or spent)
         return self._outcome(got, answer)
+
+    def confirm(self, trials: Trials, failures: Sequence[Probe]) -> bool:
+        """Whether these mismatches stand when they are judged without haste. If not, there will be no more of it."""
+        if not self._judge.has_hurried or trials.ended:
+            return True
+        self._judge.may_hurry = False
+        for probe in (probe for probe in failures if trials(probe).kind == "mismatch"):
+            outcome = self.attempt_one(self.graph.answers.at(probe))
+            if not outcome.failed:
+                return False
+            trials.outcomes[probe] = outcome
+        self._judge.may_hurry = True
+        return True
 
     def _attempt_together(self, probes: Sequence[Probe]) -> list[Outcome] | None:
         """The outcomes, or None where a worker was lost: which probe did it is then found one by one."""

@@ -31,10 +31,14 @@ class Settings:
     diagnose: float = 0.0
     threads: int = 1
     verbose: bool = False
+    # Whether a difference at "extreme" values is a finding too, and not only a caveat.
+    values: str = "ordinary"
     # Tried in every cell, right after the export shape.
     replay: tuple[Probe, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.values not in ("ordinary", "extreme"):
+            raise InputError(f"values must be ordinary or extreme, not {self.values!r}")
         for name in ("shapes", "timeout", "memory", "budget", "threads"):
             value = getattr(self, name)
             if value is not None and not value > 0:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from everyshape.engine.answers import Answers
+from everyshape.engine.caveats import find_caveats
 from everyshape.engine.cell import Cell
+from everyshape.engine.coverage import branch_notes, coverage
 from everyshape.engine.dims import compare_dims
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.hints import HintFinder
@@ -23,14 +26,17 @@ from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.results.result import Result
 from everyshape.search.cover import Hints
 from everyshape.search.probe import Probe, Shape
-from everyshape.search.run import search
+from everyshape.search.recipes import describe
+from everyshape.search.run import SearchResult, search
 from everyshape.search.trials import Outcome, Trials
+from everyshape.search.value_cause import find_value_cause
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import at_least
 
 # The host, the reference and the runtime each hold the inputs, and one of them holds a copy.
 _COPIES = 4
+_SECONDS_FOR_VALUES = 15
 
 
 @dataclass
@@ -136,7 +142,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         if self._answers is None:
             with contextlib.ExitStack() as opening:
                 reference = opening.enter_context(cell.reference(self._workspace, cell))
-                self._answers = Answers(reference, cell.subject.case.signature, self._workspace.settings.seed)
+                self._answers = Answers(reference, cell.subject.case, self._workspace.settings.seed)
                 self._open_reference = opening.pop_all()
         latest = self._graph and (self._graph.cell.variant, self._graph.cell.graph_source)
         if self._graph is None or latest != (cell.variant, cell.graph_source):
@@ -168,18 +174,48 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
             self._workspace.emit(Searching(name, min(len(tried), settings.shapes), settings.shapes))
             return outcomes
 
-        trials = run.trials = Trials(graph.signature, attempt_and_tell)
-        # A slow export must not leave the search with no time at all.
-        seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
-        searched = search(trials, settings.shapes, settings.seed, run.hints, replay, seconds)
+        def search_afresh() -> tuple[Trials, SearchResult]:
+            trials = Trials(graph.signature, attempt_and_tell)
+            # A slow export must not leave the search with no time at all.
+            seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
+            return trials, search(trials, settings.shapes, settings.seed, run.hints, replay, seconds)
+
+        trials, searched = search_afresh()
+        if not session.confirm(trials, searched.failures):
+            trials, searched = search_afresh()
+        run.trials = trials
         trials.attempt = session.attempt
-        status, details = verdict(trials, searched)
+        status, details = verdict(
+            trials, searched, [n for n in graph.example.outputs if not graph.answers.is_ignored(n)]
+        )
         details["notes"] = [*loaded.notes, *details["notes"]]
         if status == "mismatch":
             graph.answers.at(searched.failures[0]).check_repeatable()
+        if status == "pass":
+            one_sided = self._hints.steering(graph).one_sided if run.hints.values else []
+            details["notes"] += branch_notes(cell.subject, one_sided)
+            details["coverage"] = coverage(graph, trials, run.hints)
+            if settings.values == "ordinary" and not searched.out_of_time:
+                details["caveats"] = find_caveats(session, trials)
+        elif searched.failures and not trials.ended:
+            details.update(self._value_cause(run, session, searched.failures[0], until))
         return cell.result(
             status, provider_share=loaded.provider_share, transient=session.transient, **details
         )
+
+    def _value_cause(
+        self, run: CellRun, session: RuntimeSession, failing: Probe, until: float | None
+    ) -> dict[str, Any]:
+        """The fields that say what about its values makes a probe fail. A hook's values are not ours to explain."""
+        if session.graph.answers.facts.has_input_hook:
+            return {"values": describe(failing.values) or None}
+        trials = Trials(session.graph.signature, session.attempt)
+        now = time.monotonic()
+        trials.deadline = min(max(until or math.inf, now + 1), now + _SECONDS_FOR_VALUES)
+        cause = find_value_cause(trials, failing, run.hints.values.thresholds if run.hints.values else ())
+        if cause is None:
+            return {"values": describe(failing.values) or None}
+        return {"values": cause.matters, "simplest_values": cause.simplest}
 
 
 def _failure(cell: Cell, stage: str, failure: LibraryError | WorkerLost, who: str) -> Result:

@@ -2,23 +2,35 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from everyshape.engine.informative import count_informative
 from everyshape.results.result import OtherFailure, Shapes, Status
+from everyshape.search.probe import Shape
 from everyshape.search.run import SearchResult
-from everyshape.search.trials import FAILURES, Outcome, Trials
+from everyshape.search.trials import FAILURES, Kind, Outcome, Trials
 from everyshape.spec.domain import format_sizes
 
 _MOST_GAPS = 3
 
 
-def verdict(trials: Trials, searched: SearchResult) -> tuple[Status, dict[str, Any]]:
-    counts = collections.Counter(searched.shapes.values())
+def count_shapes(kinds: Mapping[Shape, Kind]) -> Shapes:
+    counts = collections.Counter(kinds.values())
     failed = sum(counts[kind] for kind in FAILURES)
+    return Shapes(
+        run=counts["pass"] + failed, failed=failed, rejected=counts["rejected"], untried=counts["untried"]
+    )
+
+
+def verdict(
+    trials: Trials, searched: SearchResult, outputs: Sequence[str] = ()
+) -> tuple[Status, dict[str, Any]]:
+    """The status and the other fields of a result. `outputs` are the names of those that were compared."""
+    counts = count_shapes(searched.shapes)
     shapes = Shapes(
-        run=counts["pass"] + failed,
-        failed=failed,
+        run=counts["run"],
+        failed=counts["failed"],
         rejected=counts["rejected"],
         exhaustive=searched.exhaustive and not counts["untried"],
         untried=counts["untried"],
@@ -27,7 +39,7 @@ def verdict(trials: Trials, searched: SearchResult) -> tuple[Status, dict[str, A
     )
     notes = list(_untried_ranges(trials, searched)) if searched.out_of_time else []
     if not searched.failures:
-        emptiness = _why_empty(trials, searched)
+        emptiness = _why_empty(trials, searched) or _why_uninformative(trials, outputs)
         return "invalid" if emptiness else "pass", {"shapes": shapes, "message": emptiness, "notes": notes}
 
     probe, *others = searched.failures
@@ -88,6 +100,17 @@ def _why_empty(trials: Trials, searched: SearchResult) -> str | None:
                 f"{other[1].message}. Fix the dim ({name}={only}), or describe its sizes with `where`"
             )
     return None
+
+
+def _why_uninformative(trials: Trials, outputs: Sequence[str]) -> str | None:
+    passes = [dict(outcome.constants) for outcome in trials.outcomes.values() if outcome.kind == "pass"]
+    # One input alone cannot show whether a single number varies.
+    if len(passes) < 2 or not outputs or any(count_informative(name, passes) for name in outputs):
+        return None
+    return (
+        f"nothing was shown: on all {len(passes)} inputs, every output was empty, not finite or the same constant. "
+        "Give the inputs values that suit the model, like float32[n]:0..255, or load its trained weights"
+    )
 
 
 def _untried_ranges(trials: Trials, searched: SearchResult) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """What everyshape relies on in Hypothesis beyond its public API."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, HypothesisProvider
+from hypothesis.internal.conjecture.shrinking import Float, Integer
 
 # The name of a backend whose draws depend on the seed alone.
 REPEATABLE_BACKEND = "everyshape"
@@ -19,3 +21,10 @@ class _WithoutLocalConstants(HypothesisProvider):
 
 
 AVAILABLE_PROVIDERS[REPEATABLE_BACKEND] = _WithoutLocalConstants
+
+
+def shrink_number(number: float, still_fails: Callable[[Any], bool]) -> Any:
+    """The simplest number that Hypothesis's shrinkers reach from this one. `find` cannot be given a start."""
+    sign = -1 if number < 0 and not still_fails(-number) else 1
+    shrinker = Float if isinstance(number, float) else Integer
+    return sign * shrinker.shrink(abs(number), lambda smaller: still_fails(sign * smaller))  # type: ignore[no-untyped-call]

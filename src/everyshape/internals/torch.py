@@ -11,7 +11,7 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -62,6 +62,82 @@ def run_under_tracer(module: torch.nn.Module, arguments: Sequence[torch.Tensor])
 def has_function_modes() -> bool:
     """Whether a TorchFunctionMode is a context manager, as it is from torch 1.13."""
     return hasattr(torch.overrides, "_pop_mode")
+
+
+def can_intercept_operators() -> bool:
+    """Whether a TorchDispatchMode is a context manager and operators have tags, as from torch 2.0."""
+    return hasattr(getattr(torch, "Tag", None), "pointwise")
+
+
+class Operator(NamedTuple):
+    """One of torch's operators. Its `name` has no namespace, and no underscore at either end."""
+
+    function: Any
+    name: str
+    is_view: bool
+    writes: bool
+    is_pointwise: bool
+
+    def argument(self, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The value that a call gives a parameter, or its default; None where there is no such parameter."""
+        for index, parameter in enumerate(self.function._schema.arguments):
+            if parameter.name == name:
+                return (
+                    arguments[index]
+                    if index < len(arguments)
+                    else keywords.get(name, parameter.default_value)
+                )
+        return None
+
+
+def intercepting(handler: Callable[[Operator, Sequence[Any], dict[str, Any]], Any]) -> Any:
+    """A context manager in which `handler` makes every call of an operator."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+        """The mode that passes each call on."""
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # Else the first call would import dynamo, which takes seconds.
+
+        def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handler(_describe(function), args, kwargs or {})
+
+    return Mode()  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _describe(function: Any) -> Operator:
+    schema = function._schema
+    aliases = [argument.alias_info for argument in schema.arguments if argument.alias_info is not None]
+    writes = any(alias.is_write for alias in aliases)
+    is_view = (bool(aliases) and not writes) or torch.Tag.inplace_view in function.tags
+    name = schema.name.rpartition("::")[2].strip("_")
+    return Operator(function, name, is_view, writes, torch.Tag.pointwise in function.tags)
+
+
+def storage_address(tensor: torch.Tensor) -> int:
+    """A number that a tensor shares with its views, and with no other tensor that is alive."""
+    try:
+        return int(tensor.untyped_storage()._cdata)
+    except (RuntimeError, NotImplementedError):
+        return id(tensor)  # A sparse tensor has no one storage.
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """The number of times that a tensor was written in place. One that was made in inference mode has none."""
+    try:
+        return int(tensor._version)
+    except RuntimeError:
+        return 0
+
+
+def module_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts that hold a module's attributes, buffers, parameters and parts. A scripted one keeps them elsewhere."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return []
+    return [vars(module), module._buffers, module._parameters, module._modules]
 
 
 def base_of_view(value: object) -> torch.Tensor | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from everyshape.protocol.place import Place
+from everyshape.protocol.reference import Fingerprint
 from everyshape.protocol.request import Request
 
 
@@ -67,6 +68,14 @@ class ExposeValues(Request[None]):
 
 @dataclass(frozen=True)
 class CheckGraph(Request[None]):
-    """Run ONNX's own checker."""
+    """Run ONNX's own checker, or with the `shapes` of the inputs, its strict shape inference."""
+
+    path: str
+    shapes: dict[str, tuple[int, ...]] | None = None
+
+
+@dataclass(frozen=True)
+class FingerprintInitializers(Request[list[Fingerprint]]):
+    """Describe the float weights in a file."""
 
     path: str

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from everyshape.protocol.place import Place
 from everyshape.protocol.request import Request
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.sources.subject import ModelSpec
 
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """What is known of a model once it is built. `weights` is a digest, and `dtypes` are those of its parameters."""
+    """What is known of a model once it is built. `weights` is a digest.
+
+    `follows_operators` says whether this torch lets each operator be watched and jittered.
+    """
 
     weights: str
     weight_bytes: int
-    dtypes: list[str]
     has_input_hook: bool
+    follows_operators: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,12 +29,78 @@ class Survey:
     """What one call shows of a model.
 
     It is `plain` where an exporter can take it with no adapter, and `positional` where its arguments go by position.
-    `constants` are the integers that its code mentions.
+    `constants` are the integers that its code mentions, and `numbers` all of the numbers there.
     """
 
     plain: bool
     positional: bool
     constants: list[int]
+    numbers: list[float] = field(default_factory=list)
+
+
+class ReferenceOutputs(NamedTuple):
+    """A fresh model's outputs, and the attributes through which an earlier call would have changed them."""
+
+    outputs: Tensors
+    lost_state: tuple[str, ...] = ()
+
+
+# An error may be this many times the largest movement that rounding gave.
+MARGIN = 4
+
+
+class Rerun(NamedTuple):
+    """The outputs under other rounding.
+
+    `can_jump` says whether that reached an operator that is not continuous, and `orders` whether a sort gave
+    indices of the shape of those that were preferred. `strength` is how many times rounding each result was moved.
+    """
+
+    outputs: Tensors
+    can_jump: bool
+    orders: bool
+    strength: int = 1
+
+
+class Lookup(NamedTuple):
+    """A table that an input indexes, and the number of values for which it has a row."""
+
+    input: str
+    size: int
+
+
+class DataTest(NamedTuple):
+    """A place where the model looks at its inputs' values, the inputs that it depends on, and the `sides` seen.
+
+    It is a `branch` in Python, a `number` that Python takes out, or an operator's `threshold`: then `bound` is
+    what the values are compared with, and `margin` how far the largest lies above that.
+    """
+
+    kind: Literal["branch", "number", "threshold"]
+    place: Place
+    sources: list[str]
+    bound: float | None
+    sides: set[bool]
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class DataReport:
+    """What one call did with its inputs' values. `path` is a digest of the operators that ran."""
+
+    tests: dict[str, DataTest]
+    lookups: list[Lookup]
+    path: int
+    sized_by_data: bool
+
+
+class Fingerprint(NamedTuple):
+    """A weight's name and size, and two sums that stay the same when it is transposed or reshaped."""
+
+    name: str
+    size: int
+    total: float
+    squares: float
 
 
 @dataclass(frozen=True)
@@ -57,8 +128,29 @@ class SurveyModel(Request[Survey]):
 
 
 @dataclass(frozen=True)
-class RunReference(Request[Tensors]):
-    """Compute the right answer, in the model's own precision or in float64."""
+class RunReference(Request[ReferenceOutputs]):
+    """Compute the right answer. State is looked for by a call on the same inputs, or on those in `after`."""
 
     inputs: Tensors
-    in_float64: bool = False
+    after: Tensors | None = None
+
+
+@dataclass(frozen=True)
+class RerunReference(Request[list[Rerun]]):
+    """Compute the answer with other rounding, once for each seed. Ties go to the `preferred` indices if valid."""
+
+    inputs: Tensors
+    seeds: list[int]
+    preferred: list[Tensor]
+
+
+@dataclass(frozen=True)
+class FollowData(Request["DataReport | None"]):
+    """Follow the inputs' values through one call. The reply is None where that cannot be done."""
+
+    inputs: Tensors
+
+
+@dataclass(frozen=True)
+class FingerprintWeights(Request[list[Fingerprint]]):
+    """Describe the parameters that an export would hold unchanged."""

@@ -9,6 +9,12 @@ import numpy as np
 
 # The dtype of a claim about a shape. Its array lists the sizes, with NaN for an unknown size or rank.
 SHAPE_ONLY = "shape"
+EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+
+
+def epsilon_of(dtype: str) -> float:
+    """The relative step between two floats. It is 0 for integers, and at least bfloat16's for shorter floats."""
+    return EPSILON.get(dtype, EPSILON["bfloat16"] if "float" in dtype else 0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -241,6 +241,8 @@ def _is_id(case: str) -> bool:
 def _facts(result: Result) -> Iterator[Fact]:
     if result.counterexample is not None:
         yield Fact("Smallest shape", format_sizes(result.counterexample), True)
+    if result.values:
+        yield Fact("Values", result.values, True)
     shapes = result.shapes or {}
     everywhere = bool(shapes.get("failed")) and shapes.get("failed") == shapes.get("run")
     if everywhere:

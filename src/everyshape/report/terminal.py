@@ -17,6 +17,7 @@ _LAYERS = {
     "graph-optimizer": "by the exporter's optimiser",
     "runtime-optimizer": "by the runtime's graph optimiser",
     "runtime": "by the runtime; the graph itself is right",
+    "file": "in this file, which is not what exporting this model gives",
     "unknown": "somewhere that the experiments did not decide",
 }
 
@@ -87,8 +88,12 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         masks = (result.replay or {}).get("masks", {})
         rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
         yield "fails at", format_sizes(result.counterexample) + rows
+        if result.values:
+            yield "with", result.values
+        if result.simplest_values:
+            yield "simplest", result.simplest_values
         if result.is_finding:
-            same_shape = " with other contents" if result.nearest_pass == result.counterexample else ""
+            same_shape = " with other values" if result.nearest_pass == result.counterexample else ""
             passing = result.nearest_pass
             yield (
                 "passes at",
@@ -101,8 +106,17 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     everywhere = result.shapes and result.shapes.get("failed") == result.shapes.get("run")
     if result.condition and not everywhere:
         yield "whenever", result.condition
-    elif result.failing_sizes and not everywhere:
-        yield "also at", "; ".join(format_sizes(sizes) for sizes in result.failing_sizes)
+    elif (others := [s for s in result.failing_sizes if s != result.counterexample]) and not everywhere:
+        more = (result.shapes or {}).get("failed", 0) - len(others) - 1
+        yield "also at", "; ".join(map(format_sizes, others)) + (f"; and {more} more" if more > 0 else "")
+    if result.coverage:
+        yield "values", ", ".join(result.coverage["values"])
+        yield from (("uncompared", text) for text in result.coverage["uncompared"])
+    for caveat in result.caveats:
+        yield (
+            "caveat",
+            f"with {caveat['values']} at {format_sizes(caveat['counterexample'])}: {caveat['message']}",
+        )
     if result.blame:
         blame = result.blame
         yield "introduced", f"{_LAYERS[blame['layer']]} ({blame['layer']})"
@@ -137,6 +151,6 @@ def _shapes(result: Result) -> str:
         parts.append(f"eager rejects {shapes['rejected']} more")
     if shapes.get("untried"):
         parts.append(f"{shapes['untried']} more could not be compared")
-    if shapes.get("ties"):
-        parts.append(f"{shapes['ties']} elements left out as ties")
+    if shapes.get("ties") and not result.coverage:
+        parts.append(f"{shapes['ties']} elements took another valid choice in a tie")
     return "; ".join(parts)

@@ -17,7 +17,9 @@ SCHEMA = 1
 
 Status = Literal["pass", "fail", "mismatch", "skip", "invalid"]
 Stage = Literal["export", "load", "run"]
-Layer = Literal["capture", "translation", "graph-optimizer", "runtime-optimizer", "runtime", "unknown"]
+Layer = Literal[
+    "capture", "translation", "graph-optimizer", "runtime-optimizer", "runtime", "file", "unknown"
+]
 
 
 class Target(NamedTuple):
@@ -92,6 +94,24 @@ class Replay(TypedDict, total=False):
 
     seed: int
     masks: dict[str, list[str]]
+    values: dict[str, list[str]]
+
+
+class Coverage(TypedDict):
+    """What a pass covered: the classes of `values`, each output's number of `informative` inputs, and the rest."""
+
+    values: list[str]
+    informative: dict[str, int]
+    uncompared: list[str]
+
+
+class Caveat(TypedDict):
+    """A difference at a class of extreme `values`, which leaves the verdict as it is."""
+
+    values: str
+    message: str
+    counterexample: dict[str, int]
+    replay: Replay
 
 
 class Difference(TypedDict):
@@ -177,6 +197,13 @@ class Result:
     reproducer: str | None = None
     # Whether it was read from the cache. That too is left out of a record.
     cached: bool = field(default=False, compare=False)
+    coverage: Coverage | None = None
+    caveats: list[Caveat] = field(default_factory=list)
+    # For a finding that depends on values: what about them matters, and the simplest that fail.
+    values: str | None = None
+    simplest_values: str | None = None
+    # The torch operation whose result is the first that is wrong.
+    operation: str | None = None
 
     @property
     def target(self) -> Target:

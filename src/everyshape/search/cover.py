@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from everyshape.search.value_classes import Classes, ValueHints
 from everyshape.spec.signature import Signature
 
 Point = dict[str, int]
@@ -21,6 +22,12 @@ class Hints:
     constants: Sequence[int] = ()
     # Points that break a guard, or take a branch the other way.
     points: Sequence[Point] = ()
+    # The classes of values to try beside plain draws, by name.
+    classes: Classes = field(default_factory=dict)
+    # What the model says of values, or None where the search is to draw only plain ones.
+    values: ValueHints | None = None
+    # Whether a run is dear enough that other values are not worth trying at large shapes.
+    is_costly: bool = False
 
 
 def cover(signature: Signature, budget: int, seed: int, hints: Hints) -> tuple[list[Point], bool]:

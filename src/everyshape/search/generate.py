@@ -1,4 +1,4 @@
-"""The random part of the search: Hypothesis draws sizes and contents together."""
+"""The random part of the search: Hypothesis draws sizes, mask rows and recipes for values together."""
 
 import functools
 import json
@@ -10,20 +10,29 @@ from hypothesis import strategies as st
 
 from everyshape.internals.hypothesis import REPEATABLE_BACKEND
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import step
+from everyshape.search.value_classes import ValueHints, free_inputs
 from everyshape.spec.signature import Signature
+from everyshape.spec.tensors import TensorSpec
 
 # Hypothesis seeds and restores the global random generators around each example.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def generate(signature: Signature, count: int, seed: int) -> tuple[Probe, ...]:
+def generate(
+    signature: Signature, count: int, seed: int, hints: ValueHints | None = None
+) -> tuple[Probe, ...]:
     """Up to `count` probes. Every cell of a case gets the same ones, so eager runs each of them once."""
     with _ONE_AT_A_TIME:
-        return _generate(json.dumps({**signature.to_json(), "example": None}), count, seed) if count else ()
+        return (
+            _generate(json.dumps({**signature.to_json(), "example": None}), count, seed, hints)
+            if count
+            else ()
+        )
 
 
 @functools.lru_cache(maxsize=32)
-def _generate(arguments: str, count: int, seed: int) -> tuple[Probe, ...]:
+def _generate(arguments: str, count: int, seed: int, hints: ValueHints | None) -> tuple[Probe, ...]:
     signature = Signature(**json.loads(arguments))
     domain, drawn = signature.domain, []
 
@@ -38,18 +47,18 @@ def _generate(arguments: str, count: int, seed: int) -> tuple[Probe, ...]:
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(_draws(signature))
+    @hypothesis.given(_draws(signature, hints))
     def collect(draw: tuple[Any, ...]) -> None:
-        contents_seed, masks, *sizes = draw
+        contents_seed, masks, values, *sizes = draw
         point = domain.nearest({**domain.lowest, **dict(zip(domain.dynamic, sizes, strict=True))})
         if point is not None:
-            drawn.append(Probe.at(point, contents_seed, masks))
+            drawn.append(Probe.at(point, contents_seed, masks, values))
 
     collect()
     return tuple(dict.fromkeys(drawn))[:count]
 
 
-def _draws(signature: Signature) -> st.SearchStrategy[tuple[Any, ...]]:
+def _draws(signature: Signature, hints: ValueHints | None) -> st.SearchStrategy[tuple[Any, ...]]:
     def rows(longest: int) -> st.SearchStrategy[list[str]]:
         padded = st.builds(
             "{}:{}".format, st.sampled_from(["right", "left"]), st.integers(1, max(1, longest))
@@ -60,4 +69,23 @@ def _draws(signature: Signature) -> st.SearchStrategy[tuple[Any, ...]]:
     largest = domain.nearest(domain.highest) or signature.example
     masks = {name: rows(t.shape[-1](largest) // 2) for name, t in signature.inputs.items() if t.is_mask}
     sizes = [st.integers(*domain.ranges[name]) for name in domain.dynamic]
-    return st.tuples(st.integers(0, 2**31 - 1), st.fixed_dictionaries(masks) if masks else st.none(), *sizes)
+    values: st.SearchStrategy[Any] = st.none()
+    if hints and hints.knows_ties:
+        recipes = {
+            name: _recipes(tensor, hints.thresholds) for name, tensor in free_inputs(signature).items()
+        }
+        steered = [st.sampled_from([dict(each) for each in own]) for own in [hints.other_sides] if own]
+        values = st.one_of(st.none(), st.fixed_dictionaries({}, optional=recipes), *steered)
+    seeds = st.integers(0, 2**31 - 1)
+    return st.tuples(seeds, st.fixed_dictionaries(masks) if masks else st.none(), values, *sizes)
+
+
+def _recipes(tensor: TensorSpec, thresholds: tuple[float, ...]) -> st.SearchStrategy[list[str]]:
+    """Ordinary values that a normal draw never gives: round ones, the model's own, and the same ones many times."""
+    numbers: list[st.SearchStrategy[Any]] = [st.just(0)]
+    if "float" in tensor.dtype:
+        numbers += [st.integers(-3, 3), st.integers(-12, 12).map(lambda quarters: quarters / 4)]
+    numbers += [st.sampled_from(["low", "high"])] if tensor.has_range else []
+    numbers += [st.sampled_from(thresholds)] if thresholds else []
+    placed = st.builds(step, st.sampled_from(["some", "one", "all"]), st.one_of(numbers))
+    return st.lists(st.one_of(placed, st.just("repeats")), min_size=1, max_size=3)

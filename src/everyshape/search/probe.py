@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from everyshape.protocol.tensor import Tensor
+from everyshape.search.recipes import Values, apply, values_of
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
@@ -17,29 +18,37 @@ Shape = tuple[tuple[str, int], ...]
 # For each mask input, a pattern per row, repeated as needed: "full", "empty", "right:N" or "left:N" padded.
 Masks = tuple[tuple[str, tuple[str, ...]], ...]
 
+MASK_ROWS = (("right:1", "full"), ("left:1", "full"), ("full", "empty"), ("empty",))
 _ROW = re.compile(r"full|empty|(left|right):\d{1,9}")
 
 
 @dataclass(frozen=True)
 class Probe:
-    """The recipe for one set of inputs: its sizes, the seed of its values, and the rows of its masks."""
+    """The recipe for one set of inputs: its sizes, its seed, the rows of its masks, and any recipes for values."""
 
     shape: Shape
     seed: int = 0
     masks: Masks = ()
+    values: Values = ()
 
     @classmethod
-    def at(cls, sizes: Sizes, seed: int = 0, masks: Mapping[str, Sequence[str]] | None = None) -> "Probe":
+    def at(
+        cls,
+        sizes: Sizes,
+        seed: int = 0,
+        masks: Mapping[str, Sequence[str]] | None = None,
+        values: Mapping[str, Sequence[str]] | None = None,
+    ) -> "Probe":
         rows = tuple((name, tuple(rows)) for name, rows in (masks or {}).items() if set(rows) - {"full"})
         for row in (row for _, patterns in rows for row in patterns if not _ROW.fullmatch(row)):
             raise InputError(f"unknown mask row {row!r}: write full, empty, left:N or right:N")
-        return cls(tuple(sizes.items()), seed, rows)
+        return cls(tuple(sizes.items()), seed, rows, values_of(values))
 
     @classmethod
     def replaying(cls, sizes: Sizes, contents: Mapping[str, Any] | None) -> "Probe":
         """The probe that a result stored, as its counterexample and `contents()`."""
         contents = contents or {}
-        return cls.at(sizes, abs(contents.get("seed", 0)), contents.get("masks"))
+        return cls.at(sizes, abs(contents.get("seed", 0)), contents.get("masks"), contents.get("values"))
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -50,16 +59,24 @@ class Probe:
 
     def contents(self) -> dict[str, Any]:
         """What replays this probe, given its sizes."""
-        return {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}}
+        values = {"values": {name: list(recipe) for name, recipe in self.values}} if self.values else {}
+        return {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}, **values}
 
 
 def make_inputs(signature: Signature, probe: Probe) -> dict[str, Tensor]:
     sizes, masks = probe.sizes, dict(probe.masks)
     rng = np.random.default_rng([probe.seed, *sizes.values()])
-    return {
-        name: Tensor(tensor.dtype, _draw(tensor, sizes, rng, masks.get(name, ())))
-        for name, tensor in signature.inputs.items()
+    drawn = {
+        name: _draw(tensor, sizes, rng, masks.get(name, ())) for name, tensor in signature.inputs.items()
     }
+    for index, (name, tensor) in enumerate(signature.inputs.items()):
+        if recipe := dict(probe.values).get(name):
+            # A generator of its own, so that one input's recipe never changes another input.
+            seeds = [int(text.partition(":")[2]) for text in recipe if text.startswith("seed:")]
+            own = np.random.default_rng([probe.seed, index, *seeds, len(seeds), *sizes.values()])
+            start = _draw(tensor, sizes, own, ()) if seeds else drawn[name]
+            drawn[name] = _as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
+    return {name: Tensor(signature.inputs[name].dtype, array) for name, array in drawn.items()}
 
 
 def total_bytes(tensors: Iterable[Tensor]) -> int:
@@ -81,9 +98,13 @@ def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequ
         values = np.asarray(
             rng.standard_normal(shape, np.float64 if tensor.dtype == "float64" else np.float32)
         )
-    if tensor.dtype == "bfloat16":
+    return _as_dtype(values, tensor.dtype)
+
+
+def _as_dtype(values: Any, dtype: str) -> Any:
+    if dtype == "bfloat16":
         return np.asarray(values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    return values.astype(tensor.dtype, copy=False)
+    return values.astype(dtype, copy=False)
 
 
 def _mask(shape: tuple[int, ...], patterns: Sequence[str]) -> Any:

@@ -1,21 +1,23 @@
-"""One cell's search: replay, cover, generate, shrink."""
+"""One cell's search: replay, cover, values, generate, shrink."""
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from everyshape.search.cover import Hints, cover
+from everyshape.search.cover import Hints, Point, cover
 from everyshape.search.failures import FailureId
 from everyshape.search.generate import generate
-from everyshape.search.probe import Probe, Shape
+from everyshape.search.probe import MASK_ROWS, Probe, Shape
+from everyshape.search.recipes import Values
 from everyshape.search.shrink import shrink
 from everyshape.search.trials import Kind, Stopped, Trials
+from everyshape.spec.signature import Signature
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.
 _ENOUGH_MISMATCHES = 24
 _MOST_FAILURES = 6
-_MASK_ROWS = (("right:1", "full"), ("left:1", "full"), ("full", "empty"), ("empty",))
+_STEERED_SHAPES = 12
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ def search(
     first = [example, *(probe for probe in replay if probe.sizes in signature.domain)]
     points, whole = cover(signature, cover_share(budget), seed, hints)
     masks = [name for name, tensor in signature.inputs.items() if tensor.is_mask]
-    padded = [Probe.at(signature.example, seed, dict.fromkeys(masks, rows)) for rows in _MASK_ROWS if masks]
-    drawn = sorted(generate(signature, budget // 3, seed), key=trials.order)
+    padded = [Probe.at(signature.example, seed, dict.fromkeys(masks, rows)) for rows in MASK_ROWS if masks]
+    drawn = sorted(generate(signature, budget // 3, seed, hints.values), key=trials.order)
     seen: set[Shape] = set()
 
     def run(probes: Iterable[Probe], share: float | None, enough: float) -> bool:
@@ -75,6 +77,11 @@ def search(
     run(first, None, float("inf"))
     covering = [*padded, *(Probe.at(point, seed) for point in points)]
     covered = run(covering, 0.6, float("inf") if whole else _ENOUGH_MISMATCHES)
+    # Once plain draws have shown a wrong answer, other values could only confuse its picture.
+    if any(outcome.kind == "mismatch" for outcome in trials.outcomes.values()):
+        drawn = list(dict.fromkeys(replace(probe, values=()) for probe in drawn))
+    else:
+        run(_with_other_values(signature, hints, points, seed), 0.75, _ENOUGH_MISMATCHES)
     run(drawn, 0.85, _ENOUGH_MISMATCHES // 3)
     if not covered and not any(outcome.failed for outcome in trials.outcomes.values()):
         covered = run(covering, 1.0, _ENOUGH_MISMATCHES)
@@ -88,16 +95,42 @@ def search(
     return SearchResult(shapes, generated, exhaustive, not covered, failures, minimal)
 
 
+def telling_shapes(signature: Signature, points: Sequence[Point]) -> list[Point]:
+    """Where each class of values is tried: at the example, and at the smallest, a middling and the largest shape."""
+    ordered = sorted(points, key=signature.order)
+    return [signature.example, *ordered[:1], *ordered[len(ordered) // 2 :][:1], *ordered[-1:]]
+
+
+def _with_other_values(
+    signature: Signature, hints: Hints, points: Sequence[Point], seed: int
+) -> Iterator[Probe]:
+    def at(shapes: Sequence[Point], each: Sequence[Values]) -> Iterator[Probe]:
+        return (Probe(tuple(point.items()), seed, values=values) for point in shapes for values in each)
+
+    shapes = telling_shapes(signature, points)[: 2 if hints.is_costly else None]
+    yield from at(shapes, [values for each in hints.classes.values() for values in each])
+    if hints.values:
+        yield from at(points[:: len(points) // _STEERED_SHAPES + 1], hints.values.other_sides)
+        # Without these, some output was compared at no shape.
+        yield from at(points, hints.values.informative)
+
+
 def _smallest_failures(trials: Trials, reach: int) -> tuple[list[Probe], bool]:
     """The smallest probe of each distinct failure, mismatches first; and whether the first is proven minimal."""
 
     def rank(probe: Probe) -> tuple[object, ...]:
-        return trials.outcomes[probe].kind != "mismatch", trials.order(probe)
+        outcome = trials.outcomes[probe]
+        doubts = outcome.failure in slight, outcome.is_marginal
+        return outcome.kind != "mismatch", *doubts, bool(probe.values), trials.order(probe)
 
     def priority(probe: Probe) -> tuple[object, ...]:
         """Where there are too many failures to keep, each kind still gets one."""
         return trials.outcomes[probe].kind in kinds, rank(probe)
 
+    failed = [outcome for outcome in trials.outcomes.values() if outcome.failed]
+    slight = {outcome.failure for outcome in failed} - {
+        outcome.failure for outcome in failed if not outcome.slight
+    }
     smallest: dict[FailureId | None, tuple[Probe, bool]] = {}
     kinds: set[Kind] = set()
     # Shrinking one failure can turn up another, so look again after each.

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import values_of
 from everyshape.search.trials import Stopped, Trials
 
 
@@ -28,12 +30,15 @@ class _Shrinker:
         previous = None
         while self.best != previous:
             previous, self.proven = self.best, True
+            any(self._accept(probe) for probe in self._plainer_values())
             any(self._accept(probe) for probe in self._plainer_masks())
             for name in self._domain.dynamic:
                 self._lower(name)
 
     def _accept(self, probe: Probe) -> bool:
         if probe == self.best or self._trials(probe).failure != self._failure:
+            return False
+        if self._trials(probe).is_marginal and not self._trials(self.best).is_marginal:
             return False
         self.best = probe
         return True
@@ -71,4 +76,16 @@ class _Shrinker:
             if len(rows) == 1 and ":" in rows[0]:
                 plainer.append((rows[0].partition(":")[0] + ":1",))
             for pattern in plainer:
-                yield Probe.at(self.best.sizes, self.best.seed, {**masks, name: pattern})
+                yield Probe.at(
+                    self.best.sizes, self.best.seed, {**masks, name: pattern}, dict(self.best.values)
+                )
+
+    def _plainer_values(self) -> Iterator[Probe]:
+        """The probe without any recipe, and then without each step of one."""
+        values = dict(self.best.values)
+        yield replace(self.best, values=())
+        for name, recipe in values.items():
+            for index in range(len(recipe)):
+                yield replace(
+                    self.best, values=values_of({**values, name: recipe[:index] + recipe[index + 1 :]})
+                )

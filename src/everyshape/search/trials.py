@@ -27,13 +27,22 @@ class Outcome:
     allowed: float | None = None
     # What about the output is wrong, such as its shape.
     aspect: str = ""
+    # Whether the error is tiny beside the output, though beyond its noise.
+    slight: bool = False
     ties: int = 0
+    # The outputs that did not vary, each with its one value, or None where it had no finite one.
+    constants: tuple[tuple[str, float | None], ...] = ()
     # Nothing more can be tried after this, as after a time-out.
     final: bool = False
 
     @property
     def failed(self) -> bool:
         return self.kind in FAILURES
+
+    @property
+    def is_marginal(self) -> bool:
+        """Whether the error is barely beyond its noise, so that other values at the same shape may well pass."""
+        return self.error is not None and self.allowed is not None and self.error < 2 * self.allowed
 
     @functools.cached_property
     def failure(self) -> FailureId | None:
@@ -84,7 +93,7 @@ class Trials:
             yield self(probe, (probes[later] for later in range(index + 1, len(probes))))
 
     def order(self, probe: Probe) -> tuple[object, ...]:
-        return self.signature.order(probe.sizes), len(probe.masks)
+        return self.signature.order(probe.sizes), len(probe.masks), len(probe.values)
 
     def by_shape(self) -> dict[Shape, Kind]:
         """The most telling outcome at each shape, over all the contents tried there."""
@@ -95,10 +104,17 @@ class Trials:
         return kinds
 
     def passing_near(self, failing: Probe) -> list[Probe]:
-        """The probes that passed, nearest first. Other contents at the same shape are the nearest of all."""
+        """The probes that passed, nearest first, at the failing shape itself or where nothing failed.
+
+        Special values, such as zeros, can hide any fault, so their passes do not count.
+        """
 
         def distance(probe: Probe) -> tuple[object, ...]:
             gaps = [abs(a - b) for (_, a), (_, b) in zip(probe.shape, failing.shape, strict=True)]
             return sum(gaps), self.order(probe), probe.seed != failing.seed
 
-        return sorted((p for p, outcome in self.outcomes.items() if outcome.kind == "pass"), key=distance)
+        failed = {probe.shape for probe, outcome in self.outcomes.items() if outcome.failed} - {failing.shape}
+        passed = (probe for probe, outcome in self.outcomes.items() if outcome.kind == "pass")
+        return sorted(
+            (p for p in passed if p.values in ((), failing.values) and p.shape not in failed), key=distance
+        )

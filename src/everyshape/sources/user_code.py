@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from everyshape.sources.shipped import PACKAGE
+from everyshape.sources.shipped import CASES, PACKAGE
 from everyshape.spec.errors import InputError
 
 _OURS = tuple(str(PACKAGE / part) for part in ("worker", "spec", "sources", "protocol", "internals"))
@@ -24,6 +24,18 @@ def installed_name(filename: str) -> str | None:
     """A file's path within site-packages, or None where it is no part of an installed package."""
     found = _INSTALLED.match(Path(filename).as_posix())
     return found and found[1]
+
+
+def short_name(filename: str, case_file: Path | None) -> str:
+    """A file's name without this machine's folders, which a record must not hold."""
+    path = Path(filename)
+    if (installed := installed_name(filename)) and not path.is_relative_to(CASES):
+        return installed
+    homes = [(CASES, "cases/"), (PACKAGE, "everyshape/"), (Path.cwd(), "")]
+    for home, prefix in [*homes, *([(case_file.resolve().parent, "")] if case_file else [])]:
+        if path.is_absolute() and path.resolve().is_relative_to(home.resolve()):
+            return prefix + path.resolve().relative_to(home.resolve()).as_posix()
+    return filename
 
 
 def is_our_code(filename: str) -> bool:

@@ -47,6 +47,8 @@ class TensorSpec:
     is_mask: bool = False
     integers: tuple[Expression, Expression] | None = None
     floats: tuple[float, float] | None = None
+    # Whether the range of its values was given, as against the default one.
+    has_range: bool = False
 
     @property
     def names(self) -> frozenset[str]:
@@ -80,9 +82,17 @@ def parse_tensor(text: object) -> TensorSpec:
             raise InputError(f"{spelled!r} cannot have a range of values: remove ':{values}'")
         return TensorSpec(spelled, dtype, shape, is_mask=word == "mask")
     if "float" in dtype:
-        return TensorSpec(spelled, dtype, shape, floats=None if values is None else _float_range(values))
+        return TensorSpec(
+            spelled,
+            dtype,
+            shape,
+            floats=None if values is None else _float_range(values),
+            has_range=values is not None,
+        )
     low, high = _ends(_DEFAULT_INTEGERS if values is None else values)
-    return TensorSpec(spelled, dtype, shape, integers=(_integer(low), _integer(high)))
+    return TensorSpec(
+        spelled, dtype, shape, integers=(_integer(low), _integer(high)), has_range=values is not None
+    )
 
 
 def _split_axes(text: str) -> list[str]:

@@ -33,13 +33,19 @@ class ConstantCollector:
             sys.setprofile(previous)
 
     def constants(self, module: torch.nn.Module) -> list[int]:
-        """Those of the code that ran while it watched, and of the modules' attributes."""
+        """The integers that may be sizes."""
+        return list(dict.fromkeys(abs(n) for n in self.numbers(module) if type(n) is int and abs(n) > 1))[
+            :_MOST
+        ]
+
+    def numbers(self, module: torch.nn.Module) -> list[float]:
+        """The numbers in the code that ran while it watched, and in the modules' attributes."""
         found = list(self._found)
         for part in module.modules():
             for owner in (part, type(part)):
                 found.extend(value for name, value in vars(owner).items() if not name.startswith("_"))
         flat = [item for value in found for held in _contents(value) for item in _contents(held)]
-        return list(dict.fromkeys(abs(n) for n in flat if type(n) is int and abs(n) > 1))[:_MOST]
+        return [n for n in flat if type(n) in (int, float) and abs(n) < 1e30]
 
     def _note(self, frame: FrameType, event: str, _: object) -> None:
         code = frame.f_code

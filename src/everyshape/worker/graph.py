@@ -6,6 +6,7 @@ import hashlib
 import re
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import onnx
 
 from everyshape.protocol.errors import LibraryError
@@ -13,11 +14,13 @@ from everyshape.protocol.graph import (
     CheckGraph,
     DescribeGraph,
     ExposeValues,
+    FingerprintInitializers,
     GraphInfo,
     GraphInput,
     ListNodes,
     Node,
 )
+from everyshape.protocol.reference import Fingerprint
 from everyshape.worker.errors import library_call
 from everyshape.worker.nodes import describe_node, expose, graphs_in
 
@@ -61,8 +64,33 @@ class Service:
 
     @CheckGraph.handler
     def check(self, request: CheckGraph) -> None:
+        if request.shapes is None:
+            with library_call():
+                onnx.checker.check_model(request.path, full_check=True)
+            return
+        model = _load(request.path)
+        del model.graph.value_info[:]
+        for value in model.graph.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+        for value in model.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, request.shapes.get(value.name, ())):
+                dim.dim_value = size
         with library_call():
-            onnx.checker.check_model(request.path, full_check=True)
+            onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+
+    @FingerprintInitializers.handler
+    def fingerprint(self, request: FingerprintInitializers) -> list[Fingerprint]:
+        found = []
+        for tensor in _load(request.path).graph.initializer:
+            with library_call():
+                array = onnx.numpy_helper.to_array(tensor, str(Path(request.path).parent))
+            if "float" in array.dtype.name:
+                values = array.astype(np.float64)
+                found.append(
+                    Fingerprint(tensor.name, values.size, float(values.sum()), float((values**2).sum()))
+                )
+        return found
 
 
 def _load(path: str) -> onnx.ModelProto:

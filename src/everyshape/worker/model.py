@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -45,6 +46,27 @@ class Model:
         if self.positional:
             return module(*arguments.values(), **self.constants)
         return module(**arguments, **self.constants)
+
+    @contextlib.contextmanager
+    def inference(self) -> Iterator[None]:
+        """A block without gradients, in which the model still takes the path that an export sees.
+
+        Under no_grad alone, torch's attention layers take a fused path, which also zeroes padded positions.
+        """
+        switch = getattr(torch.backends, "mha", None)
+        if switch is None:
+            with torch.set_grad_enabled(
+                any(isinstance(m, torch.nn.MultiheadAttention) for m in self.module.modules())
+            ):
+                yield
+            return
+        was = switch.get_fastpath_enabled()
+        switch.set_fastpath_enabled(False)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            switch.set_fastpath_enabled(was)
 
     def outputs(self, returned: Any) -> dict[str, Any]:
         """The tensors and numbers in a return value, under the names that the user knows them by."""

@@ -30,6 +30,14 @@ def here(paths: Mapping[int, str]) -> Place:
     return Place.at(line, module)
 
 
+def instruction_here() -> int:
+    """The offset of the model's innermost instruction, which tells two tests on one line apart."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_model_code(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame.f_lasti if frame else 0
+
+
 def line_in(trace: str) -> tuple[str, int] | None:
     """The innermost line of the model in a traceback, or in the tracer's, which has that frame first."""
     frames = [*reversed(_PYTHON_FRAME.findall(trace)), *_TRACER_FRAME.findall(trace)]

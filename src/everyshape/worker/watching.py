@@ -22,11 +22,12 @@ from everyshape.protocol.watcher import (
     WatchConversions,
     WatchOperations,
 )
-from everyshape.worker.branches import Branches
+from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.conversions import Conversions
 from everyshape.worker.errors import library_call
 from everyshape.worker.model import Model
 from everyshape.worker.operations import Operations
+from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.trees import from_torch
 
 
@@ -37,6 +38,7 @@ class Service:
     def open(self, request: OpenWatcher) -> None:
         torch.set_num_threads(request.threads)
         self._model = Model(request.model)
+        self._state = InitialState(self._model.module)
         self._paths = {id(module): name for name, module in self._model.module.named_modules()}
 
     @WatchOperations.handler
@@ -56,8 +58,11 @@ class Service:
     @WatchBranches.handler
     def branches(self, request: WatchBranches) -> list[str]:
         watcher = Branches(request.axes)
-        with contextlib.suppress(LibraryError):  # The tests count as far as the run got.
-            self._run(request.inputs, True, lambda leaves: watcher.watching())
+        # The tests count as far as each run gets: code may need the plain numbers that the first withholds.
+        for sizes in (symbolic_sizes(self._model.module), contextlib.nullcontext()):
+            with contextlib.suppress(LibraryError), sizes:
+                self._run(request.inputs, True, lambda leaves: watcher.watching())
+                break
         return list(watcher.held)
 
     def _run(self, inputs: Tensors, traced: bool, watching: Callable[[Sequence[Any]], Any]) -> list[Any]:
@@ -69,7 +74,9 @@ class Service:
             outputs.extend(self._model.outputs(returned).values())
 
         leaves = self._model.leaves(inputs)
-        with library_call(), torch.no_grad():
+        with contextlib.suppress(StateLost):
+            self._state.restore()
+        with self._model.inference(), library_call():
             if traced:
                 run_under_tracer(_Traced(self._model.module, forward), leaves)
             else:

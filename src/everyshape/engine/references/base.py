@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.reference import ModelFacts, Survey
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.reference import DataReport, Fingerprint, ModelFacts, ReferenceOutputs, Rerun, Survey
+from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
 
@@ -40,12 +40,25 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
         """Get ready. Raises InputError where the model cannot be built, and ReferenceLost where that is its end."""
 
     @abc.abstractmethod
-    def run(self, each: Sequence[Tensors], until: float | None = None) -> list[Tensors | LibraryError]:
-        """For each set of inputs, the right outputs, or the error with which it rejects them."""
+    def run(
+        self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
+    ) -> list[ReferenceOutputs | LibraryError]:
+        """For each set of inputs, the right outputs, or the error with which it rejects them.
 
-    def run_precisely(self, inputs: Tensors) -> Tensors | None:
-        """The outputs with less rounding, where they can be had."""
+        `after` are the inputs of an earlier call, whose state may be lost.
+        """
+
+    def rerun(self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor]) -> list[Rerun]:
+        """For each seed, the outputs as other rounding could make them. With none, only own rounding is allowed."""
+        return []
+
+    def follow(self, inputs: Tensors) -> DataReport | None:
+        """What the model does with these values, where that can be seen and it takes them."""
         return None
+
+    def fingerprints(self) -> list[Fingerprint]:
+        """Those of the weights that a right graph holds."""
+        return []
 
     def complete(self, inputs: Tensors, probe: Probe) -> Tensors:
         """The inputs to use in place of those that were drawn."""

@@ -8,13 +8,20 @@ from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
     ApplyInputHook,
+    DataReport,
+    Fingerprint,
+    FingerprintWeights,
+    FollowData,
     ModelFacts,
     OpenReference,
+    ReferenceOutputs,
+    Rerun,
+    RerunReference,
     RunReference,
     Survey,
     SurveyModel,
 )
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 
 
@@ -42,14 +49,25 @@ class EagerReference(Reference):
         self._worker = worker
         return self._facts
 
-    def run(self, each: Sequence[Tensors], until: float | None = None) -> list[Tensors | LibraryError]:
-        return self._living_worker().call_each([RunReference(inputs) for inputs in each], until)
+    def run(
+        self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
+    ) -> list[ReferenceOutputs | LibraryError]:
+        return self._living_worker().call_each([RunReference(inputs, after) for inputs in each], until)
 
-    def run_precisely(self, inputs: Tensors) -> Tensors | None:
+    def rerun(self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor]) -> list[Rerun]:
         try:
-            return self._living_worker().call(RunReference(inputs, in_float64=True))
+            return self._living_worker().call(RerunReference(inputs, list(seeds), list(preferred)))
+        except LibraryError:
+            return []
+
+    def follow(self, inputs: Tensors) -> DataReport | None:
+        try:
+            return self._living_worker().call(FollowData(inputs))
         except LibraryError:
             return None
+
+    def fingerprints(self) -> list[Fingerprint]:
+        return self._living_worker().call(FingerprintWeights())
 
     def complete(self, inputs: Tensors, probe: Probe) -> Tensors:
         if not self._facts.has_input_hook:

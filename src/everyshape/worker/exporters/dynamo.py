@@ -64,7 +64,7 @@ class Service(Exporter):
 
     def capture(self) -> Callable[..., Any]:
         if self._program is None:
-            self._program = self._capture_loosely()
+            self._program = self._capture_as_exported() or self._capture_loosely()
         with library_call():
             module: Callable[..., Any] = self._program.module()
         return module
@@ -95,6 +95,15 @@ class Service(Exporter):
         each = ["{" + ", ".join(f"{i}: {spell(axis)}" for i, axis in axes) + "}" for axes in self._axes()]
         shapes = f"({', '.join(each)},)"
         return f"dynamic_shapes={f'({shapes},)' if self._takes_varargs() else shapes}, dynamo=True"
+
+    def _capture_as_exported(self) -> Any:
+        """The exporter's own program, for which it relaxes torch.export in ways that differ by version."""
+        leaves, dims = self.model.leaves(self.example), self.declare_dims()
+        with contextlib.suppress(LibraryError), library_call():
+            return torch.onnx.export(
+                self.module, leaves, dynamo=True, optimize=False, **dims
+            ).exported_program  # type: ignore[union-attr]
+        return None
 
     def _capture_loosely(self) -> Any:
         leaves, shapes = self.model.leaves(self.example), self._dynamic_shapes(loose=True)

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from everyshape.internals.torch import can_intercept_operators, intercepting, storage_address
+from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.reference import (
     ApplyInputHook,
+    DataReport,
+    Fingerprint,
+    FingerprintWeights,
+    FollowData,
     ModelFacts,
     OpenReference,
+    ReferenceOutputs,
+    Rerun,
+    RerunReference,
     RunReference,
     Survey,
     SurveyModel,
@@ -20,32 +31,43 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import seed_everything
+from everyshape.worker.coarse_noise import CoarseNoise
 from everyshape.worker.constants import ConstantCollector
+from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
+from everyshape.worker.jitter import Jitter
 from everyshape.worker.model import Model
+from everyshape.worker.operators import tensors_in
+from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.trees import from_torch, to_torch
-from everyshape.worker.weights import weights_digest
+from everyshape.worker.weights import fingerprints, weights_digest
+
+_MOST_NUMBERS, _MOST_SUSPECTS = 32, 8
 
 
 class Service:
     """The handlers of the requests in `protocol.reference`. Another kind of reference overrides `compute`."""
 
+    # A graph starts afresh at every call, so state that changes the answer is lost in it.
+    minds_state = True
+
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
-        with library_call(), torch.no_grad():
+        with self.model.inference(), library_call():
             returned = self.model.call(leaves, module)
         return self.model.outputs(returned)
 
     @OpenReference.handler
     def open(self, request: OpenReference) -> ModelFacts:
         torch.set_num_threads(request.threads)
-        self.model = Model(request.model)
-        self._wide: torch.nn.Module | None = None
-        parameters = list(self.model.module.parameters())
+        self._spec = request.model
+        self._build(copy_parameters=False)
+        self._has_sorts = False
+        self._stateful: tuple[str, ...] = ()
         return ModelFacts(
             weights=weights_digest(self.model.module),
-            weight_bytes=sum(p.numel() * p.element_size() for p in parameters),
-            dtypes=sorted({str(p.dtype).removeprefix("torch.") for p in parameters}),
+            weight_bytes=sum(p.numel() * p.element_size() for p in self.model.module.parameters()),
             has_input_hook=self.model.input_hook is not None,
+            follows_operators=can_intercept_operators(),
         )
 
     @ApplyInputHook.handler
@@ -69,27 +91,143 @@ class Service:
 
     @SurveyModel.handler
     def survey(self, request: SurveyModel) -> Survey:
-        leaves, collector = self.model.leaves(request.inputs), ConstantCollector()
-        with collector.watching(), library_call(), torch.no_grad():
-            returned = self.model.call(leaves)
-        self.model.check_ignored(returned)
-        return Survey(
-            self.model.is_plain(returned), self.model.positional, collector.constants(self.model.module)
-        )
+        leaves, collector, module = self.model.leaves(request.inputs), ConstantCollector(), self.model.module
+        with self._restoring():
+            with collector.watching(), self.model.inference(), library_call():
+                returned = self.model.call(leaves)
+            self.model.check_ignored(returned)
+            numbers = list(dict.fromkeys(collector.numbers(module)))[:_MOST_NUMBERS]
+            return Survey(
+                self.model.is_plain(returned), self.model.positional, collector.constants(module), numbers
+            )
 
     @RunReference.handler
-    def run(self, request: RunReference) -> Tensors:
+    def run(self, request: RunReference) -> ReferenceOutputs:
+        try:
+            outputs = self._call(request.inputs)
+        except BaseException:
+            self._restore()
+            raise
+        changed = self._restore()
+        if not self.minds_state or not (changed or request.after):
+            return ReferenceOutputs(outputs)
+        earlier = request.after or request.inputs
+        is_lost = not self._gives(outputs, earlier, request.inputs) and self._gives(
+            outputs, None, request.inputs
+        )
+        if is_lost and not self._stateful:
+            self._stateful = self._state_that_matters(outputs, earlier, request.inputs)
+        return ReferenceOutputs(outputs, self._stateful if is_lost else ())
+
+    @RerunReference.handler
+    def rerun(self, request: RerunReference) -> list[Rerun]:
+        preferred = [to_torch(tensor).long() for tensor in request.preferred]
+        reruns, coarse = [], None
+        for seed in request.seeds:
+            rerun = self._jittered(request.inputs, seed, preferred) if can_intercept_operators() else None
+            if rerun is None:
+                coarse = coarse or CoarseNoise(request.inputs, self._fresh_outputs)
+                rerun = coarse.rerun(seed)
+            reruns.append(rerun)
+        return reruns
+
+    @FollowData.handler
+    def follow(self, request: FollowData) -> DataReport | None:
+        if not can_intercept_operators():
+            return None
         leaves = self.model.leaves(request.inputs)
-        outputs = self._in_float64(leaves) if request.in_float64 else self.compute(leaves, self.model.module)
+        flow = DataFlow(dict(zip(self.model.names, leaves)))
+        conversions = flow.watching_conversions()
+        with self._restoring(), intercepting(flow), conversions, self.model.inference(), library_call():
+            self.model.call(leaves)
+        return DataReport(flow.tests, flow.lookups, flow.path, flow.sized_by_data)
+
+    @FingerprintWeights.handler
+    def fingerprint(self, request: FingerprintWeights) -> list[Fingerprint]:
+        return fingerprints(self.model.module)
+
+    def _build(self, copy_parameters: bool) -> None:
+        self.model = Model(self._spec)
+        self._state = InitialState(self.model.module, copy_parameters)
+        self._wide: torch.nn.Module | None = None
+        self._weights: set[int] | None = None
+
+    def _call(self, inputs: Tensors) -> Tensors:
+        outputs = self.compute(self.model.leaves(inputs), self.model.module)
         return {name: from_torch(leaf) for name, leaf in outputs.items()}
 
-    def _in_float64(self, leaves: Sequence[torch.Tensor]) -> dict[str, Any]:
+    def _restore(self) -> bool:
+        """Put the model back as it was built, and say whether there was anything to do."""
+        try:
+            return self._state.restore()
+        except StateLost:
+            self._build(copy_parameters=True)
+            return True
+
+    @contextlib.contextmanager
+    def _restoring(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._restore()
+
+    def _gives(
+        self, outputs: Tensors, earlier: Tensors | None, inputs: Tensors, undone: int | None = None
+    ) -> bool:
+        """Whether the model gives these outputs after an earlier call, one of whose changes may be `undone`."""
+        with self._restoring(), contextlib.suppress(LibraryError):
+            if earlier:
+                self._call(earlier)
+            for part in self._state.changes()[undone : undone + 1] if undone is not None else ():
+                part.restore()
+            again = self._call(inputs)
+            return again.keys() == outputs.keys() and all(
+                np.array_equal(again[name].array, tensor.array, equal_nan=tensor.is_float)
+                for name, tensor in outputs.items()
+            )
+        return False
+
+    def _state_that_matters(self, outputs: Tensors, earlier: Tensors, inputs: Tensors) -> tuple[str, ...]:
+        with self._restoring(), contextlib.suppress(LibraryError):
+            self._call(earlier)
+            changes = [part.changed() for part in self._state.changes()]
+            self._restore()
+            tried = changes[:_MOST_SUSPECTS]
+            enough = next(
+                (paths for i, paths in enumerate(tried) if self._gives(outputs, earlier, inputs, i)), None
+            )
+            return tuple(enough or [path for paths in changes for path in paths])
+        return ()
+
+    def _jittered(self, inputs: Tensors, seed: int, preferred: list[torch.Tensor]) -> Rerun | None:
+        """None where the model does not run under the jitter, as with an operator that takes functions."""
+        if self._weights is None:
+            module = self.model.module
+            self._weights = set(map(storage_address, [*module.parameters(), *module.buffers()]))
+        # Most runtimes give a tie to the first index, which chance would seldom hit among many.
+        side = {1: "first", 2: "last"}.get(seed) if self._has_sorts else None
+        jitter = Jitter(seed, self._weights, () if side else preferred, side)
+        leaves = self.model.leaves(inputs)
+        with self._restoring(), contextlib.suppress(LibraryError):
+            with intercepting(jitter):
+                outputs = self.compute(leaves, self.model.module)
+            jitter.note_use(tensors_in(outputs))
+            self._has_sorts |= jitter.ties.sorts
+            tensors = {name: from_torch(leaf) for name, leaf in outputs.items()}
+            return Rerun(tensors, jitter.can_jump, jitter.ties.orders, jitter.strength)
+        return None
+
+    def _fresh_outputs(self, inputs: Tensors, in_float64: bool) -> Tensors:
+        if not in_float64:
+            with self._restoring():
+                return self._call(inputs)
+        leaves = [x.double() if x.is_floating_point() else x for x in self.model.leaves(inputs)]
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
             if self._wide is None:
                 with library_call():
                     self._wide = copy.deepcopy(self.model.module).double()
-            return self.compute([x.double() if x.is_floating_point() else x for x in leaves], self._wide)
+            return {name: from_torch(leaf) for name, leaf in self.compute(leaves, self._wide).items()}
         finally:
             torch.set_default_dtype(default)

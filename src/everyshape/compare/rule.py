@@ -1,0 +1,219 @@
+"""The comparison of one set of outputs: their forms exactly, and their values against each element's own noise."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from everyshape.compare.suspects import Suspects, own_rounding
+from everyshape.compare.usual import UsualNoise, typical_size
+from everyshape.protocol.reference import Rerun
+from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
+from everyshape.spec.trees import output_label
+
+MOST_RERUNS = 64
+_LEAST_RERUNS, _RERUNS_IN_FULL = 4, 8
+# An error below this share of the output's typical size is real, and a poor headline.
+_SLIGHT = 1e-3
+
+Outputs = Mapping[str, Tensor]
+
+
+class Expected(Protocol):
+    """The reference's answer for one set of inputs, and the reruns that measure its noise, made only when needed."""
+
+    outputs: Outputs
+
+    def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
+        """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
+
+    def usual_noise(self, name: str) -> UsualNoise | None:
+        """What is known of an output's noise without a rerun."""
+
+    def is_sized_by_data(self) -> bool:
+        """Whether the inputs' values can decide an output's shape."""
+
+    def check_repeatable(self) -> None:
+        """Raises InputError where the reference gives another answer to the same inputs."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A user's override: |got - eager| <= atol + rtol * |eager| for each element."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Whether two sets of outputs agree, and if not, which output differs, in which `aspect`, and by how much."""
+
+    verdict: Literal["agree", "differ", "untried"]
+    message: str = ""
+    output: str | None = None
+    error: float | None = None
+    allowed: float | None = None
+    ties: int = 0
+    aspect: str = ""
+    slight: bool = False
+
+
+def compare(
+    got: Sequence[Tensor],
+    reference: Expected,
+    tolerance: Tolerance | None = None,
+    keep: Mapping[str, Any] | None = None,
+    expects_ties: bool = True,
+) -> Comparison:
+    """Compare outputs. `keep` maps one to the positions that count, or to None to leave the whole output out.
+
+    Without `expects_ties`, a gross error is not given the many reruns that it takes to rule out a tie.
+    """
+    keep = keep or {}
+    if len(got) != len(reference.outputs):
+        message = f"the graph gives {len(got)} outputs; eager gives {len(reference.outputs)}"
+        return Comparison("differ", message, aspect="count")
+    pairs = {
+        name: (actual, expected)
+        for (name, expected), actual in zip(reference.outputs.items(), got, strict=True)
+        if keep.get(name, True) is not None
+    }
+    for name, (actual, expected) in pairs.items():
+        if different := _other_form(name, actual, expected):
+            if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reference):
+                return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
+            return different
+    found = [
+        Suspects(name, actual, expected, places)
+        for name, (actual, expected) in pairs.items()
+        if actual.dtype != SHAPE_ONLY
+        and len(places := _suspicious(name, actual, expected, keep.get(name, True), reference, tolerance))
+    ]
+    if tolerance is not None:
+        for suspects in (each for each in found if each.expected.is_float):
+            magnitudes = np.abs(suspects.expected.array.reshape(-1)[suspects.places].astype(np.float64))
+            suspects.allowed = tolerance.atol + tolerance.rtol * magnitudes
+            return _differ(suspects)
+    if found:
+        _explain(found, reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"], expects_ties)
+    for suspects in found:
+        if not len(suspects) and suspects.repeats_a_choice():
+            message = f"{output_label(suspects.name)} has an index twice in a row, where eager has each once"
+            return Comparison("differ", message, suspects.name, aspect="values")
+    wrong = [_differ(suspects) for suspects in found if len(suspects)]
+    agree = Comparison("agree", ties=sum(suspects.ties for suspects in found))
+    return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
+
+
+def _other_form(name: str, got: Tensor, expected: Tensor) -> Comparison | None:
+    label, shape = output_label(name), expected.array.shape
+    if got.dtype == SHAPE_ONLY:
+        claim = got.array
+        if claim.ndim == 0 or (len(claim) == len(shape) and np.all(np.isnan(claim) | (claim == shape))):
+            return None
+        sizes = ", ".join("?" if np.isnan(size) else f"{size:g}" for size in claim)
+        return Comparison(
+            "differ", f"{label} is inferred as ({sizes}); eager has {shape}", name, aspect="claim"
+        )
+    if got.array.shape != shape:
+        return Comparison(
+            "differ", f"{label} has shape {got.array.shape}; eager has {shape}", name, aspect="shape"
+        )
+    if got.dtype != expected.dtype:
+        message = f"{label} has dtype {got.dtype}; eager has {expected.dtype}"
+        return Comparison("differ", message, name, aspect="dtype")
+    return None
+
+
+def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
+    """Whether other rounding gives this shape too, as when a score lies on a threshold."""
+    if not reference.is_sized_by_data():
+        return False
+    reference.check_repeatable()
+    sizes, changed = [reference.outputs[name].array.size], False
+    for count, rerun in enumerate(reference.reruns(()), 1):
+        if name in rerun.outputs and rerun.outputs[name].array.ndim == got.array.ndim:
+            sizes.append(rerun.outputs[name].array.size)
+        changed = min(sizes) < max(sizes)
+        if changed and min(sizes) <= got.array.size <= max(sizes) and got.array.size != sizes[0]:
+            return True
+        if not rerun.can_jump or (count == 3 * _RERUNS_IN_FULL and not changed):
+            break
+    return False
+
+
+def _suspicious(
+    name: str, got: Tensor, expected: Tensor, counted: Any, reference: Expected, tolerance: Tolerance | None
+) -> Any:
+    """The flat places of the elements that cannot be accepted at sight."""
+    ours, theirs = np.atleast_1d(got.array), np.atleast_1d(expected.array)
+    if not expected.is_float:
+        return np.flatnonzero((ours != theirs) & counted)
+    if theirs.dtype == np.float16:
+        ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+    relative, absolute = (tolerance.rtol, tolerance.atol) if tolerance else own_rounding(expected.dtype)
+    with np.errstate(all="ignore"):
+        errors, sizes = np.abs(ours - theirs), np.abs(theirs)
+        doubtful = ~(errors <= np.minimum(relative * sizes + absolute, np.finfo(errors.dtype).max))
+        if tolerance is None and doubtful.any() and (usual := reference.usual_noise(name)):
+            doubtful = usual.doubts(errors, expected, doubtful & counted)
+    # Equal infinities, and NaN on both sides, leave no number to compare.
+    return np.flatnonzero(doubtful & counted & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
+
+
+def _explain(
+    found: Sequence[Suspects], reference: Expected, indices: Sequence[Tensor], expects_ties: bool
+) -> None:
+    """Rerun the reference until every suspect is explained, or no more can be."""
+    if any(suspects.may_be_random() for suspects in found):
+        reference.check_repeatable()
+    can_jump = False
+    for count, rerun in enumerate(itertools.islice(reference.reruns(indices), MOST_RERUNS), 1):
+        can_jump |= rerun.can_jump
+        for suspects in found:
+            suspects.see(rerun)
+            suspects.excuse_strays()
+            if count in (1, _RERUNS_IN_FULL):
+                suspects.thin_out(can_jump and count > 1)
+        # A repeated index may be valid, which only a rerun that repeats one too can show.
+        if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
+            return
+        is_patient = count < _LEAST_RERUNS or (can_jump and expects_ties)
+        if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
+            return
+    for suspects in found:
+        suspects.excuse_the_countless()
+
+
+def _differ(suspects: Suspects) -> Comparison:
+    expected, special = suspects.expected, np.isinf(suspects.errors)
+    worst = int(np.argmax(suspects.errors))
+    index = tuple(int(i) for i in np.unravel_index(suspects.places[worst], expected.array.shape))
+    ours, theirs = suspects.got.array[index].item(), expected.array[index].item()
+    error = allowed = None
+    what, count, slight = "differs", len(suspects), False
+    if expected.is_float:
+        digits = next((n for n in range(3, 17) if f"{ours:.{n}g}" != f"{theirs:.{n}g}"), 17)
+        ours, theirs = f"{ours:.{digits}g}", f"{theirs:.{digits}g}"
+        if special.any():
+            what, count = "has NaN or infinity out of place", int(special.sum())
+        else:
+            error, allowed = float(suspects.errors[worst]), float(suspects.allowed[worst])
+            shown = (
+                (f"{error:.2g}", f"{allowed:.1g}")
+                if error > 2 * allowed
+                else (f"{error:.3g}", f"{allowed:.3g}")
+            )
+            what = "differs by up to {} (allowed: {})".format(*shown)
+            slight = error < _SLIGHT * max(typical_size(expected.array), _SLIGHT)
+    total = min(count * suspects.stands_for, expected.array.size)
+    share = f"{'about ' * (total > count)}{total} of {expected.array.size}"
+    message = (
+        f"{output_label(suspects.name)} {what} in {share} elements; "
+        f"at {list(index)} it is {ours} and eager has {theirs}"
+    )
+    aspect = "nan" if expected.is_float and special.any() else "values"
+    return Comparison("differ", message, suspects.name, error, allowed, aspect=aspect, slight=slight)

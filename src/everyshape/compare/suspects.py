@@ -1,0 +1,173 @@
+"""The elements of one output that differ by more than can be accepted at sight, and what reruns say of them."""
+
+from typing import Any
+
+import numpy as np
+
+from everyshape.compare.usual import most_strays, typical_size
+from everyshape.protocol.reference import MARGIN, Rerun
+from everyshape.protocol.tensor import Tensor, epsilon_of
+
+_OWN_STEPS = 4
+_TERM_SIZES = 8
+_SINGLE = epsilon_of("float32")
+# A continuous model's error that is this far beyond what any suspect is allowed cannot be noise.
+_HOPELESS = 50
+_PATIENCE = 24
+_CROWD = 32
+# With this many jumps that were each seen once, there are more valid answers than reruns can list.
+_MANY_JUMPS = 4
+_MOST_FOLLOWED = 1 << 16
+_SMALLEST_STEP = {"float16": 2.0**-24, "float64": 2.0**-1022}
+# Runtimes flush subnormal numbers to zero.
+_SMALLEST_NORMAL = 2.0**-126
+
+
+def own_rounding(dtype: str) -> tuple[float, float]:
+    """The relative and the absolute error that an element may have for being a float at all."""
+    return _OWN_STEPS * epsilon_of(dtype), 2 * _SMALLEST_STEP.get(dtype, _SMALLEST_NORMAL)
+
+
+class Suspects:
+    """Some elements of one output, by their flat `places`. Each goes once a rerun explains it.
+
+    A movement explains an error of up to four times its size. A jump, as when a tie goes the other way, explains
+    only the value that it led to.
+    """
+
+    def __init__(self, name: str, got: Tensor, expected: Tensor, places: Any) -> None:
+        self.name, self.got, self.expected, self.places = name, got, expected, places
+        self.ties, self._at_first = 0, len(places)
+        # How many elements each one stands for, where only a sample is followed.
+        self.stands_for = 1
+        self._is_float = expected.is_float
+        kind = np.float64 if self._is_float else expected.array.dtype
+        self._ours, self._theirs = (t.array.reshape(-1)[places].astype(kind) for t in (got, expected))
+        self.errors = distance(self._ours, self._theirs)
+        self._size, self._typical = np.zeros(len(places)), typical_size(expected.array) * self._is_float
+        self.allowed = np.zeros(len(places))
+        if self._is_float:
+            magnitudes = np.nan_to_num(np.abs(self._theirs), nan=0, posinf=0)
+            self._size = np.maximum(magnitudes, self._typical)
+            relative, absolute = own_rounding(expected.dtype)
+            self.allowed = relative * magnitudes + absolute
+        self._own = self.allowed
+        self._jumps: list[Any] = []
+        self._rows_differ = not self._is_float and _each_row_differs(expected.array)
+        self._orders = False
+        self._largest_explained = 0.0
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def may_be_random(self) -> bool:
+        """Whether an error is too large for rounding alone, so that randomness could pass for noise."""
+        return not self._is_float or bool(
+            (self.errors > 64 * epsilon_of(self.expected.dtype) * self._size).any()
+        )
+
+    def is_hopeless(self, reruns: int) -> bool:
+        """Whether more reruns of a continuous model cannot explain them all: too many are left, or one is too large."""
+        if not len(self):
+            return False
+        if reruns >= _PATIENCE // 2 and len(self) > max(_CROWD, self.expected.array.size / reruns):
+            return True
+        moved_far_less = (self.allowed > self._own) & (self.errors > MARGIN * self.allowed)
+        if moved_far_less.sum() > max(_CROWD, self._at_first / 4):
+            return True
+        if reruns >= _PATIENCE:
+            beyond = self.errors / self.allowed
+            return bool(beyond.max() > 2 * MARGIN or (beyond > 2).sum() > most_strays(self.expected))
+        # A difference that cancels moves in steps, so it can stand still for a while, as others like it have moved.
+        may_yet_move = self.errors <= np.maximum(
+            _HOPELESS * self._largest_movement(), self._largest_explained
+        )
+        return bool(np.where(may_yet_move, 0, self.errors).max() > _HOPELESS * self.allowed.max())
+
+    def see(self, rerun: Rerun) -> None:
+        """Take in one rerun, and let go of the elements that are explained now."""
+        tensor = rerun.outputs.get(self.name)
+        self._orders |= rerun.orders
+        if tensor is None or tensor.array.shape != self.expected.array.shape:
+            return
+        self._rows_differ = self._rows_differ and _each_row_differs(tensor.array)
+        if not len(self):
+            return
+        values = tensor.array.reshape(-1)[self.places].astype(self._theirs.dtype)
+        moved = distance(values, self._theirs)
+        jumped = (moved > self._largest_movement()) & (rerun.can_jump or not self._is_float) | np.isinf(moved)
+        explained = MARGIN / rerun.strength * np.where(jumped, 0, moved)
+        self.allowed = np.maximum(self.allowed, self._own + explained)
+        within = self.errors <= self.allowed
+        chosen = jumped & (distance(values, self._ours) <= self._nearness())
+        if self._is_float:
+            # Where rounding decides whether eager has a number at all, its NaN or infinity binds nobody.
+            chosen |= ~np.isfinite(self._theirs) & np.isfinite(values) & np.isfinite(self._ours)
+        if jumped.any():
+            self._jumps.append(np.where(jumped, values, np.nan))
+        self.ties += int((chosen & ~within).sum()) * self.stands_for
+        small = within & (self._size <= _TERM_SIZES * self._typical)
+        self._largest_explained = self.errors[small].max(initial=self._largest_explained)
+        self._keep(~(within | chosen))
+
+    def excuse_strays(self) -> None:
+        """Let go of the last few float32 elements, if each is within the margin of what it is allowed."""
+        reach = self._own + MARGIN * (self.allowed - self._own)
+        if len(self) * self.stands_for <= most_strays(self.expected) and (self.errors <= reach).all():
+            self._keep(np.zeros(len(self), bool))
+
+    def thin_out(self, can_jump: bool) -> None:
+        """Follow only a sample where very many are left that ties may explain, or that a rerun did nothing for."""
+        if len(self) > _MOST_FOLLOWED and (can_jump or len(self) > 0.9 * self._at_first):
+            step, sample = len(self) // _MOST_FOLLOWED + 1 | 1, np.zeros(len(self), bool)
+            sample[::step] = sample[np.argmax(self.errors)] = True
+            self.stands_for *= step
+            self._at_first //= step
+            self._keep(sample)
+
+    def excuse_the_countless(self) -> None:
+        """Let go of elements that many ties feed, as after a quantiser, if they lie among the values seen."""
+        # An index that a tie could give has been tried, since the graph's own were preferred.
+        if not (len(self) and self._jumps) or (self._orders and not self._is_float):
+            return
+        jumps = np.sort(np.array(self._jumps, np.float64), 0)
+        with np.errstate(all="ignore"):
+            apart = ~(np.diff(jumps, axis=0, prepend=np.nan, append=np.nan) <= self._nearness())
+            alone = (apart[:-1] & apart[1:] & np.isfinite(jumps)).sum(0)
+            reach = np.where(np.isfinite(jumps), np.abs(jumps - self._theirs), 0).max(0)
+        countless = (alone >= _MANY_JUMPS) & (self.errors <= 2 * reach)
+        self.ties += int(countless.sum()) * self.stands_for
+        self._keep(~countless)
+
+    def repeats_a_choice(self) -> bool:
+        """Whether a row holds one index twice, each a valid choice alone, where a sort gives each only once."""
+        return self._orders and self._rows_differ and not _each_row_differs(self.got.array)
+
+    def _largest_movement(self) -> Any:
+        """Beyond this, a change is a jump. In 16 bits, the rounding of terms that cancel comes near a small result."""
+        epsilon = epsilon_of(self.expected.dtype)
+        return epsilon**0.5 * np.maximum(self._size, _TERM_SIZES * self._typical * (epsilon > _SINGLE))
+
+    def _nearness(self) -> Any:
+        """How close two values are that count as the same choice."""
+        return np.maximum(self.allowed, epsilon_of(self.expected.dtype) ** 0.5 / 8 * self._size)
+
+    def _keep(self, which: Any) -> None:
+        for name in ("places", "errors", "allowed", "_own", "_ours", "_theirs", "_size"):
+            setattr(self, name, getattr(self, name)[which])
+        self._jumps = [jump[which] for jump in self._jumps]
+
+
+def distance(a: Any, b: Any) -> Any:
+    """How far apart each pair is. It is infinite where only one is NaN, and at least 1 for different integers."""
+    with np.errstate(all="ignore"):
+        gap = np.abs(np.subtract(a, b, dtype=np.float64))
+    if a.dtype.kind != "f":
+        return np.where(a == b, 0.0, np.maximum(gap, 1))
+    if not np.isnan(gap).any():
+        return gap
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _each_row_differs(array: Any) -> bool:
+    return array.ndim > 0 and bool(np.diff(np.sort(array.astype(np.int64), -1), axis=-1).all())

@@ -1,0 +1,60 @@
+"""Differences at extreme values, which are told beside a pass and do not change it."""
+
+import contextlib
+import time
+
+from everyshape.engine.answers import Answers
+from everyshape.engine.references.base import ReferenceLost
+from everyshape.engine.runtime_session import RuntimeSession
+from everyshape.results.result import Caveat, Replay
+from everyshape.search.probe import Probe
+from everyshape.search.run import telling_shapes
+from everyshape.search.trials import Trials
+from everyshape.search.value_classes import HUGE_INTEGERS, LARGE_INTEGERS, Classes, extreme_classes
+from everyshape.spec.errors import InputError
+
+_SECONDS = 60
+
+
+def safe_classes(answers: Answers, classes: Classes) -> Classes:
+    """The classes less huge integers, where an integer's value decides how much is allocated."""
+    probes = [
+        Probe(answers.example.probe.shape, answers.seed, values=v) for v in classes.get(LARGE_INTEGERS, ())
+    ]
+    grows = answers.is_sized_by_data or any(
+        answers.at(probe).bytes > answers.example.bytes for probe in probes
+    )
+    return {name: values for name, values in classes.items() if not (grows and name == HUGE_INTEGERS)}
+
+
+def find_caveats(session: RuntimeSession, trials: Trials) -> list[Caveat]:
+    """The first failure in each class of extreme values, at a few of the shapes that have passed."""
+    graph = session.graph
+    passed = [dict(shape) for shape, kind in trials.by_shape().items() if kind == "pass"]
+    example, smallest, middling, _ = telling_shapes(graph.signature, passed)
+    points = [smallest, example, *([] if graph.answers.is_costly else [middling])]
+    shapes = dict.fromkeys(tuple(point.items()) for point in points)
+    caveats: list[Caveat] = []
+    with session.off_the_record(until=time.monotonic() + _SECONDS):
+        for name, each in safe_classes(graph.answers, extreme_classes(graph.signature)).items():
+            for probe in (
+                Probe(shape, graph.answers.seed, values=values) for shape in shapes for values in each
+            ):
+                with contextlib.suppress(InputError, ReferenceLost):
+                    outcome = session.attempt_one(graph.answers.at(probe))
+                    if session.transient:
+                        return caveats
+                    if outcome.failed:
+                        replay = Replay(
+                            seed=probe.seed, values={n: list(recipe) for n, recipe in probe.values}
+                        )
+                        caveats.append(
+                            Caveat(
+                                values=name,
+                                message=outcome.message,
+                                counterexample=probe.sizes,
+                                replay=replay,
+                            )
+                        )
+                        break
+    return caveats

@@ -1,0 +1,98 @@
+"""Recipes: how the values of one input are made to differ from a plain draw. docs/method.md lists their steps."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from everyshape.spec.errors import InputError
+from everyshape.spec.expression import Sizes
+from everyshape.spec.tensors import TensorSpec
+
+Recipe = tuple[str, ...]
+# A recipe for each input that is not drawn plainly.
+Values = tuple[tuple[str, Recipe], ...]
+
+_NUMBER = r"(?:-?(?:\d{1,40}\.?\d{0,40}(?:e-?\d{1,3})?|inf)|nan|low|high)"
+_STEP = re.compile(
+    rf"repeats|seed:\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
+    rf"|exactly(?::{_NUMBER}){{1,256}}"
+)
+
+
+def step(name: str, *numbers: float | str) -> str:
+    """One step of a recipe, as text."""
+    return ":".join([name, *(str(number).replace("e+", "e").removesuffix(".0") for number in numbers)])
+
+
+def values_of(recipes: Mapping[str, Sequence[str]] | None) -> Values:
+    """Raises InputError for a step that does not exist."""
+    for text in (text for recipe in (recipes or {}).values() for text in recipe if not _STEP.fullmatch(text)):
+        raise InputError(
+            f"unknown values {text!r:.60}: write them like some:0, range:-1:1, scale:100 or repeats"
+        )
+    return tuple(sorted((name, tuple(recipe)) for name, recipe in (recipes or {}).items() if recipe))
+
+
+def declared_ends(tensor: TensorSpec, sizes: Sizes) -> tuple[Any, Any] | None:
+    """The range that the spec gives an input's values, which no recipe leaves."""
+    if tensor.integers and tensor.has_range:
+        return tensor.integers[0](sizes), tensor.integers[1](sizes)
+    return (0, 1) if tensor.dtype == "bool" else tensor.floats
+
+
+def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator) -> Any:
+    """The drawn values after each step in turn, as float64, or as int64 where the input holds no floats."""
+    is_float, ends = "float" in tensor.dtype, declared_ends(tensor, sizes)
+    values = np.array(drawn, np.float64 if is_float else np.int64).reshape(-1)
+    if is_float:
+        least, most = -(largest := 65504.0 if tensor.dtype == "float16" else 3e38), largest
+    else:
+        limits = np.iinfo("uint8" if tensor.dtype == "bool" else tensor.dtype)
+        least, most = int(limits.min), int(limits.max)
+    low, high = ends or (least, most)
+
+    def number(text: str) -> Any:
+        value = {"low": low, "high": high}.get(text, int(text) if text.lstrip("-").isdigit() else None)
+        value = float(text) if value is None else value
+        if is_float and not ends and not np.isfinite(value):
+            return value
+        value = min(max(0 if value != value else value, low), high)
+        return value if is_float else int(value)
+
+    for name, *texts in (text.split(":") for text in recipe if values.size):
+        if name in ("scale", "shift"):
+            with np.errstate(all="ignore"):
+                moved = values * float(texts[0]) if name == "scale" else values + float(texts[0])
+                values = np.nan_to_num(moved).clip(low, high).astype(values.dtype)
+        elif name == "range":
+            a, b = sorted(np.nan_to_num(number(text), posinf=most, neginf=least) for text in texts)
+            values = (
+                rng.uniform(a, b, values.size) if is_float else rng.integers(a, b, values.size, endpoint=True)
+            )
+        elif name == "repeats":
+            values = rng.choice(values[: max(1, min(3, values.size // 2))], values.size)
+        elif name == "exactly":
+            values = np.resize(np.array([number(text) for text in texts], values.dtype), values.size)
+        elif name != "seed":
+            chosen = rng.random(values.size) < {"all": 1, "some": 0.5, "one": 0}[name]
+            chosen[rng.integers(values.size)] = True
+            values[chosen] = number(texts[0])
+    return values.reshape(np.shape(drawn))
+
+
+def describe(values: Values) -> str:
+    """The recipes in words."""
+    words = {
+        "all": "{name} == {0}",
+        "some": "some {name} == {0}",
+        "one": "one {name} == {0}",
+        "scale": "{name} scaled by {0}",
+        "shift": "{name} shifted by {0}",
+        "range": "{name} in {0}..{1}",
+        "repeats": "repeats in {name}",
+        "exactly": "{name} as given",
+    }
+    steps = ((name, *text.split(":")) for name, recipe in values for text in recipe)
+    return " and ".join(words[kind].format(*rest, name=name) for name, kind, *rest in steps if kind in words)

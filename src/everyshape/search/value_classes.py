@@ -1,0 +1,94 @@
+"""The classes of values that a search tries beside plain draws: ordinary ones, and extreme ones."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from everyshape.search.recipes import Recipe, Values, declared_ends, step, values_of
+from everyshape.spec.signature import Signature
+from everyshape.spec.tensors import ITEM_BYTES, TensorSpec
+
+_MOST_ALONE = 4
+LARGE_INTEGERS, HUGE_INTEGERS = "large integers", "huge integers"
+
+# The values of each class, by its name in reports.
+Classes = Mapping[str, Sequence[Values]]
+
+
+@dataclass(frozen=True)
+class ValueHints:
+    """The values that a model's own code singles out."""
+
+    # Those that take a branch or a threshold on data the other way.
+    other_sides: tuple[Values, ...] = ()
+    # Those without which some output says nothing.
+    informative: tuple[Values, ...] = ()
+    thresholds: tuple[float, ...] = ()
+    # Whether the reference can tell a tie from a fault, without which zeros and repeats cannot be judged.
+    knows_ties: bool = True
+
+
+def free_inputs(signature: Signature) -> dict[str, TensorSpec]:
+    """The inputs whose values recipes may choose. A mask has rows of its own."""
+    return {name: tensor for name, tensor in signature.inputs.items() if not tensor.is_mask}
+
+
+def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
+    def has_zero(tensor: TensorSpec) -> bool:
+        low, high = declared_ends(tensor, signature.example) or (0, 0)
+        return bool(low <= 0 <= high)
+
+    def has_ends(tensor: TensorSpec) -> bool:
+        return declared_ends(tensor, signature.example) is not None
+
+    general = {
+        "zeros": _on_inputs(signature, has_zero, [("some:0",), ("all:0",)]),
+        "repeats": _on_inputs(signature, lambda tensor: tensor.dtype != "bool", [("repeats",)]),
+        "ends of ranges": _on_inputs(
+            signature, has_ends, [("some:low", "some:high"), ("all:low",), ("all:high",)]
+        ),
+    }
+    classes = {
+        **(general if hints.knows_ties else {}),
+        "both sides of tests on data": list(hints.other_sides),
+        "those that make outputs informative": list(hints.informative),
+    }
+    return {name: values for name, values in classes.items() if values}
+
+
+def extreme_classes(signature: Signature) -> Classes:
+    """Only inputs without a declared range have any."""
+
+    def floats(tensor: TensorSpec) -> bool:
+        return "float" in tensor.dtype and not tensor.has_range
+
+    def integers(least_bytes: int, signed: bool = False) -> Callable[[TensorSpec], bool]:
+        return lambda tensor: (
+            tensor.integers is not None
+            and not tensor.has_range
+            and ITEM_BYTES[tensor.dtype] >= least_bytes
+            and not (signed and tensor.dtype.startswith("u"))
+        )
+
+    # Above 2**24 an integer no longer fits a float32, and above 2**31 an int32.
+    huge = [(step("range", start + 1, start + 99),) for start in (2**24, 2**31)]
+    classes = {
+        "large magnitudes": _on_inputs(signature, floats, [("scale:30",), ("scale:1000",)]),
+        "negative integers": _on_inputs(signature, integers(1, signed=True), [("range:-9:9",)]),
+        LARGE_INTEGERS: _on_inputs(signature, integers(1), [("range:0:1000",)]),
+        HUGE_INTEGERS: _on_inputs(signature, integers(4), huge),
+        "infinity": _on_inputs(signature, floats, [("one:inf",), ("one:-inf",)]),
+        "NaN": _on_inputs(signature, floats, [("one:nan",)]),
+    }
+    return {name: values for name, values in classes.items() if values}
+
+
+def together_and_alone(names: Sequence[str], recipe: Recipe) -> Iterator[Values]:
+    groups = [names, *([name] for name in names[:_MOST_ALONE] if len(names) > 1)] if names else []
+    return (values_of(dict.fromkeys(group, recipe)) for group in groups)
+
+
+def _on_inputs(
+    signature: Signature, fits: Callable[[TensorSpec], bool], recipes: Sequence[Recipe]
+) -> list[Values]:
+    names = [name for name, tensor in free_inputs(signature).items() if fits(tensor)]
+    return [values for recipe in recipes for values in together_and_alone(names, recipe)]

@@ -1,0 +1,140 @@
+"""Follow the inputs' values through one call: the tables that they index, and the tests that are made on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+
+from everyshape.internals.torch import Operator, storage_address
+from everyshape.protocol.reference import DataTest, Lookup
+from everyshape.worker import operators
+from everyshape.worker.errors import calls_torch
+from everyshape.worker.places import here, instruction_here
+
+_MOST_TESTS = 64
+_MOST_BOUNDS = 8
+# These take only sizes from a tensor.
+_SIZES_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like")
+_TO_PYTHON = ("local_scalar_dense", "is_nonzero", "equal", "allclose")
+_SIZED_BY_DATA = ("nonzero", "masked_select", "unique", "repeat_interleave", "bincount", "nms", *_TO_PYTHON)
+_LIMITS = ("clamp", "clamp_min", "clamp_max", "hardtanh", "threshold")
+_ABOVE = {"eq": torch.eq, "ne": torch.eq, "isin": torch.eq, "gt": torch.gt, "le": torch.gt}
+_ALONG_A_DIM = ("gather", "index_select", "index_add", "index_copy", "index_fill", "index_reduce")
+
+
+class DataFlow:
+    """An interceptor of operators that knows which inputs each tensor is made from.
+
+    `tests` has each comparison with a constant and each value that Python takes, under a key that holds for any call.
+    """
+
+    def __init__(self, inputs: Mapping[str, torch.Tensor]) -> None:
+        self.tests: dict[str, DataTest] = {}
+        self.lookups: list[Lookup] = []
+        self.path, self.sized_by_data = 0, False
+        self._largest = {name: int(x.max()) for name, x in inputs.items() if _is_index(x) and x.numel()}
+        # Each tensor is kept, so that its address is not used again.
+        self._sources = {
+            storage_address(x): (frozenset([name]), x) for name, x in inputs.items() if x.numel()
+        }
+
+    def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        name = operator.name
+        sources = frozenset() if name.startswith(_SIZES_ONLY) else self._sources_of([arguments, keywords])
+        self.path = hash((self.path, name))
+        if sources:
+            by_mask = name == "index" and any(i is not None and i.dtype == torch.bool for i in arguments[1])
+            self.sized_by_data |= by_mask or name.startswith(_SIZED_BY_DATA)
+            self._note_lookup(operator, arguments, keywords)
+            self._note_thresholds(name, arguments, sources)
+        result = calls_torch(operator.function, *arguments, **keywords)
+        if sources and name in _TO_PYTHON:
+            # A number leaves torch here, and what Python then does with it cannot be seen.
+            is_branch = isinstance(result, bool)
+            self._note("branch" if is_branch else "number", sources, None, {result} if is_branch else set())
+        for tensor in operators.tensors_in(result) if sources else ():
+            if tensor.numel():
+                self._sources[storage_address(tensor)] = sources, tensor
+        return result
+
+    def watching_conversions(self) -> Any:
+        """A context manager that sees values leave for numpy or a list, which calls no operator."""
+
+        def watched(convert: Callable[..., Any]) -> Callable[..., Any]:
+            def method(tensor: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
+                if sources := self._sources_of(tensor):
+                    self.sized_by_data = True
+                    self._note("number", sources, None, set())
+                return calls_torch(convert, tensor, *arguments, **keywords)
+
+            return method
+
+        methods = {name: watched(getattr(torch.Tensor, name)) for name in ("numpy", "tolist")}
+        return mock.patch.multiple(torch.Tensor, **methods)  # type: ignore[call-overload]
+
+    def _sources_of(self, value: Any) -> frozenset[str]:
+        found = (self._sources.get(storage_address(tensor)) for tensor in operators.tensors_in(value))
+        return frozenset(name for entry in found if entry for name in entry[0])
+
+    def _note_lookup(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+        name, table = operator.name, arguments[0] if arguments else None
+        indices: dict[int, Any] = {}
+        if name.startswith("embedding"):
+            indices = {0: arguments[1]}
+        elif name in ("index", "index_put"):
+            indices = dict(enumerate(arguments[1]))
+        elif name in _ALONG_A_DIM or name.startswith("scatter"):
+            indices = {arguments[1]: arguments[2]}
+        for dim, index in indices.items():
+            sources = self._sources_of(index) & self._largest.keys()
+            if len(sources) == 1 and _is_index(index) and index.numel() and table is not None and table.dim():
+                (source,) = sources
+                # The model may add an offset, as for positions that start after the padding.
+                offset = int(index.max()) - self._largest[source]
+                self.lookups.append(Lookup(source, table.shape[dim] - max(offset, 0)))
+
+    def _note_thresholds(self, name: str, arguments: Sequence[Any], sources: frozenset[str]) -> None:
+        if name in (*operators.COMPARISONS, "isin") and not self._sources_of(arguments[0]):
+            arguments = arguments[::-1]
+        if name not in (*operators.COMPARISONS, *_LIMITS, "isin") or not isinstance(
+            arguments[0], torch.Tensor
+        ):
+            return
+        if arguments[0].dtype == torch.bool or arguments[0].is_complex() or not arguments[0].numel():
+            return
+        for given in arguments[1 : 2 if name == "threshold" else 3]:
+            for bound in self._constants_in(given, _MOST_BOUNDS if name in ("eq", "ne", "isin") else 1):
+                margins = arguments[0].double() - bound
+                above = _ABOVE.get(name, torch.ge)(margins, 0)
+                sides = {side for side, seen in ((True, above.any()), (False, (~above).any())) if seen}
+                self._note("threshold", sources, bound, sides, float(margins.max()))
+
+    def _constants_in(self, value: Any, most: int) -> list[float]:
+        if isinstance(value, torch.Tensor):
+            is_constant = value.numel() <= most and not self._sources_of(value)
+            value = value.flatten().tolist() if is_constant else []
+        numbers = value if isinstance(value, list) else [value]
+        return [number for number in numbers if type(number) in (int, float) and math.isfinite(number)]
+
+    def _note(
+        self,
+        kind: Any,
+        sources: frozenset[str],
+        bound: float | None,
+        sides: set[bool],
+        margin: float | None = None,
+    ) -> None:
+        place = here({})
+        key = f"{place.file}:{place.line}:{instruction_here()} {kind} {bound} {sorted(sources)}"
+        if key in self.tests:
+            self.tests[key].sides.update(sides)
+        elif len(self.tests) < _MOST_TESTS:
+            self.tests[key] = DataTest(kind, place, sorted(sources), bound, sides, margin)
+
+
+def _is_index(tensor: object) -> bool:
+    return isinstance(tensor, torch.Tensor) and tensor.dtype in (torch.int64, torch.int32, torch.int16)

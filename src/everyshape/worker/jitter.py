@@ -1,0 +1,147 @@
+"""Run a model as another runtime might: with other rounding in every operator, and ties broken another way."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from everyshape.internals.torch import Operator, storage_address
+from everyshape.protocol.reference import MARGIN
+from everyshape.worker import operators
+from everyshape.worker.errors import calls_torch
+from everyshape.worker.rounding import Rounding, epsilon_of, is_exact
+from everyshape.worker.ties import TieBreaker
+
+_POOL_SIZE = 1 << 18
+_FIRST_STRONG_SEED = 16
+_WIDE_SEEDS = (3, 18)
+
+
+class Jitter:
+    """An interceptor of operators that moves each result by as much as rounding could.
+
+    `weights` are the addresses of the model's parameters and buffers. `preferred` and `side` are those of a
+    `TieBreaker`, and with a `side` nothing is moved. Afterwards `can_jump` is as in a `Rerun`.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        weights: Collection[int],
+        preferred: Sequence[torch.Tensor] = (),
+        side: str | None = None,
+    ) -> None:
+        # Errors get a margin over the movement seen, and so must ties: some later reruns move further.
+        self.strength = MARGIN if seed >= _FIRST_STRONG_SEED and seed % 2 else 1
+        self._rng = np.random.default_rng(seed)
+        self.ties, self.can_jump = TieBreaker(self._rng, preferred, side), False
+        self._weights, self._moves, self._is_wide = weights, side is None, seed in _WIDE_SEEDS
+        self._moved: set[int] = set()
+        self._picked: dict[int, torch.Tensor] = {}
+
+    def note_use(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Take note that these are read by an operator, or returned."""
+        self.can_jump = self.can_jump or any(storage_address(tensor) in self._picked for tensor in tensors)
+
+    def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if operator.is_view and not self._picked:
+            return calls_torch(operator.function, *arguments, **keywords)
+        name, operands = operator.name, operators.tensors_in([arguments, keywords])
+        reads_moved = any(operators.is_float(x) and storage_address(x) in self._moved for x in operands)
+        if self._picked:
+            self.note_use(operands)
+        self.can_jump |= reads_moved and operators.can_jump(name, keywords)
+        if name in operators.ORDERING and not operator.argument("stable", arguments, keywords):
+            result = self.ties(operator, arguments, keywords, reads_moved)
+            self.can_jump |= self.ties.sorts
+        elif self._moves and operators.rounds(operator, arguments, keywords):
+            result, reads_moved = self._rounded(operator, arguments, keywords), True
+        else:
+            result = calls_torch(operator.function, *arguments, **keywords)
+        for tensor in operators.tensors_in(result) if reads_moved else ():
+            if operators.is_float(tensor):
+                self._moved.add(storage_address(tensor))
+            elif operators.picks(name):
+                self._picked[storage_address(tensor)] = tensor
+        return result
+
+    def _rounded(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        name, given = operator.name, [a for a in operators.tensors_in(arguments) if operators.is_float(a)]
+        rounding, is_basic = Rounding(operator, arguments, given), name in operators.BASIC
+        if moving := [] if operator.writes else self._operands_to_move(name, given):
+            arguments = [
+                self._move(a, *rounding.of_operand(a), keep_exact=operator.is_pointwise)
+                if any(a is x for x in moving)
+                else a
+                for a in arguments
+            ]
+        result = calls_torch(operator.function, *arguments, **keywords)
+        results = [t for t in operators.tensors_in(result) if operators.is_float(t) and t.numel()]
+        if self._is_wide and not (is_basic or operator.writes or operators.is_product(name)):
+            _compute_in_float64(operator, arguments, keywords, results)
+        # A norm also gives its statistics, which only a gradient reads.
+        for tensor in results[:1] if name in operators.CENTRING and not torch.is_grad_enabled() else results:
+            relative, absolute = (epsilon_of(tensor), None) if is_basic else rounding.of_result(tensor)
+            moved = self._move(tensor, relative, absolute, keep_exact=is_basic or name in operators.RANGES)
+            if name in operators.NEVER_NEGATIVE:
+                # A probability stays above zero: a runtime that flushes it to zero is wrong, as its logarithm shows.
+                moved = moved.abs().clamp(max=1 if name == "sigmoid" else math.inf)
+            tensor.copy_(moved)
+        return result
+
+    def _operands_to_move(self, name: str, given: list[torch.Tensor]) -> list[torch.Tensor]:
+        if name in operators.BASIC:
+            # An export may fold a constant, or compute it again, and a sum can then cancel all but that rounding.
+            return [x for x in given if storage_address(x) in self._weights] if name in ("add", "sub") else []
+        # A weight's rounding acts like that of what it multiplies, and moving weights would cost far more.
+        data = [x for x in given if storage_address(x) not in self._weights] or given
+        # A kernel reads 16-bit floats into float32, so the one step that they were just moved is all their error.
+        return [x for x in data if x.element_size() > 2 or storage_address(x) not in self._moved]
+
+    def _move(
+        self, tensor: torch.Tensor, relative: float, absolute: Any = None, keep_exact: bool = False
+    ) -> Any:
+        wide = tensor.float() if tensor.element_size() == 2 else tensor
+        moved = torch.addcmul(wide, wide, self._noise(wide), value=relative * self.strength)
+        if absolute is not None:
+            moved += self._noise(wide) * (absolute * self.strength)
+        moved, exact_stays = moved.to(tensor.dtype), keep_exact and not tensor.is_complex()
+        if math.isfinite(abs(moved.sum(dtype=wide.dtype).item())):
+            return torch.where(is_exact(tensor), tensor, moved) if exact_stays else moved
+        return torch.where(~moved.isfinite() | (exact_stays and is_exact(tensor)), tensor, moved)
+
+    def _noise(self, like: torch.Tensor) -> torch.Tensor:
+        """Values between -1 and 1. A slice of a pool costs nothing, where drawing would cost more than the model."""
+        count, start = like.numel(), int(self._rng.random() * _POOL_SIZE)
+        pool = _pool(max(2 * _POOL_SIZE, 1 << (count + _POOL_SIZE).bit_length()))
+        noise = torch.from_numpy(pool[start : start + count].reshape(like.shape))
+        return noise if like.dtype == noise.dtype else noise.to(like.dtype)
+
+
+def _compute_in_float64(
+    operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any], results: list[torch.Tensor]
+) -> None:
+    """Take eager's own error out of the results, which shows it as a movement whatever the kernel does."""
+
+    def widened(value: Any) -> Any:
+        return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+
+    try:
+        wide = operator.function(*map(widened, arguments), **{k: widened(v) for k, v in keywords.items()})
+    except (RuntimeError, NotImplementedError):
+        return  # Not every kernel has float64.
+    exact = [t for t in operators.tensors_in(wide) if operators.is_float(t) and t.numel()]
+    for result, better in zip(results, exact):
+        if result.shape == better.shape:
+            # An overflow is part of what the model does in its own dtype.
+            result.copy_(torch.where(result.isfinite(), better.to(result.dtype), result))
+
+
+@functools.lru_cache(maxsize=2)
+def _pool(size: int) -> Any:
+    return np.random.default_rng(0).random(size, np.float32) * 2 - 1
