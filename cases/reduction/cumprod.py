@@ -11,10 +11,10 @@ class Transmittance(torch.nn.Module):
 
 
 class SumOfLogs(torch.nn.Module):
-    """Where no factor is negative, exponentiate the `cumsum` of the logarithms."""
+    """Where no factor is negative, exponentiate the `cumsum` of the logarithms, in float64 to keep every digit."""
 
     def forward(self, opacity):
-        return (1 - opacity).log().cumsum(1).exp()
+        return (1 - opacity).double().log().cumsum(1).exp().float()
 
 
 case = Case(

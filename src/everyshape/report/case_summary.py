@@ -17,8 +17,8 @@ from everyshape.spec.case import ORIGINAL, Definition
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
-# The class of an error and the name of a node change between versions, while the fault stays.
-_INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'")
+# The class of an error, the name of a node and the noise change between versions, while the fault stays.
+_INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'|\(allowed: [^)]*\)")
 
 
 class Remedy(NamedTuple):
