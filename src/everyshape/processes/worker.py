@@ -112,5 +112,5 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             return WorkerLost(f"exited with code {code}", transient=False)
         name = code and next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         if name is None or name in _FROM_OUTSIDE:
-            return WorkerLost("was killed from outside, perhaps for want of memory", transient=True)
+            return WorkerLost("was killed from outside, perhaps for want of memory", True, from_outside=True)
         return WorkerLost(f"crashed with {name}", transient=False)

@@ -39,6 +39,6 @@ class LibraryError(Exception):
 class WorkerLost(Exception):
     """A worker died. It is `transient` where the machine may be the cause: a time-out, or a kill for memory."""
 
-    def __init__(self, message: str, transient: bool) -> None:
+    def __init__(self, message: str, transient: bool, from_outside: bool = False) -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient, self.from_outside = transient, from_outside

@@ -21,6 +21,7 @@ from everyshape.protocol.reference import (
     Survey,
     SurveyModel,
 )
+from everyshape.protocol.request import Reply, Request
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 
@@ -52,7 +53,7 @@ class EagerReference(Reference):
     def run(
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
     ) -> list[ReferenceOutputs | LibraryError]:
-        return self._living_worker().call_each([RunReference(inputs, after) for inputs in each], until)
+        return self._ask([RunReference(inputs, after) for inputs in each], until)
 
     def rerun(self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor]) -> list[Rerun]:
         try:
@@ -61,10 +62,8 @@ class EagerReference(Reference):
             return []
 
     def follow(self, inputs: Tensors) -> DataReport | None:
-        try:
-            return self._living_worker().call(FollowData(inputs))
-        except LibraryError:
-            return None
+        (reply,) = self._ask([FollowData(inputs)])
+        return None if isinstance(reply, LibraryError) else reply
 
     def fingerprints(self) -> list[Fingerprint]:
         return self._living_worker().call(FingerprintWeights())
@@ -76,6 +75,17 @@ class EagerReference(Reference):
 
     def survey(self, inputs: Tensors) -> Survey:
         return self._living_worker().call(SurveyModel(inputs))
+
+    def _ask(
+        self, requests: Sequence[Request[Reply]], until: float | None = None
+    ) -> list[Reply | LibraryError]:
+        """Callers take a loss for the doing of their values, so one that came from outside gets a second try."""
+        try:
+            return self._living_worker().call_each(requests, until)
+        except WorkerLost as loss:
+            if not loss.from_outside:
+                raise
+        return self._living_worker().call_each(requests, until)
 
     def _living_worker(self) -> Worker:
         if self._worker is None or not self._worker.alive:
