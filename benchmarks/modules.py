@@ -11,7 +11,7 @@ from everyshape.sources.registry import load_cases
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Case, Definition
 
-FOLDER_HELP = "files that each define Model, INPUTS, DIMS and EXAMPLE"
+FOLDER_HELP = "files that each define Model, INPUTS, DIMS and perhaps EXAMPLE"
 
 
 def subjects_in(folder: Path | None, only: list[str]) -> list[Subject]:
@@ -34,6 +34,7 @@ def _subject(path: Path) -> Subject:
         for node in ast.parse(path.read_text(encoding="utf-8")).body
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
     }
-    inputs, dims, example = (ast.literal_eval(values[name]) for name in ("INPUTS", "DIMS", "EXAMPLE"))
+    inputs, dims = (ast.literal_eval(values[name]) for name in ("INPUTS", "DIMS"))
+    example = ast.literal_eval(values["EXAMPLE"]) if "EXAMPLE" in values else None
     case = Case(Definition("Model"), inputs, dims, example=example)
     return Subject(path.stem, case, NamedModel.find(f"{path}:Model"))

@@ -211,3 +211,13 @@ def test_only_kept_positions_count():
 @pytest.mark.parametrize(("claim", "expected"), [([2, np.nan], "agree"), ([2, 4], "differ"), ([2], "differ")])
 def test_an_inferred_shape_is_held_to_the_dims_that_it_claims(claim, expected):
     assert compare([Tensor(SHAPE_ONLY, np.array(claim, float))], Eager(normal(0, (2, 3)))).verdict == expected
+
+
+def test_an_element_that_a_clamp_holds_through_many_reruns_is_still_given_them_all():
+    class MostlyClamped(Eager):
+        def reruns(self, preferred):
+            for count in range(MOST_RERUNS):
+                yield Rerun({"0": Tensor.of(np.float32([1e-3 * (count == 40)]))}, False, orders=False)
+
+    clamped = MostlyClamped(np.zeros(1, np.float32))
+    assert [verdict(np.float32([got]), clamped) for got in (1e-3, 0.1)] == ["agree", "differ"]

@@ -181,7 +181,8 @@ def _explain(
         # A repeated index may be valid, which only a rerun that repeats one too can show.
         if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
             return
-        is_patient = count < _LEAST_RERUNS or (can_jump and expects_ties)
+        is_pinned = all(suspects.may_be_pinned() for suspects in found if len(suspects))
+        is_patient = count < _LEAST_RERUNS or (expects_ties and (can_jump or is_pinned))
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
             return
     for suspects in found:

@@ -66,6 +66,10 @@ class Suspects:
             (self.errors > 64 * epsilon_of(self.expected.dtype) * self._size).any()
         )
 
+    def may_be_pinned(self) -> bool:
+        """Whether the few that are left may only seem to stand still, as at a clamp that most reruns end on too."""
+        return self._is_float and 0 < len(self) <= _CROWD and bool((self.allowed == self._own).any())
+
     def is_hopeless(self, reruns: int) -> bool:
         """Whether more reruns of a continuous model cannot explain them all: too many are left, or one is too large."""
         if not len(self):

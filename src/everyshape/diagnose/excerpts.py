@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from everyshape.sources.shipped import PACKAGE
+from everyshape.spec.parsing import parse_module
 
 # The methods of a runtime that a reproducer calls.
 _ENTRY_POINTS = ("load", "run")
@@ -43,7 +44,7 @@ def excerpt_of(*names: str) -> str:
 def _definitions_of(module: str, name: str) -> Iterator[ast.stmt]:
     """The top-level statements that bind a name. An import is cut down to that name."""
     file = PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
-    for statement in ast.parse(file.read_text(encoding="utf-8")).body:
+    for statement in parse_module(file.read_text(encoding="utf-8")).body:
         if isinstance(statement, (ast.Import, ast.ImportFrom)):
             statement.names = [a for a in statement.names if (a.asname or a.name).partition(".")[0] == name]
             bound = [name] if statement.names else []

@@ -4,12 +4,13 @@ import ast
 from collections.abc import Collection
 
 from everyshape.sources.subject import Subject
+from everyshape.spec.parsing import parse_module
 
 
 def excerpt(subject: Subject, names: Collection[str], leave_out: Collection[str] = ()) -> str:
     """The definitions of `names`, with the helpers and constants that they use, in the file's order."""
     definitions: dict[str, ast.stmt] = {}
-    for node in ast.parse(subject.text).body:
+    for node in parse_module(subject.text).body:
         if isinstance(node, ast.ClassDef | ast.FunctionDef):
             definitions[node.name] = node
         elif isinstance(node, ast.Assign):

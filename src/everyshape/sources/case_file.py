@@ -11,6 +11,7 @@ from everyshape.sources import shipped
 from everyshape.sources.base import ModelCode, ModelSource, StandaloneCode
 from everyshape.sources.importing import import_file
 from everyshape.spec.case import ORIGINAL, Case
+from everyshape.spec.parsing import parse_module
 
 _PLAIN_PACKAGES = {"__future__", "everyshape", "math", "onnx", "torch", "unfoldNd"}
 _REACHES_OUTSIDE = re.compile(
@@ -35,7 +36,7 @@ class CaseFile(ModelSource):
 
     def whole_text(self) -> str | None:
         """Only for the registry, and there not for a case that was given a helper or a file to read."""
-        return self.text if self._is_shipped() and _is_self_contained(ast.parse(self.text)) else None
+        return self.text if self._is_shipped() and _is_self_contained(parse_module(self.text)) else None
 
     def standalone(self, case: Case, variant: str) -> StandaloneCode:
         workaround = None if variant == ORIGINAL else case.variants[variant]
@@ -71,7 +72,7 @@ def _is_self_contained(tree: ast.Module) -> bool:
 def _without_everyshape(text: str, names: list[str | None]) -> tuple[str, bool]:
     """The code that `names` need, less the statements that use `Case`; and whether it uses the workarounds."""
     lines: list[str | None] = list(text.split("\n"))
-    tree, uses_workarounds = ast.parse(text), False
+    tree, uses_workarounds = parse_module(text), False
     unused = _unused_definitions(tree, names)
     for statement in tree.body:
         replacement = None

@@ -12,6 +12,7 @@ from everyshape.sources.case_file import CaseFile
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import Case, Definition, Workaround
 from everyshape.spec.errors import InputError, hint
+from everyshape.spec.parsing import parse_module
 
 MAX_BYTES = 1_000_000
 # Names can stand for lists of names, so a short file could spell a huge value.
@@ -34,7 +35,7 @@ def read_case(path: Path, case_id: str) -> Subject:
             raise CaseFileError(case_id, path, 1, f"a case file may have {MAX_BYTES} bytes")
         with tokenize.open(path) as file:
             text = file.read()
-        tree = ast.parse(text)
+        tree = parse_module(text)
     except CaseFileError:
         raise
     except SyntaxError as error:

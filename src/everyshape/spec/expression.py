@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import operator
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from everyshape.spec.errors import InputError
+from everyshape.spec.parsing import parse_expression
 
 MAX_LENGTH = 1000
 MAX_NESTING = 32
@@ -42,9 +42,7 @@ class Expression:
         if len(self.text) > MAX_LENGTH:
             raise InputError(f"an expression may have {MAX_LENGTH} characters; this has {len(self.text)}")
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self.tree = ast.parse(self.text, mode="eval").body
+            self.tree = parse_expression(self.text)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             advice = "write == to compare" if "=" in self.text else f"use {_LANGUAGE}"
             raise InputError(f"cannot read the expression {self.text!r}: {advice}") from None
