@@ -67,8 +67,8 @@ class Suspects:
         )
 
     def may_be_pinned(self) -> bool:
-        """Whether the few that are left may only seem to stand still, as at a clamp that most reruns end on too."""
-        return self._is_float and 0 < len(self) <= _CROWD and bool((self.allowed == self._own).any())
+        """Whether the few that are left may only seem to stand still, at a clamp or between two steps of a difference."""
+        return self._is_float and 0 < len(self) <= _CROWD and bool((self.allowed <= MARGIN * self._own).any())
 
     def is_hopeless(self, reruns: int) -> bool:
         """Whether more reruns of a continuous model cannot explain them all: too many are left, or one is too large."""
