@@ -67,7 +67,7 @@ class Suspects:
         )
 
     def may_be_pinned(self) -> bool:
-        """Whether the few that are left may only seem to stand still, at a clamp or between two steps of a difference."""
+        """Whether the few that are left may only seem to stand still, at a clamp or in a cancellation."""
         return self._is_float and 0 < len(self) <= _CROWD and bool((self.allowed <= MARGIN * self._own).any())
 
     def is_hopeless(self, reruns: int) -> bool:
