@@ -14,8 +14,9 @@ from planted import write_planted
 from tabulate import tabulate
 
 from everyshape.engine.cell import Cell
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.settings import Settings
-from everyshape.engine.subject_session import CellRun, SubjectSession
+from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
 from everyshape.results.record import Record
 from everyshape.scheduler.runner import usable_cores

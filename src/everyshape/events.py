@@ -45,6 +45,17 @@ class Notice(Event):
 
 
 @dataclass(frozen=True)
+class Preparing(Event):
+    """A `stage` in the work on a `model` that comes before it has cells, such as running its script."""
+
+    model: str
+    stage: str
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.stage}"
+
+
+@dataclass(frozen=True)
 class CellEvent(Event):
     """A step in the work on one cell, which `cell` names."""
 

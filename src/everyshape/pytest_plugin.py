@@ -4,7 +4,7 @@
     def test_cell(cell):
         cell.verify()
 
-Both folders are relative to the test's file.
+Both folders are relative to the test's file. Each model under `[tool.everyshape]` in pyproject.toml is a test too.
 """
 
 import argparse
@@ -22,7 +22,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from everyshape.events import BuildingStack, Event, Notice
+from everyshape.pytest_models import ProjectFile
 from everyshape.spec.errors import InputError
+from everyshape.spec.project import FILE as PROJECT_FILE
 from everyshape.spec.quantities import seconds, split_commas, whole_number
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
@@ -128,6 +130,10 @@ def _case_of(test_id: str) -> tuple[str, ...] | None:
 
 def _is_xdist_worker(config: pytest.Config) -> bool:
     return hasattr(config, "workerinput")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    return ProjectFile.from_parent(parent, path=file_path) if file_path.name == PROJECT_FILE else None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

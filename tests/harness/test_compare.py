@@ -16,6 +16,8 @@ from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 class Eager:
     """An `Expected` for a numpy function of one input, whose reruns move that input by up to one step."""
 
+    name = "eager"
+
     def __init__(self, x, function=lambda x: x, can_jump=False, usual=False, is_costly=False):
         self._x, self._function, self._can_jump = x, function, can_jump
         self.outputs, self.count = {"0": Tensor.of(function(x))}, 0

@@ -8,6 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from everyshape.api.check_report import CheckReport
+from everyshape.api.job import ExportCall, Job
+from everyshape.api.planner import Planner
+from everyshape.api.plans import plan
+from everyshape.api.saving import Saver
 from everyshape.diagnose.folders import default_reproducers
 from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.user_file import UserFile
@@ -16,25 +20,35 @@ from everyshape.engine.subject_session import check_memory
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener
 from everyshape.events import ignore as show_nothing
+from everyshape.infer.draft import Overrides
 from everyshape.protocol.errors import Unavailable
+from everyshape.protocol.example import Script
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner, usable_cores
-from everyshape.scheduler.targets import Choice, check_cells
-from everyshape.sources.live import LiveModel
-from everyshape.sources.named import NamedModel
-from everyshape.sources.subject import Subject
-from everyshape.spec.case import Case, Definition
-from everyshape.spec.errors import InputError
+from everyshape.scheduler.targets import Choice
+from everyshape.search.probe import Probe
+from everyshape.spec.case import Case
+from everyshape.spec.errors import InputError, hint
 from everyshape.spec.quantities import byte_count, seconds, split_commas
 
+# The arguments of torch.onnx.export that `check` passes on. Its own `verbose` is not one.
+_EXPORT_OPTIONS = frozenset(
+    """
+    input_names output_names opset_version dynamo external_data dynamic_shapes dynamic_axes custom_translation_table
+    optimize export_params keep_initializers_as_inputs training operator_export_type do_constant_folding
+    custom_opsets export_modules_as_functions autograd_inlining fallback
+    """.split()  # noqa: SIM905
+)
 _Path = str | os.PathLike[str]
 
 
 def check(
     model: Any,
-    inputs: Mapping[str, str],
+    inputs: Mapping[str, str] | None = None,
     dims: Mapping[str, Any] | None = None,
     *,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
     where: str | Sequence[str] = (),
     example: Mapping[str, int] | None = None,
     make_inputs: Callable[[dict[str, Any], dict[str, int]], Mapping[str, Any]] | str | None = None,
@@ -42,12 +56,17 @@ def check(
     ignore: str | Sequence[str] = (),
     ignore_padding: Mapping[str, str] | None = None,
     onnx: _Path | None = None,
+    against: Any = None,
+    samples: _Path | Sequence[_Path] = (),
+    map: Mapping[str, str] | None = None,
+    only: str | Sequence[str] = (),
+    save: _Path | None = None,
     torch: str | Sequence[str] = (),
     python: _Path | Sequence[_Path] = (),
     exporter: str | Sequence[str] = (),
     opset: int | Sequence[int] = (),
     runtime: str | Sequence[str] = (),
-    shapes: int = 600,
+    shapes: int | None = None,
     seed: int = 0,
     values: str = "ordinary",
     rtol: float | None = None,
@@ -62,21 +81,35 @@ def check(
     cache: bool = True,
     verbose: bool = False,
     on_event: Listener = show_nothing,
+    **export_options: Any,
 ) -> CheckReport:
-    """Export `model` once per exporter, and compare the graph with eager torch at many shapes.
+    """Compare a model's ONNX graph with eager torch at many shapes.
 
-    `model` is a module, a class or function that builds one, or the text "FILE.py:NAME". It runs in other
-    processes, so it and the caller's random state stay as they are. The other arguments are the flags of
-    `everyshape check`, which docs/check.md describes. `on_event` hears each step, as an `everyshape.events.Event`.
-    `cache` has no effect, since a result for a user's own model is never cached.
+    `model` is a module, a class or function that builds one, or any text that `everyshape check` takes. It runs in
+    other processes, so it and the caller's random state stay as they are. With `args`, `kwargs` and `export_options`
+    such as `dynamic_shapes`, it is exported by that very call of `torch.onnx.export`. For a script, `args` is its
+    command line. The other arguments are the flags of `everyshape check`, which docs/check.md describes.
+    `on_event` hears each step, as an `everyshape.events.Event`. `cache` has no effect, since a result for a user's
+    own model is never cached.
 
     Raises InputError where the arguments or the model itself are at fault.
     """
+    for name in export_options.keys() - _EXPORT_OPTIONS:
+        known = [*_EXPORT_OPTIONS, *(check.__kwdefaults__ or ())]
+        raise TypeError(f"check() got an unexpected keyword argument {name!r}: {hint(name, known)}")
+    if inputs is not None and not isinstance(inputs, (Mapping, str)) and args is None:
+        args, inputs = inputs, None  # In the place where torch.onnx.export has them.
+    if isinstance(model, (str, Path)) and str(model).endswith(".py") and args is not None:
+        model, args = Script(str(model), tuple(str(word) for word in _each(args))), None
+    if export_options and args is None and kwargs is None:
+        raise InputError(
+            f"{', '.join(export_options)} needs an example to export with: give args= or kwargs="
+        )
     choice = Choice(
         _words(torch), [str(p) for p in _each(python)], _words(exporter), _each(opset), _words(runtime)
     )
     settings = Settings(
-        shapes=shapes,
+        shapes=Settings.shapes if shapes is None else shapes,
         seed=seed,
         values=values,
         timeout=seconds(timeout),
@@ -88,57 +121,74 @@ def check(
     )
     if memory is not None:
         settings = dataclasses.replace(settings, memory=byte_count(memory))
-    case = Case(
-        Definition("model"),
-        inputs,
+    overrides = Overrides(
+        {} if inputs is None else inputs,
         dims or {},
         _each(where),
         example,
-        constants=constants or {},
-        ignore=[str(name) for name in _each(ignore)],
-        ignore_padding=ignore_padding or {},
+        constants or {},
+        [str(name) for name in _each(ignore)],
+        ignore_padding or {},
     )
-    named = isinstance(model, (str, Path))
-    if make_inputs is not None and isinstance(make_inputs, str) != named:
-        raise InputError("give the model and make_inputs both as objects, or both as 'FILE.py:NAME'")
-    if not named and (choice.torches or choice.pythons):
-        raise InputError(
-            "a live model runs on this interpreter's torch: for another, name it as 'FILE.py:NAME'"
+    has_example = args is not None or kwargs is not None
+    job = Job(
+        model,
+        overrides,
+        make_inputs,
+        None if onnx is None else Path(onnx),
+        against,
+        [Path(path) for path in _each(samples)],
+        map or {},
+        ExportCall(() if args is None else args, kwargs or {}, export_options) if has_example else None,
+        _each(only),
+        None if save is None else Path(save),
+        shapes_by_cost=shapes is None,
+    )
+    try:
+        outcomes = run_check(
+            job, choice, settings, jobs, Path(reproducers) if reproducers else None, on_event
         )
-    graph = None if onnx is None else UserFile.find(Path(onnx))
-    with contextlib.ExitStack() as copies:
-        if named:
-            subject = Subject(str(model), case, NamedModel.find(str(model), make_inputs and str(make_inputs)))
-        else:
-            name = getattr(model, "__name__", type(model).__name__)
-            subject = Subject(str(name), case, copies.enter_context(LiveModel.copied(model, make_inputs)))
-        folder = Path(reproducers) if reproducers else None
-        outcomes = run_check(subject, graph, choice, settings, jobs, folder, on_event)
+    except Unavailable as reason:
+        raise InputError(str(reason)) from None
     report = CheckReport(tuple(result for _, result in outcomes))
     report.raise_if_invalid()
     return report
 
 
 def run_check(
-    subject: Subject,
-    graph: UserFile | None,
+    job: Job,
     choice: Choice,
     settings: Settings,
     jobs: int | None,
     reproducers: Path | None,
     listener: Listener,
+    replay: Callable[[Case], Sequence[Probe]] = lambda case: (),
 ) -> list[tuple[Cell, Result]]:
-    """Each cell of one model, with its result."""
-    with Workspace(settings, listener) as workspace:
-        cells = check_cells(subject, choice, workspace.interpreters, graph)
-        check_memory(cells[0], settings.memory)
-        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=reproducers or default_reproducers())
-        at_once = min(len({cell.target.exporter for cell in cells}), jobs or len(cells))
-        workspace.settings = dataclasses.replace(settings, threads=max(1, min(usable_cores() // at_once, 8)))
-        if graph:
+    """Each cell of one job, with its result. Raises InputError, or Unavailable where its inputs cannot be inferred."""
+    with Workspace(settings, listener) as workspace, contextlib.ExitStack() as copies:
+        saver = Saver(workspace, job)
+        workspace.settings = dataclasses.replace(settings, threads=min(usable_cores(), 8))
+        cells = plan(Planner(job, choice, workspace), copies)
+        if not cells:
+            raise InputError(f"--only {' '.join(job.only)} is in the name of no file or part")
+        subjects = {cell.subject.id: cell.subject for cell in cells}
+        saver.expect(cells)
+        for cell in cells:
+            check_memory(cell, settings.memory)
+        at_once = min(len({(cell.subject.id, cell.target.exporter) for cell in cells}), jobs or len(cells))
+        workspace.settings = dataclasses.replace(
+            settings,
+            threads=max(1, min(usable_cores() // max(at_once, 1), 8)),
+            replay=tuple(probe for subject in subjects.values() for probe in replay(subject.case)),
+        )
+        folder = reproducers or default_reproducers()
+        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=folder, on_run=saver.keep)
+        if type(graph := cells[0].graph_source) is UserFile:
             with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
                 graph.describe(workspace)
-        return list(zip(cells, runner.run(cells), strict=True))
+        outcomes = list(zip(cells, runner.run(cells), strict=True))
+        saver.save(outcomes)
+        return outcomes
 
 
 def _words(given: str | Sequence[str]) -> list[str]:

@@ -38,14 +38,27 @@ class CheckReport:
         for result in self.results:
             if result.status == "invalid":
                 advice = ": narrow the ranges, or raise --memory or --timeout" if result.transient else ""
-                raise InputError(f"{result.message}{advice}")
+                which = f"{result.case}: " if len(self.by_model()) > 1 else ""
+                raise InputError(f"{which}{result.message}{advice}")
+
+    def by_model(self) -> list["CheckReport"]:
+        """A report for each file or part that was checked."""
+        cases = dict.fromkeys(result.case for result in self.results)
+        return [CheckReport(tuple(r for r in self.results if r.case == case)) for case in cases]
 
     def headline(self) -> str:
-        ran = sum(result.status != "skip" for result in self.results)
+        first, ran = self.results[0], sum(result.status != "skip" for result in self.results)
+        if len(models := self.by_model()) > 1:
+            wrong = sum(bool(model.findings) for model in models)
+            passed = sum(model.passed for model in models)
+            rest = len(models) - wrong - passed
+            return f"{len(models)} checked: {passed} pass, {wrong} go wrong" + f", {rest} could not be" * (
+                rest > 0
+            )
         if self.findings:
             verdict = f"goes wrong on {len(self.findings)} of {ran} target{'s' * (ran > 1)}"
         elif self.passed:
-            verdict = "agrees with eager torch at every shape tried"
+            verdict = f"agrees with {first.reference or 'eager torch'} at every shape tried"
         else:
             verdict = "could not be checked"
         if 0 < ran < len(self.results):
@@ -54,7 +67,13 @@ class CheckReport:
             (result.example for result in self.results if result.example and result.exporter), None
         )
         exported = f"; exported with {format_sizes(example)}" if example else ""
-        return printable(f"{self.results[0].case}: {verdict}{exported}")
+        alone = ". No torch model was consulted" if first.reference else ""
+        return printable(f"{first.case}: {verdict}{exported}{alone}")
+
+    def heading(self) -> str:
+        """The headline of one model, and the flags that say what was inferred of it."""
+        flags = " \\\n               ".join(map(printable, self.results[0].inferred))
+        return self.headline() + (f"\n  inferred     {flags}" if flags else "")
 
     def sections(self) -> list[str]:
         """The text for each result. Equal pictures are drawn once."""
@@ -69,4 +88,6 @@ class CheckReport:
         return texts
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.headline(), *self.sections()])
+        models = self.by_model()
+        texts = [text for model in models for text in [model.heading(), *model.sections()]]
+        return "\n\n".join([*texts, *([self.headline()] if len(models) > 1 else [])])

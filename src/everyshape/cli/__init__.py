@@ -13,7 +13,7 @@ from typing import NoReturn
 from everyshape.spec.errors import InputError
 
 COMMANDS = {
-    "check": "test your own model at every shape",
+    "check": "test your export script, graph or model at every shape",
     "run": "run cases of the registry, or your own case files",
     "explain": "look up an export error: its cases, versions and workarounds",
     "list": "list the cases",
@@ -53,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        arguments = _parser(words).parse_args(words)
+        # What follows -- is a script's own command line.
+        cut = words.index("--") if words[:1] == ["check"] and "--" in words else len(words)
+        arguments = _parser(words).parse_args(words[:cut])
+        arguments.script_words = words[cut + 1 :]
         if argv is None:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
         return int(arguments.main(arguments))
@@ -71,12 +74,15 @@ def _report(error: Exception) -> int:
     """Say what ended the command, and give its exit code. Python's own would be 1, which means a finding."""
     import traceback
 
+    from everyshape.protocol.errors import Unavailable
     from everyshape.report.terminal import printable
 
     if isinstance(error, InputError):
         print(f"everyshape: error: {printable(str(error))}", file=sys.stderr)
         return 2
-    if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_MACHINE:
+    if isinstance(error, Unavailable) or (
+        isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_MACHINE
+    ):
         print(f"everyshape: this machine could not run it: {printable(str(error))}", file=sys.stderr)
         return 3
     print(f"{traceback.format_exc()}everyshape: this is a bug in everyshape, not a verdict", file=sys.stderr)

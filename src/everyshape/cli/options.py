@@ -1,13 +1,12 @@
 """What `run` and `check` share: their options and output files."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from everyshape.spec.errors import InputError
-from everyshape.spec.files import users_path, write_atomically
+from everyshape.spec.files import check_writable, users_path, write_atomically
 from everyshape.spec.quantities import byte_count, seconds, split_commas, whole_number
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
@@ -32,7 +31,7 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     )
 
     search = parser.add_argument_group("search")
-    search.add_argument("--shapes", type=int, default=600, metavar="N", help="shapes per cell (default 600)")
+    search.add_argument("--shapes", type=int, metavar="N", help="shapes per cell (default 600)")
     search.add_argument(
         "--seed", type=int, default=0, metavar="N", help="the same seed gives the same results"
     )
@@ -109,7 +108,7 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
     if arguments.memory:
         more["memory"] = byte_count(arguments.memory)
     return Settings(
-        shapes=arguments.shapes,
+        shapes=Settings.shapes if arguments.shapes is None else arguments.shapes,
         seed=arguments.seed,
         values=arguments.values.strip().lower(),
         timeout=seconds(arguments.timeout),
@@ -119,14 +118,6 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
         verbose=arguments.verbose,
         **more,
     )
-
-
-def check_writable(path: Path) -> None:
-    """Raises InputError before the run, so that its results are not lost after it."""
-    with users_path(path, "write to"):
-        existing = next(place for place in [path, *path.absolute().parents] if place.exists())
-        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-            raise InputError(f"cannot write to {path}: choose a folder that you may write in")
 
 
 def write_outputs(arguments: argparse.Namespace, results: Sequence["Result"]) -> None:

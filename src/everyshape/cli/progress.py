@@ -2,23 +2,27 @@
 
 import contextlib
 import logging
+import threading
+import time
 
 from rich import progress
 from rich.console import Console
 
-from everyshape.events import CellEvent, Event, Finished
+from everyshape.events import CellEvent, Event, Finished, Preparing, Searching
 from everyshape.report.terminal import printable
 
 _LONG_RUN_CELLS = 50
+_SILENT_SECONDS = 10
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):
     """A listener that draws a bar on a terminal, and elsewhere prints a line at each tenth of a long run.
 
-    With `verbose`, it prints everyshape's log instead of the bar.
+    With `verbose`, it prints everyshape's log instead of the bar. With `stages`, where there is no terminal it prints
+    a line as each stage begins, and how far the latest has come after every ten silent seconds.
     """
 
-    def __init__(self, verbose: bool = False) -> None:
+    def __init__(self, verbose: bool = False, stages: bool = False) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -32,6 +36,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._task = self._bar.add_task("starting", total=None)
         self._done, self._total, self._verbose = 0, 0, verbose
         self._showing = contextlib.ExitStack()
+        self._prints_stages = stages and not verbose and not self._console.is_terminal
+        self._latest, self._searching = "starting", set[str]()
+        self._started = self._printed = time.monotonic()
 
     def __enter__(self) -> "Progress":
         if self._verbose:
@@ -43,6 +50,10 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             logger.setLevel(logging.INFO)
         elif self._console.is_terminal:
             self._showing.enter_context(self._bar)
+        elif self._prints_stages:
+            ended = threading.Event()
+            self._showing.callback(ended.set)
+            threading.Thread(target=self._break_silences, args=[ended], daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -53,12 +64,26 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._bar.update(self._task, total=cells)
 
     def __call__(self, event: Event) -> None:
-        if not isinstance(event, CellEvent):
+        if not isinstance(event, (CellEvent, Preparing)):
             if not self._verbose:
                 self._console.print(printable(str(event)))
             return
         self._done += isinstance(event, Finished)
         self._bar.update(self._task, completed=self._done, description=printable(str(event)))
+        if self._prints_stages:
+            self._latest = printable(str(event))
+            if not (isinstance(event, Searching) and event.cell in self._searching):
+                self._print_latest()
+            self._searching |= {event.cell} if isinstance(event, Searching) else set()
         long_and_piped = self._total >= _LONG_RUN_CELLS and not self._console.is_terminal
         if isinstance(event, Finished) and long_and_piped and self._done % (self._total // 10) == 0:
             self._console.print(f"{self._done} of {self._total} cells")
+
+    def _print_latest(self) -> None:
+        self._printed = time.monotonic()
+        self._console.print(f"[{self._printed - self._started:3.0f} s] {self._latest}")
+
+    def _break_silences(self, ended: threading.Event) -> None:
+        while not ended.wait(1):
+            if time.monotonic() - self._printed >= _SILENT_SECONDS:
+                self._print_latest()

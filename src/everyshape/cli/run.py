@@ -11,6 +11,7 @@ from everyshape.cli import options
 from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
+from everyshape.spec.files import check_writable
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
@@ -50,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.record and not arguments.record.is_dir():
         raise InputError(f"there is no record folder {arguments.record}: check the path")
     if arguments.out:
-        options.check_writable(arguments.out / "results")
+        check_writable(arguments.out / "results")
         Record(arguments.out).read_now()  # A damaged one is refused now, and not after the run.
     selection = load_cases(arguments.cases)
     unsaved: list[Result] = []

@@ -25,6 +25,8 @@ class Expected(Protocol):
     """The reference's answer for one set of inputs, and the reruns that measure its noise, made only when needed."""
 
     outputs: Outputs
+    # What messages call the reference.
+    name: str
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
         """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
@@ -74,7 +76,7 @@ def compare(
     """
     keep = keep or {}
     if len(got) != len(reference.outputs):
-        message = f"the graph gives {len(got)} outputs; eager gives {len(reference.outputs)}"
+        message = f"the graph gives {len(got)} outputs; {reference.name} gives {len(reference.outputs)}"
         return Comparison("differ", message, aspect="count")
     pairs = {
         name: (actual, expected)
@@ -82,7 +84,7 @@ def compare(
         if keep.get(name, True) is not None
     }
     for name, (actual, expected) in pairs.items():
-        if different := _other_form(name, actual, expected):
+        if different := other_form(name, actual, expected, reference.name):
             if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reference):
                 return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
             return different
@@ -96,19 +98,19 @@ def compare(
         for suspects in (each for each in found if each.expected.is_float):
             magnitudes = np.abs(suspects.expected.array.reshape(-1)[suspects.places].astype(np.float64))
             suspects.allowed = tolerance.atol + tolerance.rtol * magnitudes
-            return _differ(suspects)
+            return _differ(suspects, reference.name)
     if found:
         _explain(found, reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"], expects_ties)
     for suspects in found:
         if not len(suspects) and suspects.repeats_a_choice():
-            message = f"{output_label(suspects.name)} has an index twice in a row, where eager has each once"
+            message = f"{output_label(suspects.name)} has an index twice in a row, where {reference.name} has each once"
             return Comparison("differ", message, suspects.name, aspect="values")
-    wrong = [_differ(suspects) for suspects in found if len(suspects)]
+    wrong = [_differ(suspects, reference.name) for suspects in found if len(suspects)]
     agree = Comparison("agree", ties=sum(suspects.ties for suspects in found))
     return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
 
 
-def _other_form(name: str, got: Tensor, expected: Tensor) -> Comparison | None:
+def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comparison | None:
     label, shape = output_label(name), expected.array.shape
     if got.dtype == SHAPE_ONLY:
         claim = got.array
@@ -116,14 +118,14 @@ def _other_form(name: str, got: Tensor, expected: Tensor) -> Comparison | None:
             return None
         sizes = ", ".join("?" if np.isnan(size) else f"{size:g}" for size in claim)
         return Comparison(
-            "differ", f"{label} is inferred as ({sizes}); eager has {shape}", name, aspect="claim"
+            "differ", f"{label} is inferred as ({sizes}); {reference} has {shape}", name, aspect="claim"
         )
     if got.array.shape != shape:
         return Comparison(
-            "differ", f"{label} has shape {got.array.shape}; eager has {shape}", name, aspect="shape"
+            "differ", f"{label} has shape {got.array.shape}; {reference} has {shape}", name, aspect="shape"
         )
     if got.dtype != expected.dtype:
-        message = f"{label} has dtype {got.dtype}; eager has {expected.dtype}"
+        message = f"{label} has dtype {got.dtype}; {reference} has {expected.dtype}"
         return Comparison("differ", message, name, aspect="dtype")
     return None
 
@@ -140,7 +142,7 @@ def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
         changed = min(sizes) < max(sizes)
         if changed and min(sizes) <= got.array.size <= max(sizes) and got.array.size != sizes[0]:
             return True
-        if not rerun.can_jump or (count == 3 * _RERUNS_IN_FULL and not changed):
+        if count == (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL and not changed:
             break
     return False
 
@@ -189,7 +191,7 @@ def _explain(
         suspects.excuse_the_countless()
 
 
-def _differ(suspects: Suspects) -> Comparison:
+def _differ(suspects: Suspects, reference: str) -> Comparison:
     expected, special = suspects.expected, np.isinf(suspects.errors)
     worst = int(np.argmax(suspects.errors))
     index = tuple(int(i) for i in np.unravel_index(suspects.places[worst], expected.array.shape))
@@ -214,7 +216,7 @@ def _differ(suspects: Suspects) -> Comparison:
     share = f"{'about ' * (total > count)}{total} of {expected.array.size}"
     message = (
         f"{output_label(suspects.name)} {what} in {share} elements; "
-        f"at {list(index)} it is {ours} and eager has {theirs}"
+        f"at {list(index)} it is {ours} and {reference} has {theirs}"
     )
     aspect = "nan" if expected.is_float and special.any() else "values"
     return Comparison("differ", message, suspects.name, error, allowed, aspect=aspect, slight=slight)

@@ -12,8 +12,8 @@ from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.layer import find_layer
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.references.base import ReferenceLost
-from everyshape.engine.subject_session import CellRun
 from everyshape.engine.verdict import count_shapes
 from everyshape.events import Diagnosing
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
@@ -86,7 +86,7 @@ class _Diagnosis:
     def delimit(self, most: int) -> None:
         experiments = self._experiments
         trials, failing = experiments.trials, experiments.failing.probe
-        if trials is None:
+        if trials is None or experiments.graph.swapped:
             return
         with self._trying("condition"):
             trials.deadline = experiments.until

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from everyshape.engine.answers import Answer
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import LOST_STATE, Judge
 from everyshape.engine.runtime_session import RuntimeSession
-from everyshape.engine.subject_session import CellRun
 from everyshape.engine.watcher import open_watcher
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
@@ -79,7 +79,7 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
 
     def captured_at(self) -> Answer:
         """The inputs that the graph was made with. A user's graph does not say, but it was right there."""
-        unknown = not self.graph.is_repeatable and self.passing()
+        unknown = not (self.graph.is_repeatable or self.graph.is_of_this_model) and self.passing()
         if unknown and self.trials and self.trials(self.graph.example.probe).failed:
             return self.passing()[-1]
         return self.graph.example
@@ -108,6 +108,17 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         except (LibraryError, WorkerLost) as failure:
             self.cut_short |= isinstance(failure, WorkerLost) and failure.transient
             return Outcome("untried", str(failure))
+
+    def as_exported(self) -> Outcome:
+        """How the graph did at the counterexample before later steps changed it."""
+        path = self.graph.before_later_steps
+        assert path is not None
+        binding = self.graph.bind_as_exported(self.workspace.read_graph(DescribeGraph(str(path))))
+        session = RuntimeSession(self.graph, self.runtime, binding, self.judge, path, self.until)
+        with session, contextlib.suppress(LibraryError, WorkerLost):
+            session.load()
+            return session.attempt_one(self.failing)
+        return Outcome("untried")
 
     def captured(self, answer: Answer) -> Outcome:
         """How the program that torch captured does, before any ONNX."""

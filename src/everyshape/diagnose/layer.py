@@ -27,21 +27,33 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
         return "unknown"
     if experiments.loses_state:
         return "capture"
-    if not experiments.graph.is_repeatable and (note := other_weights(experiments)):
+    graph, runtime = experiments.graph, experiments.runtime
+    if graph.swapped:
+        return "names"
+    if graph.before_later_steps and experiments.as_exported().kind == "pass":
+        notes.append("the exporter's own graph is right here: a later step of the script broke it")
+        return "later-step"
+    if not (graph.is_repeatable or graph.is_of_this_model) and (note := other_weights(experiments)):
         notes.append(note)
         return "file"
-    runtime, path, usual = experiments.runtime, experiments.graph.path, RUNTIMES[DEFAULT_RUNTIME]
+    path, usual = graph.path, RUNTIMES[DEFAULT_RUNTIME]
     if runtime.shows_values and experiments.on(runtime, path, optimize=False).kind == "pass":
         return "runtime-optimizer"
     if runtime != usual and experiments.on(usual, path).kind == "pass":
         return "runtime"
+    if not graph.answers.reference.has_torch_model or experiments.judge.reduced:
+        return (
+            "file"
+            if experiments.result.status == "mismatch" or _graph_is_right(experiments) is False
+            else "unknown"
+        )
     captured_is_right = _captured_is_right(experiments)
     if captured_is_right is False:
         return "capture"
     if _right_without_optimiser(experiments, usual):
         return "graph-optimizer"
     if _refuses_the_shape(experiments):
-        return "unknown" if experiments.graph.is_repeatable else "file"
+        return "unknown" if graph.is_repeatable else "capture" if graph.is_of_this_model else "file"
     graph_is_right = _graph_is_right(experiments)
     if graph_is_right:
         return "runtime"

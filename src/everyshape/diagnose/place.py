@@ -48,7 +48,10 @@ def find_place(experiments: Experiments, layer: Layer) -> Start:
         if not place or not any(place):
             raise NoPlace("the error names no node or line of the model")
         return Start(place)
-    if experiments.loses_state or layer == "file":
+    is_apart = not experiments.graph.answers.reference.has_torch_model or experiments.judge.reduced
+    if (is_apart or layer == "later-step") and result.status == "fail":
+        return Start(_raising_node(experiments).place)
+    if experiments.loses_state or is_apart or layer in ("file", "names", "later-step"):
         return Start(Place())
     if experiments.graph.info is None:
         raise NoPlace(f"{experiments.runtime.name} exports the module itself, and keeps its graph")

@@ -56,7 +56,9 @@ def _contents(
     failing = graph.answers.at_counterexample(result) or graph.example
     source = subject.source.standalone(subject.case, result.variant)
     # Such a runtime's environment has no torch, so the script starts from the stored graph and answers.
-    stored = runtime.apart_from_torch and graph.failure is None
+    stored = (
+        runtime.apart_from_torch or not graph.answers.reference.has_torch_model
+    ) and graph.failure is None
     exports = graph.is_repeatable and not stored
     kept, names = judge.positions_kept(failing), list(failing.outputs)
     padded = {str(names.index(name)): mask for name, mask in kept.items() if mask is not None}
@@ -76,15 +78,14 @@ def _contents(
         files.update(parts)
 
     binding = None if graph.failure else graph.bind()
-    declared = binding.outputs if binding else ()
-    counted = [name for name in names if kept.get(name, True) is not None]
-    order = binding and binding.order(names)
+    declared = list(binding.outputs) if binding else []
     difference = result.difference
     trains = isinstance(graph.loadable(), ModuleToExport)
-    nested = list(graph.signature.inputs) != graph.signature.arguments
+    nested = list(graph.signature.inputs) != graph.signature.arguments and not survey.has_example
     needed = [
         "everyshape.protocol.tensor.Tensor",
         *([] if stored else ["everyshape.worker.trees.to_torch", "everyshape.worker.trees.from_torch"]),
+        *([] if stored else ["everyshape.worker.calls.split_example"] * survey.has_example),
         *([] if stored or survey.plain else ["everyshape.worker.trees.flatten"]),
         *(["everyshape.spec.trees.unflatten"] if nested and not stored else []),
         *([f"everyshape.worker.{runtime.service}.Service"] if binding else []),
@@ -108,14 +109,18 @@ def _contents(
             shared_code=excerpt_of(*needed),
             at=format_sizes(failing.probe.sizes),
             feeds=dict(binding.inputs) if binding else None,
-            order=order if len(declared) == len(names) else None,
+            casts=dict(binding.casts) if binding else {},
+            fixed={name: (t.dtype, t.array.tolist()) for name, t in binding.fixed.items()} if binding else {},
+            is_reduced=judge.reduced is not None,
+            reference=failing.name,
             dtypes={name: tensor.dtype for name, tensor in failing.inputs.items()},
             output_dtypes=[tensor.dtype for tensor in failing.outputs.values()],
             parameters=argument_names(list(failing.inputs)),
             output=difference and names.index(difference["output"]),
             position=difference
-            and (names if len(declared) in (0, len(names)) else counted).index(difference["output"]),
-            tolerance=difference and _tolerance(difference, failing.outputs[difference["output"]]),
+            and (declared if difference["output"] in declared else names).index(difference["output"]),
+            count=len(declared) or len(names),
+            tolerance=difference and _tolerance(difference, failing.outputs[difference["output"]], judge),
             padded=padded,
             loses_state=bool(failing.lost_state) and result.status == "mismatch" and not stored,
             dies=result.transient or " crashed with " in (result.message or ""),
@@ -125,10 +130,14 @@ def _contents(
     return files, script
 
 
-def _tolerance(difference: Difference, expected: Tensor) -> str:
+def _tolerance(difference: Difference, expected: Tensor, judge: Judge) -> str:
     """The arguments of `isclose`. Where no noise was measured, they merely tell when the fault is gone."""
     if not expected.is_float:
         return "rtol=0, atol=0"
+    if judge.reduced and difference["error"]:
+        # That error was relative, and over many elements, of which the worst is off by as much at least.
+        size = float(np.median(np.abs(np.nan_to_num(expected.array.astype(np.float64)))))
+        return f"rtol=0, atol={difference['error'] * size / 2:.3g}"
     if difference["error"] and difference["allowed"] is not None:
         # The allowance was that of the worst element, and others may be noisier.
         atol = max(difference["allowed"], difference["error"] / 4)

@@ -12,7 +12,7 @@ _MOST_NAMED = 3
 
 def other_weights(experiments: Experiments) -> str | None:
     """A note that names the weights for which the file has other values, where nothing passes because of that."""
-    if experiments.result.status != "mismatch" or experiments.passing():
+    if experiments.result.status != "mismatch" or experiments.passing() or experiments.judge.reduced:
         return None
     ours = experiments.graph.answers.reference.fingerprints()
     theirs = experiments.workspace.read_graph(FingerprintInitializers(str(experiments.graph.path)))

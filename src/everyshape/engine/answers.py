@@ -13,9 +13,9 @@ from everyshape.engine.tables import with_table_ranges
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import DataReport, ReferenceOutputs, Rerun, Survey
 from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.results.result import Result
+from everyshape.results.result import EAGER, Result
 from everyshape.search.cover import Hints, cover
-from everyshape.search.probe import Probe, make_inputs, total_bytes
+from everyshape.search.probe import Probe, as_dtype, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.case import Case
 from everyshape.spec.domain import format_sizes
@@ -35,6 +35,7 @@ class Answer:
         self, answers: "Answers", probe: Probe, inputs: Tensors, reply: ReferenceOutputs | LibraryError
     ) -> None:
         self.probe, self.inputs, self._answers = probe, inputs, answers
+        self.name = answers.reference.name
         self.rejection = str(reply) if isinstance(reply, LibraryError) else None
         self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
         self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
@@ -63,6 +64,20 @@ class Answer:
             done += count
             count = min(done, 16) if is_small else 1
 
+    def nudged(self, share: float, seed: int) -> Outputs:
+        """The outputs where each float input is moved by up to a share of itself. There are none without any."""
+        rng, floats = np.random.default_rng(seed), {n: t for n, t in self.inputs.items() if t.is_float}
+        moved = {
+            name: Tensor(
+                t.dtype,
+                as_dtype(np.asarray(t.array * (1 + rng.uniform(-share, share, t.array.shape))), t.dtype),
+            )
+            for name, t in floats.items()
+        }
+        with _lost_at(self.probe):
+            replies = self._answers.reference.run([{**self.inputs, **moved}]) if moved else []
+        return next((reply.outputs for reply in replies if not isinstance(reply, LibraryError)), {})
+
     def usual_noise(self, name: str) -> UsualNoise | None:
         return self._answers.usual_noise().get(name)
 
@@ -82,8 +97,9 @@ class Answer:
             if not self._answers.is_ignored(name)
         )
         if not self._is_repeatable:
+            kind = "eager " * (self.name == EAGER)
             raise InputError(
-                f"the model is not deterministic: two eager runs at {format_sizes(self.probe.sizes)} gave "
+                f"the model is not deterministic: two {kind}runs at {format_sizes(self.probe.sizes)} gave "
                 "different outputs. Take the randomness or state out of forward, or pass noise in as an input"
             )
 
@@ -97,8 +113,11 @@ class Answers:
 
     def __init__(self, reference: Reference, case: Case, seed: int) -> None:
         self.reference, self._case, self._declared, self.seed = reference, case, case.signature, seed
+        extras = reference.cell.subject.extras
+        self.samples: Sequence[Tensors] = extras.samples if extras else ()
         self._answers: dict[Probe, Answer] = {}
         self._latest: Answer | None = None
+        self._given: dict[Probe, Answer] = {}
         self._bytes = 0
         self._usual_noise: dict[str, UsualNoise | None] | None = None
         self._earlier_call: Tensors | None = None
@@ -114,8 +133,8 @@ class Answers:
         self._look_for_state()
 
     def at(self, probe: Probe) -> Answer:
-        if probe in self._answers:
-            return self._answers[probe]
+        if known := self._given.get(probe) or self._answers.get(probe):
+            return known
         if self._latest is None or self._latest.probe != probe:
             inputs: Tensors = {}
             reply: ReferenceOutputs | LibraryError
@@ -129,6 +148,14 @@ class Answers:
                 # These values were our idea, so what they do to the model or its hook puts them outside its domain.
                 reply = LibraryError(str(trouble))
             self._latest = self._remember(Answer(self, probe, inputs, reply))
+        return self._latest
+
+    def given(self, probe: Probe, inputs: Tensors) -> Answer:
+        """The answer for inputs that were not drawn. Until the next such, it is the one at this probe."""
+        with _lost_at(probe):
+            (reply,) = self.reference.run([inputs])
+        self._latest = Answer(self, probe, inputs, reply)
+        self._given = {probe: self._latest}
         return self._latest
 
     def follow(self, probe: Probe) -> DataReport | None:
@@ -172,7 +199,7 @@ class Answers:
 
     def inputs(self, probe: Probe) -> Tensors:
         with _lost_at(probe):
-            return self.reference.complete(make_inputs(self._declared, probe), probe)
+            return self.reference.complete(make_inputs(self._declared, probe, self.samples), probe)
 
     def _remember(self, answer: Answer) -> Answer:
         # Cells go over the same probes in the same order, so keep the first ones rather than the latest.
@@ -198,7 +225,7 @@ class Answers:
             "the example" if len(given) == len(declared.example) and given else "every shape tried, such as"
         )
         raise InputError(
-            f"eager rejects {what} {format_sizes(declared.example)}: {reason}. "
+            f"{self.reference.name} rejects {what} {format_sizes(declared.example)}: {reason}. "
             "Check the inputs' dtypes, shapes and values against forward"
         )
 

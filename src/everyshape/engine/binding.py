@@ -1,36 +1,63 @@
 """The one place where the leaves of a model's trees meet a graph's names."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.example import Slot
+from everyshape.protocol.graph import GraphInfo, GraphInput
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.spec.errors import InputError
+from everyshape.search.probe import as_dtype
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.names import match_names
 from everyshape.spec.signature import Signature
+
+# The input with which a merged decoder is told that it has a cache, as it always has here.
+CACHE_SWITCH = "use_cache_branch"
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Our path for each input that a graph takes, and the names of its outputs where those mean something."""
+    """Our path for each of a graph's `inputs`, and for each of its `outputs` in order, or None for one that has none.
+
+    With no `outputs`, they come in our order. A `fixed` input has one value, and one in `casts` another dtype.
+    The names in `guessed` were bound by their order alone.
+    """
 
     inputs: Mapping[str, str]
-    outputs: Sequence[str] = ()
+    outputs: Sequence[str | None] = ()
+    fixed: Tensors = field(default_factory=dict)
+    casts: Mapping[str, str] = field(default_factory=dict)
+    guessed: frozenset[str] = frozenset()
 
     def feed(self, inputs: Tensors) -> Tensors:
-        return {theirs: inputs[ours] for theirs, ours in self.inputs.items()}
+        fed = {theirs: inputs[ours] for theirs, ours in self.inputs.items()}
+        cast = {name: Tensor(dtype, as_dtype(fed[name].array, dtype)) for name, dtype in self.casts.items()}
+        return {**fed, **cast, **self.fixed}
 
-    def order(self, expected: Collection[str]) -> list[int] | None:
-        """The place among the graph's outputs of each expected one, where the names are the same."""
-        return [self.outputs.index(name) for name in expected] if set(expected) <= set(self.outputs) else None
+    def arrange(self, got: GraphOutputs, expected: Mapping[str, Tensor]) -> list[Tensor]:
+        """The leaves of a graph's outputs in the expected order. An output that it lacks is the expected one."""
+        if len(got) != len(self.outputs) or any(len(output) != 1 for output in got):
+            return [leaf for output in got for leaf in output]
+        given = dict(zip(self.outputs, got, strict=True))
+        return [given[name][0] if name in given else tensor for name, tensor in expected.items()]
 
-    def arrange(self, got: GraphOutputs, expected: Collection[str]) -> list[Tensor]:
-        """The leaves of a graph's outputs: in the expected order where names tell it, else in the graph's."""
-        leaves = [leaf for output in got for leaf in output]
-        order = self.order(expected)
-        if order is not None and len(leaves) == len(order) and all(len(got[index]) == 1 for index in order):
-            return [got[index][0] for index in order]
-        return leaves
+    def lacking(self, ours: Sequence[str]) -> list[str]:
+        return [name for name in ours if self.outputs and name not in self.outputs]
+
+    def describe(self, graph: GraphInfo) -> dict[str, str]:
+        """What each name of the graph stands for, where that is not the same name."""
+        outputs = {
+            theirs: f"output {ours}"
+            for theirs, ours in zip(graph.outputs, self.outputs, strict=False)
+            if ours not in (theirs, None) and len(graph.outputs) > 1
+        }
+        fixed = {name: f"{tensor.array.tolist()!r:.40}" for name, tensor in self.fixed.items()}
+        return {
+            **{theirs: ours for theirs, ours in self.inputs.items() if theirs != ours},
+            **fixed,
+            **outputs,
+        }
 
 
 def bind_own_export(signature: Signature, graph: GraphInfo) -> Binding:
@@ -43,19 +70,131 @@ def bind_own_export(signature: Signature, graph: GraphInfo) -> Binding:
     return Binding({name: stem for name, stem in stems.items() if stem})
 
 
-def bind_foreign_graph(signature: Signature, graph: GraphInfo) -> Binding:
-    """For a graph that someone else named: by name, else by order. Raises InputError where it does not fit."""
-    theirs, ours = list(graph.inputs), list(signature.inputs)
-    if not set(theirs) <= set(ours) and len(theirs) != len(ours):
+def bind_foreign_graph(
+    signature: Signature,
+    graph: GraphInfo,
+    outputs: Sequence[str],
+    counted: Sequence[str],
+    mapped: Mapping[str, str],
+    slots: Mapping[str, Slot] | None = None,
+) -> Binding:
+    """For a graph that someone else named: as `mapped`, else by name, else by order. Raises InputError.
+
+    Of our `outputs`, those in `counted` are not ignored. `slots` is what an export made each input from, if known.
+    """
+    check_map(mapped, graph, [*signature.inputs, *outputs])
+    slots, ours = slots or {}, list(signature.inputs)
+    fixed = {name: slot.value for name, slot in slots.items() if slot.value and name not in mapped}
+    if CACHE_SWITCH in graph.inputs and CACHE_SWITCH not in [*ours, *mapped, *slots]:
+        fixed[CACHE_SWITCH] = Tensor.of([True])
+    theirs = [name for name in graph.inputs if name not in fixed]
+    known = {name: slot.path for name, slot in slots.items() if slot.path}
+    given = {name: path for name, path in mapped.items() if name in theirs and path in ours}
+    names = _completed({**known, **swapped_names(known), **given}, theirs, ours)
+    unnamed, free = (
+        [name for name in theirs if name not in names],
+        [p for p in ours if p not in names.values()],
+    )
+    if len(unnamed) > len(free) or (unnamed and len(unnamed) < len(free) and not names):
         raise InputError(
-            f"the graph takes {', '.join(theirs)}, not {', '.join(ours)}: give one input for each"
+            f"the graph takes {', '.join(theirs)}, not {', '.join(ours)}: give one input for each, "
+            "or say which is which with --map"
         )
-    unnamed = iter(name for name in ours if name not in theirs)
-    names = {name: name if name in ours else next(unnamed) for name in theirs}
-    for name, (dtype, dims) in graph.inputs.items():
-        tensor = signature.inputs[names[name]]
-        if dtype != tensor.dtype or (dims is not None and len(dims) != len(tensor.shape)):
+    for name in unnamed:
+        fitting = (
+            path
+            for path in free
+            if fits(graph.inputs[name], signature.inputs[path].dtype, len(signature.inputs[path].shape))
+        )
+        names[name] = next(fitting, free[0])
+        free.remove(names[name])
+    casts = {}
+    for name in theirs:
+        (dtype, dims), tensor = graph.inputs[name], signature.inputs[names[name]]
+        if name not in known and not fits(graph.inputs[name], tensor.dtype, len(tensor.shape)):
             raise InputError(
                 f"the graph takes {name} as {dtype}{dims or ''}, not {tensor.text}: correct that input"
             )
-    return Binding(names, graph.outputs)
+        if dtype != tensor.dtype and fits(graph.inputs[name], tensor.dtype, len(tensor.shape)):
+            casts[name] = dtype
+    bound, unnamed_outputs = _bind_outputs(graph.outputs, outputs, counted, mapped)
+    guessed = frozenset([*unnamed, *unnamed_outputs])
+    fixed = {
+        name: Tensor(d, as_dtype(t.array, d)) for name, t in fixed.items() if (d := graph.inputs[name].dtype)
+    }
+    return Binding({name: names[name] for name in theirs}, bound, fixed, casts, guessed)
+
+
+def check_map(mapped: Mapping[str, str], graph: GraphInfo, ours: Sequence[str]) -> None:
+    for name, path in mapped.items():
+        if name not in (theirs := [*graph.inputs, *graph.outputs]):
+            raise InputError(f"--map names {name!r}, which the graph does not have: {hint(name, theirs)}")
+        if path not in ours:
+            raise InputError(f"--map names {path!r}, which the model does not have: {hint(path, ours)}")
+    for side in (graph.inputs, graph.outputs):
+        paths = [path for name, path in mapped.items() if name in side]
+        for path in (path for path in paths if paths.count(path) > 1):
+            raise InputError(f"--map binds {path!r} twice: give each name of the graph its own")
+
+
+def fits(given: GraphInput, dtype: str, rank: int) -> bool:
+    """Whether a graph's input can take a tensor. A tool may have made its floats or its integers shorter."""
+    is_narrowed = (dtype, given.dtype) in [
+        ("float32", "float16"),
+        ("float32", "bfloat16"),
+        ("int64", "int32"),
+    ]
+    return (given.dtype == dtype or is_narrowed) and (given.dims is None or len(given.dims) == rank)
+
+
+def swapped_names(made_from: Mapping[str, str]) -> dict[str, str]:
+    """What the names say, where an exporter gave some tensors each other's. Whoever calls the graph goes by those."""
+    said = match_names(made_from, list(made_from.values()))
+    wrong = {name: path for name, path in said.items() if path != made_from[name]}
+    return wrong if set(wrong.values()) == {made_from[name] for name in wrong} else {}
+
+
+def slots_of(graph: GraphInfo, slots: Sequence[Slot], example: Tensors) -> dict[str, Slot]:
+    """What each input of an exported graph was made from. The exporter keeps their order, less the unused ones."""
+    named = {slot.name: slot for slot in slots if slot.name in graph.inputs}
+    said = match_names(
+        [n for n in graph.inputs if n not in named], [s.path for s in slots if s.path and not s.name]
+    )
+    named.update({name: next(slot for slot in slots if slot.path == path) for name, path in said.items()})
+    free = [slot for slot in slots if not any(slot is taken for taken in named.values())]
+    for name, (dtype, dims) in graph.inputs.items():
+        for index, slot in enumerate(free if name not in named else ()):
+            tensor = slot.value or example[str(slot.path)]
+            shape = tensor.array.shape
+            same_kind = ("float" in dtype) == tensor.is_float
+            is_alike = dims is None or (
+                len(dims) == len(shape)
+                and all(not isinstance(d, int) or d == n for d, n in zip(dims, shape, strict=True))
+            )
+            if same_kind and is_alike:
+                named[name] = free.pop(index)
+                break
+    return {name: named[name] for name in graph.inputs if name in named}
+
+
+def _completed(bound: Mapping[str, str], theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:
+    left = (
+        [name for name in theirs if name not in bound],
+        [path for path in ours if path not in bound.values()],
+    )
+    return {**bound, **match_names(*left)}
+
+
+def _bind_outputs(
+    theirs: Sequence[str], ours: Sequence[str], counted: Sequence[str], mapped: Mapping[str, str]
+) -> tuple[list[str | None], list[str]]:
+    """Our name for each output, and those that only their order binds. There are none where that cannot be done."""
+    given = {name: path for name, path in mapped.items() if name in theirs and path in ours}
+    # A place in a tuple is no name, though the tracer may well call a value "1".
+    names = _completed(given, theirs, [path for path in ours if not path[:1].isdigit()])
+    unnamed = [name for name in theirs if name not in names]
+    for candidates in (ours, counted):
+        if len(free := [path for path in candidates if path not in names.values()]) == len(unnamed):
+            names.update(zip(unnamed, free, strict=True))
+            return [names[name] for name in theirs], unnamed
+    return ([names.get(name) for name in theirs], unnamed) if names else ([], unnamed)

@@ -12,8 +12,9 @@ from everyshape.protocol.watcher import WatchBranches
 from everyshape.search.branches import breaking, other_paths
 from everyshape.search.cover import Hints, Point
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import ALL_INPUTS, step
 from everyshape.search.run import cover_share
-from everyshape.search.value_classes import extreme_classes, ordinary_classes
+from everyshape.search.value_classes import ValueHints, extreme_classes, ordinary_classes
 
 # Tracing the module takes a second copy of its weights.
 _LARGEST_TRACED_BYTES = 2**30
@@ -30,20 +31,38 @@ class HintFinder:
         self._steering = self._steering or steer(graph.answers)
         return self._steering
 
-    def find(self, graph: Graph, dims: DimReport) -> Hints:
+    def find(self, graph: Graph, dims: DimReport, is_reduced: bool) -> Hints:
+        """Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that."""
         signature, settings = graph.signature, graph.workspace.settings
         constants = [*graph.answers.survey.constants, *(n for n in graph.assumptions.constants if n > 1)]
         values = self.steering(graph).hints
+        if is_reduced:
+            values = ValueHints(informative=values.informative, knows_ties=False)
         extreme = extreme_classes(signature) if settings.values == "extreme" else {}
         classes = {**ordinary_classes(signature, values), **safe_classes(graph.answers, extreme)}
-        hints = Hints(dims.bounds, constants, [], classes, values, graph.answers.is_costly)
-        if settings.budget is None and signature.domain.points(cover_share(settings.shapes)) is not None:
+        hints = Hints(dims.bounds, constants, [], classes, values, graph.answers.is_costly, _samples(graph))
+        if (
+            settings.budget is None
+            and signature.domain.points(cover_share(settings.shapes_for(graph.cell.subject))) is not None
+        ):
             return hints  # Every shape will be tried.
         if self._other_paths is None:
-            small = graph.answers.facts.weight_bytes < _LARGEST_TRACED_BYTES
+            small = (
+                graph.answers.facts.weight_bytes < _LARGEST_TRACED_BYTES
+                and graph.answers.reference.has_torch_model
+            )
             self._other_paths = _other_sides_of_branches(graph) if small else []
         unguarded = breaking(signature.domain, signature.example, graph.assumptions.guards)
         return dataclasses.replace(hints, points=[*unguarded, *self._other_paths])
+
+
+def _samples(graph: Graph) -> list[Probe]:
+    signature, probes = graph.signature, []
+    for number, sample in enumerate(graph.answers.samples):
+        sizes = signature.sizes_of({name: tensor.array.shape for name, tensor in sample.items()})
+        values = {ALL_INPUTS: [step("sample", number)]}
+        probes.append(Probe.at(sizes or signature.example, graph.answers.seed, values=values))
+    return probes
 
 
 def _other_sides_of_branches(graph: Graph) -> list[Point]:

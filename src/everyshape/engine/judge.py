@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from everyshape.compare.precision import ReducedPrecision
 from everyshape.compare.rule import Tolerance, compare
-from everyshape.engine.answers import Answer
+from everyshape.engine.answers import Answer, Answers
 from everyshape.engine.informative import constant_outputs
-from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
+from everyshape.engine.padding import Padding
+from everyshape.protocol.tensor import PRECISIONS, SHAPE_ONLY, Tensor
 from everyshape.search.trials import Kind, Outcome
 from everyshape.spec.case import Case
-from everyshape.spec.errors import InputError, hint
+from everyshape.spec.errors import InputError
 from everyshape.spec.trees import is_within
 
 LOST_STATE = "state"
@@ -27,21 +29,32 @@ class Judge:
     no tie, and sets `has_hurried`.
     """
 
-    def __init__(self, case: Case, example: Answer, rtol: float | None, atol: float | None) -> None:
+    def __init__(self, case: Case, answers: Answers, rtol: float | None, atol: float | None) -> None:
         self._case = case
         self.may_hurry, self.has_hurried = True, False
         self._mismatches, self._has_ties = 0, False
         self._tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
-        names = list(example.outputs)
-        for wanted in case.ignore_padding:
-            if not any(is_within(name, wanted) for name in names):
-                raise InputError(f"the model has no output {wanted!r}: {hint(wanted, names)}")
-        self._selective = bool(case.ignore or case.ignore_padding)
-        keep = self.positions_kept(example)
-        if all(keep.get(name, True) is None for name in names):
+        self.padding = Padding(case, answers)
+        # The outputs that the graph does not have.
+        self.lacking: Sequence[str] = ()
+        self.reduced: ReducedPrecision | None = None
+        keep, names = self.positions_kept(answers.example), answers.example.outputs
+        if (names or answers.reference.has_torch_model) and all(
+            keep.get(name, True) is None for name in names
+        ):
             raise InputError("the model gives no tensor to compare: return one, or ignore fewer outputs")
 
+    def allow_for(self, precision: str, answers: Answers) -> None:
+        """Judge at a graph's own precision, where that is narrower than the reference's."""
+        if precision != PRECISIONS[-1] and (measure := answers.reference.measure(answers.example.inputs)):
+            is_narrower = PRECISIONS.index(precision) < PRECISIONS.index(measure.precision)
+            # An optimiser may quantise at other places, so a quantised graph does not even equal itself.
+            if is_narrower or not answers.reference.has_torch_model:
+                self.reduced = ReducedPrecision(precision, answers.example.outputs, answers.example.name)
+
     def __call__(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
+        if self.reduced:
+            return self._judge(got, answer, expects_ties=True)
         digest = hashlib.sha256()
         for tensor in got:
             digest.update(f"{tensor.dtype}{tensor.array.shape}".encode())
@@ -66,12 +79,28 @@ class Judge:
                 f"the model keeps state in {names}, which changes its next answer; the graph starts afresh"
             )
             return Outcome("mismatch", message, aspect=LOST_STATE)
-        keep = self.positions_kept(answer) if self._selective or answer.probe.values else {}
+        if not answer.outputs:
+            return Outcome(
+                "error", f"{answer.name} raises an error here, though the graph runs when optimised"
+            )
+        keep = self.positions_kept(answer)
         counted = [name for name in answer.outputs if keep.get(name, True) is not None]
         if len(got) == len(counted) < len(answer.outputs):
             # A user's own export may lack the very outputs that are ignored.
             got = list({**answer.outputs, **dict(zip(counted, got, strict=True))}.values())
-        found = compare(got, answer, self._tolerance, keep, expects_ties)
+        closeness = None
+        if self.reduced and self._tolerance is None:
+            found, closeness = self.reduced.compare(
+                got, answer.outputs, keep, answer.nudged, answer.is_sized_by_data()
+            )
+        else:
+            if self.reduced and len(got) == len(answer.outputs):
+                pairs = zip(got, answer.outputs.values(), strict=True)
+                got = [
+                    Tensor(b.dtype, a.array.astype(b.array.dtype)) if a.is_float and b.is_float else a
+                    for a, b in pairs
+                ]
+            found = compare(got, answer, self._tolerance, keep, expects_ties)
         if found.verdict == "differ":
             return Outcome(
                 "mismatch",
@@ -83,12 +112,14 @@ class Judge:
                 found.slight,
             )
         if not answer.has_numbers():
-            return Outcome("untried", "eager gives only NaN")
+            return Outcome("untried", f"{answer.name} gives only NaN")
         compared = {name: answer.outputs[name] for name in counted}
         # Shapes alone are informative enough where nothing else is claimed.
         constants = {} if any(tensor.dtype == SHAPE_ONLY for tensor in got) else constant_outputs(compared)
         kind: Kind = "pass" if found.verdict == "agree" else "untried"
-        return Outcome(kind, found.message, ties=found.ties, constants=tuple(constants.items()))
+        return Outcome(
+            kind, found.message, ties=found.ties, constants=tuple(constants.items()), closeness=closeness
+        )
 
     def positions_kept(self, answer: Answer) -> dict[str, Any]:
         """For each output that is not compared whole: a mask, or None where it is left out."""
@@ -98,23 +129,10 @@ class Judge:
             np.isfinite(tensor.array).all() for tensor in answer.inputs.values()
         )
         for name, tensor in answer.outputs.items():
-            for wanted, mask in self._case.ignore_padding.items():
-                if is_within(name, wanted):
-                    keep[name] = _unpadded(name, tensor.array.shape, mask, answer.inputs[mask].array)
+            if name in self.padding.axes and (unpadded := self.padding.kept(name, answer)) is not True:
+                keep[name] = unpadded
             if special and tensor.is_float and (undefined := np.isnan(tensor.array)).any():
                 keep[name] = keep.get(name, True) & ~undefined
-            if any(is_within(name, ignored) for ignored in self._case.ignore):
+            if name in self.lacking or any(is_within(name, ignored) for ignored in self._case.ignore):
                 keep[name] = None
         return keep
-
-
-def _unpadded(name: str, shape: tuple[int, ...], mask_name: str, mask: Any) -> Any:
-    """The positions of an output that are no padding. A longer mask also covers a cache, which comes first."""
-    rank = mask.ndim
-    if not 0 < rank <= len(shape) or shape[: rank - 1] != mask.shape[:-1] or shape[rank - 1] > mask.shape[-1]:
-        raise InputError(
-            f"output {name} has shape {shape}, which does not start like {mask_name}, {mask.shape}: "
-            "ignore padding only in outputs that have a position for each token"
-        )
-    kept = mask[..., mask.shape[-1] - shape[rank - 1] :] != 0
-    return np.broadcast_to(kept.reshape(kept.shape + (1,) * (len(shape) - rank)), shape)

@@ -7,15 +7,18 @@ from pathlib import Path
 
 from everyshape.engine.answers import SMALL_BYTES, Answer
 from everyshape.engine.binding import Binding
+from everyshape.engine.declared_shapes import broken_declaration
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.request import Reply, Request
 from everyshape.protocol.runtime import GraphOutputs, LoadGraph, LoadReport, RunGraph
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import ALL_INPUTS
 from everyshape.search.trials import Outcome, Trials
+from everyshape.sources.graph_file import GraphModel
 from everyshape.stacks.catalog import Runtime
 
 # Each crash costs a new worker: a fork for most runtimes, and many seconds for those that are slow to start.
@@ -49,6 +52,8 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self._batch_size, self._singly = 1, 0
         # Whether the latest loss of a worker may be the machine's doing.
         self.transient = False
+        source = graph.cell.subject.source
+        self.holds_to_declarations = isinstance(source, GraphModel) and source.is_on_trial and path is None
 
     def __exit__(self, *exception: object) -> None:
         if self._worker:
@@ -104,8 +109,11 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         return outcomes
 
     def attempt_one(self, answer: Answer) -> Outcome:
+        return self.attempt_keeping_outputs(answer)[0]
+
+    def attempt_keeping_outputs(self, answer: Answer) -> tuple[Outcome, list[Tensor]]:
         if answer.rejection is not None:
-            return Outcome("rejected", answer.rejection)
+            return Outcome("rejected", answer.rejection), []
         try:
             (got,) = self.call_each(RunGraph, [answer])
         except LibraryError as error:
@@ -114,8 +122,24 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
             self._crashes += 1
             self.transient = loss.transient
             spent = self._crashes >= (_MOST_SLOW_CRASHES if self._runtime.slow_start else _MOST_CRASHES)
-            return Outcome("crash", f"{self._runtime.name} {loss}", final=loss.transient or spent)
-        return self._outcome(got, answer)
+            return Outcome("crash", f"{self._runtime.name} {loss}", final=loss.transient or spent), []
+        return self._outcome(got, answer), [] if isinstance(got, LibraryError) else self._binding.arrange(
+            got, answer.outputs
+        )
+
+    def settle_binding(self) -> Binding:
+        """Have the graph try its binding at the example, and go on with the one that it then has."""
+
+        def run(binding: Binding) -> GraphOutputs | None:
+            self._binding = binding
+            with contextlib.suppress(LibraryError, WorkerLost):
+                (got,) = self.call_each(RunGraph, [self.graph.example])
+                return None if isinstance(got, LibraryError) else got
+            return None
+
+        self.graph.settle_binding(run)
+        self._binding = self.graph.bind()
+        return self._binding
 
     def confirm(self, trials: Trials, failures: Sequence[Probe]) -> bool:
         """Whether these mismatches stand when they are judged without haste. If not, there will be no more of it."""
@@ -147,8 +171,16 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
 
     def _outcome(self, got: GraphOutputs | LibraryError, answer: Answer) -> Outcome:
         if isinstance(got, LibraryError):
-            outcome = Outcome("error", str(got))
+            # With no model to say so, values that we made special and that raise are taken to be outside the domain.
+            is_our_doing = (
+                not answer.outputs and answer.probe.values and ALL_INPUTS not in dict(answer.probe.values)
+            )
+            outcome = Outcome("rejected" if is_our_doing else "error", str(got))
         else:
             outcome = self._judge(self._binding.arrange(got, answer.outputs), answer)
+            if self.holds_to_declarations and self.graph.info and not outcome.failed:
+                outcome = (
+                    broken_declaration(self.graph.info, self._binding.feed(answer.inputs), got) or outcome
+                )
         self._spotless &= not outcome.failed
         return outcome

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from everyshape.search.probe import Probe
+from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
 
 
@@ -35,6 +36,9 @@ class Settings:
     values: str = "ordinary"
     # Tried in every cell, right after the export shape.
     replay: tuple[Probe, ...] = ()
+
+    def shapes_for(self, subject: Subject) -> int:
+        return (subject.extras and subject.extras.shapes) or self.shapes
 
     def __post_init__(self) -> None:
         if self.values not in ("ordinary", "extreme"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from everyshape.engine.answers import Answers
 from everyshape.engine.informative import Constants, constant_outputs
 from everyshape.protocol.reference import DataTest
-from everyshape.search.probe import MASK_ROWS, Probe
+from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
 from everyshape.search.recipes import Recipe, Values, step, values_of
 from everyshape.search.value_classes import ValueHints, free_inputs, together_and_alone
 
@@ -62,9 +62,9 @@ class _Steerer:
 
     def run(self) -> Steering:
         self._silent = set(self._says_nothing(()))
-        masks = [name for name, tensor in self._answers.signature.inputs.items() if tensor.is_mask]
-        for rows in [(), *(MASK_ROWS if masks else ())]:
-            self._follow(Probe.at(self._example.sizes, self._example.seed, dict.fromkeys(masks, rows)))
+        padded = (mask_rows(self._answers.signature, rows) for rows in [(), *MASK_ROWS])
+        for probe in dict.fromkeys(Probe.at(self._example.sizes, self._example.seed, m) for m in padded):
+            self._follow(probe)
         # A new side may hold new tests.
         tried = -1
         while tried < len(self._tried):

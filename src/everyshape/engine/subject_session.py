@@ -2,54 +2,29 @@
 
 import contextlib
 import dataclasses
-import math
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from everyshape.engine.answers import Answers
-from everyshape.engine.caveats import find_caveats
 from everyshape.engine.cell import Cell
-from everyshape.engine.coverage import branch_notes, coverage
+from everyshape.engine.cell_search import CellRun, CellSearch
 from everyshape.engine.dims import compare_dims
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.hints import HintFinder
 from everyshape.engine.judge import Judge
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.runtime_session import RuntimeSession
-from everyshape.engine.verdict import verdict
 from everyshape.engine.workspace import Workspace
-from everyshape.events import Searching
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
-from everyshape.results.result import Result
-from everyshape.search.cover import Hints
-from everyshape.search.probe import Probe, Shape
-from everyshape.search.recipes import describe
-from everyshape.search.run import SearchResult, search
-from everyshape.search.trials import Outcome, Trials
-from everyshape.search.value_cause import find_value_cause
+from everyshape.results.result import EAGER, Result
+from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import at_least
 
 # The host, the reference and the runtime each hold the inputs, and one of them holds a copy.
 _COPIES = 4
-_SECONDS_FOR_VALUES = 15
-
-
-@dataclass
-class CellRun:
-    """One cell's result, and the parts that gave it. They stay alive for diagnosis, as far as the run got."""
-
-    cell: Cell
-    result: Result
-    graph: Graph | None = None
-    judge: Judge | None = None
-    session: RuntimeSession | None = None
-    trials: Trials | None = None
-    hints: Hints = dataclasses.field(default_factory=Hints)
 
 
 def check_memory(cell: Cell, cap: int) -> None:
@@ -87,7 +62,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         with contextlib.ExitStack() as alive:
             try:
                 known["versions"] = self._workspace.versions(cell)
-                known["torch"] = known["versions"]["torch"]
+                known["torch"] = known["versions"].get("torch", cell.torch)
                 result = self._run(run, alive, replay, until)
             except Unavailable as reason:
                 message = str(reason).replace(str(Path.home()), "~")
@@ -100,6 +75,10 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
                 )
             if run.graph:
                 known.update(opset=run.graph.opset, example=run.graph.signature.example)
+                if run.graph.example.name != EAGER:
+                    known.update(reference=run.graph.example.name)
+            if extras := cell.subject.extras:
+                known.update(inferred=list(extras.inferred), notes=[*extras.notes, *result.notes])
             run.result = dataclasses.replace(result, **known)
             yield run
 
@@ -107,36 +86,60 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         self, run: CellRun, alive: contextlib.ExitStack, replay: Sequence[Probe], until: float | None
     ) -> Result:
         workspace, cell, settings = self._workspace, run.cell, self._workspace.settings
-        torch, case = workspace.torch_of(cell), cell.subject.case
-        if case.min_torch and not at_least(torch.torch, case.min_torch):
-            return cell.result("skip", message=f"the case needs torch {case.min_torch} or later")
-        if reason := cell.graph_source.why_unusable(cell, torch) or torch.lacks(case.requires):
-            return cell.result("skip", message=reason)
+        case = cell.subject.case
+        if cell.reference.has_torch_model:
+            torch = workspace.torch_of(cell)
+            if case.min_torch and not at_least(torch.torch, case.min_torch):
+                return cell.result("skip", message=f"the case needs torch {case.min_torch} or later")
+            if reason := cell.graph_source.why_unusable(cell, torch) or torch.lacks(case.requires):
+                return cell.result("skip", message=reason)
+            workspace.workers.prepare(torch, cell.graph_source.preload)
         check_memory(cell, settings.memory)
-        workspace.workers.prepare(torch, cell.graph_source.preload)
         workspace.require_runtime(cell.runtime)
 
         graph = run.graph = self._graph_for(cell)
-        run.judge = Judge(case, graph.example, settings.rtol, settings.atol)
+        run.judge = judge = Judge(case, graph.answers, settings.rtol, settings.atol)
         if graph.failure:
             return _failure(cell, "export", graph.failure, f"the {graph.exporter.name} exporter")
-        binding = graph.bind()
-        run.session = alive.enter_context(RuntimeSession(graph, cell.runtime, binding, run.judge))
+        run.session = session = alive.enter_context(RuntimeSession(graph, cell.runtime, graph.bind(), judge))
         if graph.info is None:
-            return self._search(run, run.session, replay, until)
+            return self._load(run, session) or CellSearch(run, session, judge, self._hints).result(
+                replay, until
+            )
 
+        # A graph that has passed need not be loaded again, and only one that is not ours needs its binding tried.
+        unloaded = None if graph.is_repeatable else self._load(run, session)
+        binding = graph.bind() if graph.is_repeatable or unloaded else session.settle_binding()
+        judge.lacking = binding.lacking(list(graph.example.outputs))
+        if not graph.is_repeatable:
+            judge.allow_for(graph.info.precision, graph.answers)
         dims = compare_dims(graph.signature, graph.info, binding, graph.assumptions.ranges)
-        run.hints = self._hints.find(graph, dims)
+        run.hints = self._hints.find(graph, dims, judge.reduced is not None)
         same = repr([graph.info.digest, cell.runtime.name, graph.signature.example, run.hints, replay])
         if same in self._passed:
             return dataclasses.replace(
                 self._passed[same], variant=cell.variant, exporter=cell.target.exporter
             )
-        result = self._search(run, run.session, replay, until)
-        result = dataclasses.replace(result, notes=[*dims.notes, *result.notes], graph_dims=dims.declared)
+        unloaded = self._load(run, session) if graph.is_repeatable else unloaded
+        result = unloaded or CellSearch(run, session, judge, self._hints).result(replay, until)
+        notes = [*_swap_notes(graph, result), *graph.notes, *dims.notes, *result.notes]
+        names = (
+            None if graph.is_repeatable or not graph.example.outputs else binding.describe(graph.info) or None
+        )
+        result = dataclasses.replace(result, notes=notes, graph_dims=dims.declared, binding=names)
         if result.status == "pass":
             self._passed[same] = result
         return result
+
+    def _load(self, run: CellRun, session: RuntimeSession) -> Result | None:
+        """The cell's result, where its graph cannot be searched."""
+        try:
+            run.loaded = loaded = session.load()
+        except (LibraryError, WorkerLost) as failure:
+            return _failure(run.cell, "load", failure, run.cell.runtime.name)
+        if loaded.skip:
+            return run.cell.result("skip", message=loaded.skip, provider_share=loaded.provider_share)
+        return None
 
     def _graph_for(self, cell: Cell) -> Graph:
         if self._answers is None:
@@ -155,67 +158,14 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
             self._graph = graph
         return self._graph
 
-    def _search(
-        self, run: CellRun, session: RuntimeSession, replay: Sequence[Probe], until: float | None
-    ) -> Result:
-        cell, graph, settings = run.cell, session.graph, self._workspace.settings
-        try:
-            loaded = session.load()
-        except (LibraryError, WorkerLost) as failure:
-            return _failure(cell, "load", failure, cell.runtime.name)
-        if loaded.skip:
-            return cell.result("skip", message=loaded.skip, provider_share=loaded.provider_share)
 
-        name, tried = str(cell.key), set[Shape]()
-
-        def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
-            outcomes = session.attempt(probes)
-            tried.update(probe.shape for probe in probes[: len(outcomes)])
-            self._workspace.emit(Searching(name, min(len(tried), settings.shapes), settings.shapes))
-            return outcomes
-
-        def search_afresh() -> tuple[Trials, SearchResult]:
-            trials = Trials(graph.signature, attempt_and_tell)
-            # A slow export must not leave the search with no time at all.
-            seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
-            return trials, search(trials, settings.shapes, settings.seed, run.hints, replay, seconds)
-
-        trials, searched = search_afresh()
-        if not session.confirm(trials, searched.failures):
-            trials, searched = search_afresh()
-        run.trials = trials
-        trials.attempt = session.attempt
-        status, details = verdict(
-            trials, searched, [n for n in graph.example.outputs if not graph.answers.is_ignored(n)]
-        )
-        details["notes"] = [*loaded.notes, *details["notes"]]
-        if status == "mismatch":
-            graph.answers.at(searched.failures[0]).check_repeatable()
-        if status == "pass":
-            one_sided = self._hints.steering(graph).one_sided if run.hints.values else []
-            details["notes"] += branch_notes(cell.subject, one_sided)
-            details["coverage"] = coverage(graph, trials, run.hints)
-            if settings.values == "ordinary" and not searched.out_of_time:
-                details["caveats"] = find_caveats(session, trials)
-        elif searched.failures and not trials.ended:
-            details.update(self._value_cause(run, session, searched.failures[0], until))
-        return cell.result(
-            status, provider_share=loaded.provider_share, transient=session.transient, **details
-        )
-
-    def _value_cause(
-        self, run: CellRun, session: RuntimeSession, failing: Probe, until: float | None
-    ) -> dict[str, Any]:
-        """The fields that say what about its values makes a probe fail. A hook's values are not ours to explain."""
-        if session.graph.answers.facts.has_input_hook:
-            return {"values": describe(failing.values) or None}
-        trials = Trials(session.graph.signature, session.attempt)
-        now = time.monotonic()
-        trials.deadline = min(max(until or math.inf, now + 1), now + _SECONDS_FOR_VALUES)
-        cause = find_value_cause(trials, failing, run.hints.values.thresholds if run.hints.values else ())
-        if cause is None:
-            return {"values": describe(failing.values) or None}
-        return {"values": cause.matters, "simplest_values": cause.simplest}
+def _swap_notes(graph: Graph, result: Result) -> list[str]:
+    if not (graph.swapped and result.is_finding):
+        return []
+    pairs = ", ".join(f"{name} is really {ours}" for name, ours in graph.swapped.items())
+    return [
+        f"the graph's names are swapped: {pairs}. input_names and output_names go by position, not by key"
+    ]
 
 
 def _failure(cell: Cell, stage: str, failure: LibraryError | WorkerLost, who: str) -> Result:

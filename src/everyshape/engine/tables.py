@@ -1,28 +1,32 @@
 """Learn the valid range of an index input from the tables that it reaches."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from everyshape.protocol.reference import DataReport
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import values_of
+from everyshape.spec.domain import MAX_SIZE
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import ITEM_BYTES
 
 
 def with_table_ranges(
-    signature: Signature, seed: int, follow: Callable[[Probe], DataReport | None]
+    signature: Signature,
+    seed: int,
+    follow: Callable[[Probe], DataReport | None],
+    points: Iterable[dict[str, int]] | None = None,
 ) -> Signature:
     """The signature in which each integer input that has no range, and indexes a table, ranges over all of it.
 
-    `follow` gives None for inputs that the model rejects.
+    `follow` gives None for inputs that the model rejects. It is asked at `points`, or at likely examples.
     """
     names = [name for name, tensor in signature.inputs.items() if tensor.integers and not tensor.has_range]
     if not names:
         return signature
     # Two shapes tell a table of a fixed size from one whose size is a dim.
     seen: list[tuple[dict[str, int], DataReport]] = []
-    for sizes in signature.example_choices():
+    for sizes in points or signature.example_choices():
         probe = Probe.at(sizes, seed)
         report = follow(probe) or follow(
             dataclasses.replace(probe, values=values_of(dict.fromkeys(names, ("all:0",))))
@@ -42,7 +46,10 @@ def with_table_ranges(
         fixed = [str(rows[0][1] - 1)] if len({size for _, size in rows}) == 1 else []
         most = 2 ** (8 * ITEM_BYTES[signature.inputs[name].dtype] - 1) - 1
         for end in [*fitting, *fixed][:1]:
-            learnt = f"{inputs[name]}:0..min({end}, {most})"
+            top = (
+                min(int(end), most) if end.isdecimal() else end if most >= MAX_SIZE else f"min({end}, {most})"
+            )
+            learnt = f"{inputs[name]}:0..{top}"
             # The model may do more with the input than look it up, so see that it takes both ends.
             ends = [
                 values_of({name: (f"all:{value}",), **dict.fromkeys(set(names) - {name}, ("all:0",))})

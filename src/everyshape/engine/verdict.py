@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from everyshape.engine.informative import count_informative
-from everyshape.results.result import OtherFailure, Shapes, Status
+from everyshape.results.result import EAGER, OtherFailure, Shapes, Status
 from everyshape.search.probe import Shape
 from everyshape.search.run import SearchResult
 from everyshape.search.trials import FAILURES, Kind, Outcome, Trials
@@ -24,7 +24,7 @@ def count_shapes(kinds: Mapping[Shape, Kind]) -> Shapes:
 
 
 def verdict(
-    trials: Trials, searched: SearchResult, outputs: Sequence[str] = ()
+    trials: Trials, searched: SearchResult, outputs: Sequence[str] = (), reference: str = EAGER
 ) -> tuple[Status, dict[str, Any]]:
     """The status and the other fields of a result. `outputs` are the names of those that were compared."""
     counts = count_shapes(searched.shapes)
@@ -39,7 +39,7 @@ def verdict(
     )
     notes = list(_untried_ranges(trials, searched)) if searched.out_of_time else []
     if not searched.failures:
-        emptiness = _why_empty(trials, searched) or _why_uninformative(trials, outputs)
+        emptiness = _why_empty(trials, searched, reference) or _why_uninformative(trials, outputs)
         return "invalid" if emptiness else "pass", {"shapes": shapes, "message": emptiness, "notes": notes}
 
     probe, *others = searched.failures
@@ -84,7 +84,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{min(value, 1e308):.3g}")
 
 
-def _why_empty(trials: Trials, searched: SearchResult) -> str | None:
+def _why_empty(trials: Trials, searched: SearchResult, reference: str) -> str | None:
     """Why agreement at the shapes tried shows nothing about a dynamic export."""
     passed = [dict(shape) for shape, kind in searched.shapes.items() if kind == "pass"]
     uncounted = [(probe, o) for probe, o in trials.outcomes.items() if searched.shapes[probe.shape] != "pass"]
@@ -96,7 +96,7 @@ def _why_empty(trials: Trials, searched: SearchResult) -> str | None:
         other = next(((probe, o) for probe, o in uncounted if probe.sizes[name] != only), None)
         if other and all(sizes[name] == only for sizes in passed):
             return (
-                f"eager works at only one size of {name}, {only}; at {format_sizes(other[0].sizes)}: "
+                f"{reference} works at only one size of {name}, {only}; at {format_sizes(other[0].sizes)}: "
                 f"{other[1].message}. Fix the dim ({name}={only}), or describe its sizes with `where`"
             )
     return None

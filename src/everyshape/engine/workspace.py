@@ -79,10 +79,13 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def versions(self, cell: Cell) -> dict[str, str]:
         """The versions that really run this cell."""
         runtime = cell.runtime
-        host, torch = self.interpreters.for_runtime(runtime), self.torch_of(cell)
+        host = self.interpreters.for_runtime(runtime)
         parts = [f"{runtime.package[0]} {host.version(*runtime.package)}"]
         if runtime.runs_on:
             parts.append(f"{runtime.runs_on[0]} {host.version(*runtime.runs_on)}")
+        if not cell.reference.has_torch_model:
+            return {"runtime": ", ".join(parts)}
+        torch = self.torch_of(cell)
         installed = {name: version for name in ("onnx", "onnxscript") if (version := torch.version(name))}
         return {"torch": torch.torch, **installed, "runtime": ", ".join(parts)}
 

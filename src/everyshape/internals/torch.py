@@ -158,6 +158,28 @@ def pytree_children(value: object) -> list[tuple[str | int, Any]] | None:
     return registered and list(enumerate(registered.flatten_fn(value)[0]))
 
 
+def pytree_leaves(value: object) -> list[Any]:
+    """The leaves of a tree, in the order in which the dynamo exporter makes inputs of them."""
+    import torch.utils._pytree as pytree
+
+    return list(pytree.tree_flatten(value)[0])
+
+
+def describe_dim(dim: Any) -> tuple[str | None, int | None, int | None, bool] | None:
+    """The name and bounds of a `Dim`, and whether it is `Dim.AUTO`. None for anything static.
+
+    A derived one, such as `2*k`, has the bounds of its root.
+    """
+    hint = getattr(dim, "type", dim)
+    kind, name = getattr(hint, "name", None), getattr(dim, "__name__", None)
+    if kind not in ("AUTO", "DYNAMIC") and (name is None or name.isdecimal()):
+        return None
+    ends = (getattr(getattr(dim, "root", dim), end, None) for end in ("min", "max"))
+    # An open end is 0 or torch's own infinity, or on an old torch nearly the largest integer.
+    low, high = (end if isinstance(end, int) and 0 < end < 2**31 else None for end in ends)
+    return name, low, high, kind == "AUTO"
+
+
 def reduce_for_cpu(value: Any) -> Any:
     """What pickle should store for a part of a model that torch refuses to pickle, or that is on a GPU; else None."""
     if isinstance(value, torch.jit.ScriptModule):

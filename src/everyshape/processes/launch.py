@@ -19,7 +19,7 @@ from everyshape.protocol.errors import Cancelled
 from everyshape.protocol.request import ForkWorker, Preload, ReapWorker, Reply, Request
 from everyshape.sources.shipped import PACKAGE
 from everyshape.spec.errors import InputError
-from everyshape.stacks.child import ProcessTree
+from everyshape.stacks.child import ProcessTree, start_child
 from everyshape.stacks.interpreters import Interpreter
 
 POLL_SECONDS = 0.05
@@ -37,6 +37,18 @@ class Launched(NamedTuple):
     pid: int
     connection: socket.socket
     kill: Callable[[], int | None]
+
+
+def run_to_its_end(interpreter: Interpreter, words: list[str], log: int, seconds: float) -> int | None:
+    """Run a worker's entry point in the environment that the user has. Gives its exit code, or None at a time-out."""
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **interpreter.environment()}
+    tree = start_child([interpreter.path, _BOOT, *words], stdout=log, stderr=log, env=environment)
+    try:
+        return int(tree.process.wait(seconds))
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        tree.kill()
 
 
 def should_fork() -> bool:

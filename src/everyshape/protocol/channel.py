@@ -72,6 +72,17 @@ class Channel:
                 self._on_wait()
 
 
+def dumps(message: object) -> bytes:
+    """A message as bytes, for a process that leaves it in a file."""
+    body = io.BytesIO()
+    _Pickler(body, protocol=5).dump(message)
+    return body.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    return _Unpickler(io.BytesIO(data)).load()
+
+
 def _may_cross(module: str, name: str) -> bool:
     """A class of torch's or numpy's would make the host import torch, or not load under another numpy."""
     return "." not in name and (module.startswith("everyshape.") or (module, name) == ("builtins", "complex"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from everyshape.protocol.place import Place
@@ -30,6 +30,16 @@ class GraphInfo:
     # External data, relative to the graph's folder.
     data_files: list[str]
     digest: str
+    # The dims that it declares for each output.
+    output_dims: dict[str, list[int | str | None] | None] = field(default_factory=dict)
+    # The narrowest kind of number that it computes with: float32 (or wider), float16, bfloat16 or int8.
+    precision: str = "float32"
+    operators: frozenset[str] = frozenset()
+    random_nodes: list[str] = field(default_factory=list)
+    # The number of its weights, the sizes of their axes, and the rows of the table that each input indexes.
+    weight_count: int = 0
+    weight_sizes: frozenset[int] = frozenset()
+    tables: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,29 @@ class CheckGraph(Request[None]):
 
     path: str
     shapes: dict[str, tuple[int, ...]] | None = None
+
+
+@dataclass(frozen=True)
+class FixRandomness(Request[None]):
+    """Rewrite a file in place, with a fixed pattern for what each random node draws."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class AddJitter(Request[None]):
+    """Write to `to` a graph that moves each result that rounds by as much as rounding could, anew at each run."""
+
+    path: str
+    to: str
+
+
+@dataclass(frozen=True)
+class SaveGraph(Request[None]):
+    """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data"."""
+
+    path: str
+    to: str
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,26 @@ class Survey:
 
     It is `plain` where an exporter can take it with no adapter, and `positional` where its arguments go by position.
     `constants` are the integers that its code mentions, and `numbers` all of the numbers there.
+    With `has_example`, its arguments are those of an example call, with other tensors put in.
     """
 
     plain: bool
     positional: bool
     constants: list[int]
     numbers: list[float] = field(default_factory=list)
+    has_example: bool = False
+
+
+class Measure(NamedTuple):
+    """What one call costs, in multiplications or their like, and a digest of the operators that ran.
+
+    `precision` is as a graph's, and `is_finite` says whether the outputs are free of NaN.
+    """
+
+    work: float
+    path: int
+    precision: str
+    is_finite: bool
 
 
 class ReferenceOutputs(NamedTuple):
@@ -123,6 +137,13 @@ class ApplyInputHook(Request[Tensors]):
 @dataclass(frozen=True)
 class SurveyModel(Request[Survey]):
     """Watch one call."""
+
+    inputs: Tensors
+
+
+@dataclass(frozen=True)
+class MeasureCall(Request[Measure]):
+    """Count the work of one call."""
 
     inputs: Tensors
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,3 +41,18 @@ class Tensor:
 
 # A flattened tree: each leaf under its path, such as `x`, `views[0]` or `head.logits`.
 Tensors = dict[str, Tensor]
+
+# The kinds of number that a model or a graph may compute with, the narrowest first.
+PRECISIONS = ("int8", "bfloat16", "float16", "float32")
+# The floats of an image or a sound that cost about as much as one token.
+_FLOATS_A_TOKEN = 768
+
+
+def narrowest(dtypes: Collection[str]) -> str:
+    return next((precision for precision in PRECISIONS if precision in dtypes), "float32")
+
+
+def guess_work(weights: int, tensors: Tensors) -> float:
+    """The multiplications of a call whose operators cannot be counted: each weight, once for each token."""
+    tokens = [t.array.size / (_FLOATS_A_TOKEN if t.is_float else 1) for t in tensors.values()]
+    return float(max(weights, 10**5) * max([1, *tokens]))

@@ -16,12 +16,15 @@ _TRACKERS = {
 
 def describe_finding(result: Result, script: str) -> dict[str, str]:
     layer = result.blame["layer"] if result.blame else "unknown"
-    owner = _TRACKERS.get(layer, None if layer == "unknown" else result.runtime)
+    owner = _TRACKERS.get(
+        layer, None if layer in ("unknown", "file", "names", "later-step") else result.runtime
+    )
     what = "Wrong result" if result.status == "mismatch" else f"Error at {result.stage}"
+    reference = markup.text(result.reference or "eager torch")
     versions = {**result.versions, "system": f"{platform.system()} {platform.machine()}"}
     parts = [
         f"# {what} with dynamic shapes: {markup.text(f'{result.target.export} on {result.runtime}')}",
-        f"Eager torch runs {markup.code(result.case)} with these inputs, and its ONNX export does not agree."
+        f"The graph of {markup.code(result.case)} does not agree with {reference} on these inputs."
         + (f" The experiments point at {markup.text(owner)}." if owner else ""),
         markup.block(detail(result), "text"),
         *([markup.block(region_text(result.region), "text")] if result.region else []),

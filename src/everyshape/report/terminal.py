@@ -4,13 +4,13 @@ import collections
 import re
 from collections.abc import Iterator, Sequence
 
-from everyshape.results.result import Result, Target
+from everyshape.results.result import EAGER, Result, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WORDS = {"pass": "pass", "fail": "FAIL", "mismatch": "MISMATCH", "skip": "not run", "invalid": "INVALID"}
-_MOST_COLUMNS = 8
+_MOST_COLUMNS, _MOST_BOUND = 8, 6
 _LAYERS = {
     "capture": "when torch captured the model, before any ONNX",
     "translation": "when the graph was translated to ONNX",
@@ -18,6 +18,8 @@ _LAYERS = {
     "runtime-optimizer": "by the runtime's graph optimiser",
     "runtime": "by the runtime; the graph itself is right",
     "file": "in this file, which is not what exporting this model gives",
+    "names": "by the names that the graph was given",
+    "later-step": "after the export, by a later step of the script",
     "unknown": "somewhere that the experiments did not decide",
 }
 
@@ -56,7 +58,8 @@ def detail(result: Result) -> str:
     """The verdict on one cell, for a person in a hurry."""
     stage = f" at {result.stage}" if result.stage else ""
     facts = [f"  {label:<13}{text}".replace("\n", "\n" + " " * 15) for label, text in _facts(result)]
-    return printable("\n".join([f"{_WORDS[result.status].upper()}{stage}  {result.target}", *facts]))
+    version = f" ({result.versions['runtime']})" if "runtime" in result.versions else ""
+    return printable("\n".join([f"{_WORDS[result.status].upper()}{stage}  {result.target}{version}", *facts]))
 
 
 def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
@@ -109,6 +112,15 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     elif (others := [s for s in result.failing_sizes if s != result.counterexample]) and not everywhere:
         more = (result.shapes or {}).get("failed", 0) - len(others) - 1
         yield "also at", "; ".join(map(format_sizes, others)) + (f"; and {more} more" if more > 0 else "")
+    if result.precision:
+        near = result.precision
+        top1 = "" if near["top1"] is None else f"; top-1 agrees in {near['top1']:.1%}"
+        worst = f"worst relative error {near['error']:.2g}, at {format_sizes(near['at'])}"
+        yield "precision", f"{near['kind']}: {worst}; lowest cosine {near['cosine']:.5f}{top1}"
+    if result.binding:
+        pairs = [f"{theirs} is {ours}" for theirs, ours in result.binding.items()]
+        more = len(pairs) - _MOST_BOUND
+        yield "names", ", ".join(pairs[:_MOST_BOUND]) + f", and {more} more (see --json)" * (more > 0)
     if result.coverage:
         yield "values", ", ".join(result.coverage["values"])
         yield from (("uncompared", text) for text in result.coverage["uncompared"])
@@ -119,7 +131,8 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         )
     if result.blame:
         blame = result.blame
-        yield "introduced", f"{_LAYERS[blame['layer']]} ({blame['layer']})"
+        layer = "in this file" if blame["layer"] == "file" and result.reference else _LAYERS[blame["layer"]]
+        yield "introduced", f"{layer} ({blame['layer']})"
         place = [
             f"node {blame['node']}" if blame["node"] else "",
             f"module {blame['module']}" if blame["module"] else "",
@@ -143,12 +156,12 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _shapes(result: Result) -> str:
-    shapes = result.shapes or {}
+    shapes, reference = result.shapes or {}, result.reference or EAGER
     run, failed = shapes.get("run", 0), shapes.get("failed", 0)
-    parts = [f"{failed} of {run} fail" if failed else f"{run} agree with eager"]
+    parts = [f"{failed} of {run} fail" if failed else f"{run} agree with {reference}"]
     parts[0] += " (every shape in range)" if shapes.get("exhaustive") else " (a sample)"
     if shapes.get("rejected"):
-        parts.append(f"eager rejects {shapes['rejected']} more")
+        parts.append(f"{reference} rejects {shapes['rejected']} more")
     if shapes.get("untried"):
         parts.append(f"{shapes['untried']} more could not be compared")
     if shapes.get("ties") and not result.coverage:

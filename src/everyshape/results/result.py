@@ -14,11 +14,22 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_runtime
 
 SCHEMA = 1
+EAGER = "eager"
+# In place of a version of torch, for a graph that is checked without any.
+NO_TORCH = "none"
 
 Status = Literal["pass", "fail", "mismatch", "skip", "invalid"]
 Stage = Literal["export", "load", "run"]
 Layer = Literal[
-    "capture", "translation", "graph-optimizer", "runtime-optimizer", "runtime", "file", "unknown"
+    "capture",
+    "translation",
+    "graph-optimizer",
+    "runtime-optimizer",
+    "runtime",
+    "file",
+    "names",
+    "later-step",
+    "unknown",
 ]
 
 
@@ -32,7 +43,8 @@ class Target(NamedTuple):
     runtime: str
 
     def __str__(self) -> str:
-        return f"torch {self.torch}, {self.export} on {self.runtime}"
+        torch = "" if self.torch == NO_TORCH else f"torch {self.torch}, "
+        return f"{torch}{self.export} on {self.runtime}"
 
     @property
     def export(self) -> str:
@@ -112,6 +124,17 @@ class Caveat(TypedDict):
     message: str
     counterexample: dict[str, int]
     replay: Replay
+
+
+class Precision(TypedDict):
+    """How near a graph of a narrower `kind` came: its worst relative L2 `error` and the shape that it was `at`,
+    the lowest `cosine` of a row, and the share of rows and integers on which the `top1` choice agrees."""
+
+    kind: str
+    error: float
+    at: dict[str, int]
+    cosine: float
+    top1: float | None
 
 
 class Difference(TypedDict):
@@ -204,6 +227,13 @@ class Result:
     simplest_values: str | None = None
     # The torch operation whose result is the first that is wrong.
     operation: str | None = None
+    # What the answers were held to, where that is not eager torch.
+    reference: str | None = None
+    # The flags that say what was inferred of the inputs.
+    inferred: list[str] = field(default_factory=list)
+    # What each name of the graph stands for, where it differs from ours.
+    binding: dict[str, str] | None = None
+    precision: Precision | None = None
 
     @property
     def target(self) -> Target:

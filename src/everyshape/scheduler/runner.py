@@ -15,8 +15,9 @@ from everyshape.diagnose.diagnosis import diagnose
 from everyshape.diagnose.folders import folder_name
 from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
 from everyshape.engine.cell import Cell
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.references.base import ReferenceLost
-from everyshape.engine.subject_session import CellRun, SubjectSession
+from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Finished
 from everyshape.protocol.errors import Unavailable
@@ -40,6 +41,7 @@ class Runner:
     """The scheduler of one run's cells. `record` has the counterexamples to replay.
 
     Reproducers are written under `reproducers`. With `remove_stacks`, each torch stack goes when its cells are done.
+    `on_run` gets each cell that ran, while its graph is still there.
     """
 
     workspace: Workspace
@@ -48,6 +50,7 @@ class Runner:
     cache: bool = True
     reproducers: Path | None = None
     remove_stacks: bool = False
+    on_run: Callable[[CellRun], None] = lambda run: None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -113,6 +116,7 @@ class Runner:
                     now = time.monotonic()
                     until = None if self._ends is None else now + (self._ends - now) / (len(ordered) - index)
                     with session.run(cell, replay, until) as run:
+                        self.on_run(run)
                         result, whole = diagnose(run, until)
                         result = self._with_reproducer(run, result)
                     if entry and whole:

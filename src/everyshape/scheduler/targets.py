@@ -1,5 +1,6 @@
 """Which cells a run has: the default targets, the full matrix, or the product of what was named."""
 
+import dataclasses
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,9 @@ from everyshape.engine.graphs.base import GraphSource
 from everyshape.engine.graphs.by_runtime import ExportByRuntime
 from everyshape.engine.graphs.export import Export
 from everyshape.engine.references import REFERENCES
-from everyshape.results.result import Result, Target
+from everyshape.engine.references.graph import GraphReference
+from everyshape.results.result import NO_TORCH, Result, Target
+from everyshape.sources.graph_file import GraphModel
 from everyshape.sources.registry import FOUNDING_FAMILIES, case_files
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
@@ -106,7 +109,8 @@ def check_cells(
     subject: Subject, choice: Choice, interpreters: Interpreters, graph_source: GraphSource | None = None
 ) -> list[Cell]:
     """The cells of a user's model: on one given graph, or else under each exporter at its default opset."""
-    torches = _named_torches(choice, interpreters) or [_default_torch(interpreters, ())]
+    is_graph = isinstance(subject.source, GraphModel)
+    torches: list[_Torch] = [(NO_TORCH, None)] if is_graph else torches_of(choice, interpreters)
     runtimes = choice.runtimes or (DEFAULT_RUNTIME,)
     if graph_source and (
         choice.exporters
@@ -119,7 +123,13 @@ def check_cells(
         for version, python in torches
         for target in _product(version, choice, runtimes, leave_opset=True)
     ]
+    cells = [dataclasses.replace(cell, reference=GraphReference) if is_graph else cell for cell in cells]
     return list({cell.key: cell for cell in cells}.values())
+
+
+def torches_of(choice: Choice, interpreters: Interpreters) -> list[_Torch]:
+    """The torches on which a user's model is checked."""
+    return _named_torches(choice, interpreters) or [_default_torch(interpreters, ())]
 
 
 def shard(cells: Sequence[Cell], which: str) -> list[Cell]:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from everyshape.search.probe import Probe
 from everyshape.search.value_classes import Classes, ValueHints
 from everyshape.spec.signature import Signature
 
@@ -28,6 +29,8 @@ class Hints:
     values: ValueHints | None = None
     # Whether a run is dear enough that other values are not worth trying at large shapes.
     is_costly: bool = False
+    # Real inputs, each at its own size.
+    samples: Sequence[Probe] = ()
 
 
 def cover(signature: Signature, budget: int, seed: int, hints: Hints) -> tuple[list[Point], bool]:

@@ -59,15 +59,21 @@ def _generate(arguments: str, count: int, seed: int, hints: ValueHints | None) -
 
 
 def _draws(signature: Signature, hints: ValueHints | None) -> st.SearchStrategy[tuple[Any, ...]]:
-    def rows(longest: int) -> st.SearchStrategy[list[str]]:
-        padded = st.builds(
-            "{}:{}".format, st.sampled_from(["right", "left"]), st.integers(1, max(1, longest))
+    def rows(kinds: tuple[str, ...], longest: int) -> st.SearchStrategy[list[str]]:
+        sides = [side for side in ("right", "left") if side in kinds]
+        padded = (
+            [st.builds("{}:{}".format, st.sampled_from(sides), st.integers(1, max(1, longest)))]
+            if sides
+            else []
         )
-        return st.lists(st.one_of(st.just("full"), padded, padded, st.just("empty")), min_size=1, max_size=4)
+        empty = [st.just("empty")] if "empty" in kinds else []
+        return st.lists(st.one_of(st.just("full"), *padded, *padded, *empty), min_size=1, max_size=4)
 
     domain = signature.domain
     largest = domain.nearest(domain.highest) or signature.example
-    masks = {name: rows(t.shape[-1](largest) // 2) for name, t in signature.inputs.items() if t.is_mask}
+    masks = {
+        name: rows(t.rows, t.shape[-1](largest) // 2) for name, t in signature.inputs.items() if t.is_mask
+    }
     sizes = [st.integers(*domain.ranges[name]) for name in domain.dynamic]
     values: st.SearchStrategy[Any] = st.none()
     if hints and hints.knows_ties:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from everyshape.protocol.tensor import Tensor
-from everyshape.search.recipes import Values, apply, values_of
+from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.search.recipes import EMPTY_ROW, Values, apply, origin, values_of
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
@@ -63,30 +63,69 @@ class Probe:
         return {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}, **values}
 
 
-def make_inputs(signature: Signature, probe: Probe) -> dict[str, Tensor]:
+def mask_rows(signature: Signature, rows: Sequence[str]) -> dict[str, list[str]]:
+    """These rows for each mask, with a full one in place of any kind that does not occur in it."""
+    return {
+        name: [row if row.partition(":")[0] in tensor.rows else "full" for row in rows]
+        for name, tensor in signature.inputs.items()
+        if tensor.is_mask
+    }
+
+
+def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] = ()) -> Tensors:
     sizes, masks = probe.sizes, dict(probe.masks)
     rng = np.random.default_rng([probe.seed, *sizes.values()])
     drawn = {
         name: _draw(tensor, sizes, rng, masks.get(name, ())) for name, tensor in signature.inputs.items()
     }
+    if (number := origin(probe.values, "sample")) is not None:
+        if number >= len(samples):
+            raise InputError(f"there is no sample {number}: give the same --samples as before")
+        drawn.update(_from_sample(signature, sizes, samples[number]))
     for index, (name, tensor) in enumerate(signature.inputs.items()):
-        if recipe := dict(probe.values).get(name):
+        recipe = dict(probe.values).get(name)
+        if recipe and tensor.is_mask and EMPTY_ROW in recipe:
+            drawn[name] = _draw(tensor, sizes, rng, ("empty", "full"))
+        elif recipe:
             # A generator of its own, so that one input's recipe never changes another input.
             seeds = [int(text.partition(":")[2]) for text in recipe if text.startswith("seed:")]
             own = np.random.default_rng([probe.seed, index, *seeds, len(seeds), *sizes.values()])
             start = _draw(tensor, sizes, own, ()) if seeds else drawn[name]
-            drawn[name] = _as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
+            drawn[name] = as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
     return {name: Tensor(signature.inputs[name].dtype, array) for name, array in drawn.items()}
+
+
+def tiled(array: Any, shape: Sequence[int]) -> Any:
+    """An array cropped or repeated along each axis."""
+    if not array.size:
+        return np.zeros(shape, array.dtype)
+    return np.asarray(array[np.ix_(*(np.arange(a) % b for a, b in zip(shape, array.shape, strict=True)))])
 
 
 def total_bytes(tensors: Iterable[Tensor]) -> int:
     return sum(int(tensor.array.nbytes) for tensor in tensors)
 
 
+def _from_sample(signature: Signature, sizes: Sizes, sample: Tensors) -> dict[str, Any]:
+    """At its own size a sample is taken whole. At another, masks and positions would be spoilt, and are left out."""
+    specs = {name: signature.inputs[name] for name in sample}
+    if all(sample[name].array.shape == tensor.shape_at(sizes) for name, tensor in specs.items()):
+        return {name: tensor.array for name, tensor in sample.items()}
+    resized = {}
+    for name, tensor in specs.items():
+        if not tensor.is_structured:
+            array = tiled(sample[name].array, tensor.shape_at(sizes))
+            ends = tensor.integers if tensor.has_range else None
+            resized[name] = np.asarray(array.clip(*(end(sizes) for end in ends))) if ends else array
+    return resized
+
+
 def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequence[str]) -> Any:
     shape = tensor.shape_at(sizes)
     if tensor.is_mask:
-        return _mask(shape, rows)
+        return as_dtype(_mask(shape, rows) != tensor.marks_padding, tensor.dtype)
+    if tensor.first:
+        return as_dtype(np.zeros(shape, np.int64) + tensor.first(sizes) + np.arange(shape[-1]), tensor.dtype)
     if tensor.dtype == "bool":
         return np.asarray(rng.random(shape) < 0.5)
     if tensor.integers:
@@ -98,10 +137,10 @@ def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequ
         values = np.asarray(
             rng.standard_normal(shape, np.float64 if tensor.dtype == "float64" else np.float32)
         )
-    return _as_dtype(values, tensor.dtype)
+    return as_dtype(values, tensor.dtype)
 
 
-def _as_dtype(values: Any, dtype: str) -> Any:
+def as_dtype(values: Any, dtype: str) -> Any:
     if dtype == "bfloat16":
         return np.asarray(values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
     return values.astype(dtype, copy=False)

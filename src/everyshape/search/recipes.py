@@ -14,9 +14,13 @@ Recipe = tuple[str, ...]
 # A recipe for each input that is not drawn plainly.
 Values = tuple[tuple[str, Recipe], ...]
 
+# In place of an input's name, for a step that makes all of them: `sample:N` or `step:N`.
+ALL_INPUTS = "*"
+EMPTY_ROW = "empty"
+
 _NUMBER = r"(?:-?(?:\d{1,40}\.?\d{0,40}(?:e-?\d{1,3})?|inf)|nan|low|high)"
 _STEP = re.compile(
-    rf"repeats|seed:\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
+    rf"repeats|empty|(?:seed|sample|step):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
     rf"|exactly(?::{_NUMBER}){{1,256}}"
 )
 
@@ -33,6 +37,12 @@ def values_of(recipes: Mapping[str, Sequence[str]] | None) -> Values:
             f"unknown values {text!r:.60}: write them like some:0, range:-1:1, scale:100 or repeats"
         )
     return tuple(sorted((name, tuple(recipe)) for name, recipe in (recipes or {}).items() if recipe))
+
+
+def origin(values: Values, kind: str) -> int | None:
+    """The number of the `sample`, or of the `step` of a loop, that the inputs come from."""
+    steps = (text.partition(":") for text in dict(values).get(ALL_INPUTS, ()))
+    return next((int(number) for name, _, number in steps if name == kind), None)
 
 
 def declared_ends(tensor: TensorSpec, sizes: Sizes) -> tuple[Any, Any] | None:
@@ -75,7 +85,7 @@ def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.
             values = rng.choice(values[: max(1, min(3, values.size // 2))], values.size)
         elif name == "exactly":
             values = np.resize(np.array([number(text) for text in texts], values.dtype), values.size)
-        elif name != "seed":
+        elif name in ("all", "some", "one"):
             chosen = rng.random(values.size) < {"all": 1, "some": 0.5, "one": 0}[name]
             chosen[rng.integers(values.size)] = True
             values[chosen] = number(texts[0])
@@ -93,6 +103,9 @@ def describe(values: Values) -> str:
         "range": "{name} in {0}..{1}",
         "repeats": "repeats in {name}",
         "exactly": "{name} as given",
+        "empty": "an empty row in {name}",
+        "sample": "the values of sample {0}",
+        "step": "the inputs at step {0} of a loop that feeds the graph its own outputs",
     }
     steps = ((name, *text.split(":")) for name, recipe in values for text in recipe)
     return " and ".join(words[kind].format(*rest, name=name) for name, kind, *rest in steps if kind in words)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from everyshape.search.cover import Hints, Point, cover
 from everyshape.search.failures import FailureId
 from everyshape.search.generate import generate
-from everyshape.search.probe import MASK_ROWS, Probe, Shape
+from everyshape.search.probe import MASK_ROWS, Probe, Shape, mask_rows
 from everyshape.search.recipes import Values
 from everyshape.search.shrink import shrink
 from everyshape.search.trials import Kind, Stopped, Trials
@@ -49,10 +49,10 @@ def search(
     """Try at most `budget` shapes, a third of them drawn by Hypothesis."""
     signature, started = trials.signature, time.monotonic()
     example = Probe.at(signature.example, seed)
-    first = [example, *(probe for probe in replay if probe.sizes in signature.domain)]
+    first = [example, *(probe for probe in [*replay, *hints.samples] if probe.sizes in signature.domain)]
     points, whole = cover(signature, cover_share(budget), seed, hints)
-    masks = [name for name, tensor in signature.inputs.items() if tensor.is_mask]
-    padded = [Probe.at(signature.example, seed, dict.fromkeys(masks, rows)) for rows in MASK_ROWS if masks]
+    padded = [Probe.at(signature.example, seed, mask_rows(signature, rows)) for rows in MASK_ROWS]
+    padded = [probe for probe in dict.fromkeys(padded) if probe.masks]
     drawn = sorted(generate(signature, budget // 3, seed, hints.values), key=trials.order)
     seen: set[Shape] = set()
 
@@ -109,8 +109,10 @@ def _with_other_values(
 
     shapes = telling_shapes(signature, points)[: 2 if hints.is_costly else None]
     yield from at(shapes, [values for each in hints.classes.values() for values in each])
+    spread = points[:: len(points) // _STEERED_SHAPES + 1]
+    yield from at(spread, [probe.values for probe in hints.samples])
     if hints.values:
-        yield from at(points[:: len(points) // _STEERED_SHAPES + 1], hints.values.other_sides)
+        yield from at(spread, hints.values.other_sides)
         # Without these, some output was compared at no shape.
         yield from at(points, hints.values.informative)
 

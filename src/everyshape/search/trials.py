@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from everyshape.search.failures import FailureId, identify_error
 from everyshape.search.probe import Probe, Shape
@@ -34,6 +34,8 @@ class Outcome:
     constants: tuple[tuple[str, float | None], ...] = ()
     # Nothing more can be tried after this, as after a time-out.
     final: bool = False
+    # How near a graph of reduced precision came, as a `compare.precision.Closeness`.
+    closeness: Any = None
 
     @property
     def failed(self) -> bool:

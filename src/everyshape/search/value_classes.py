@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from everyshape.search.recipes import Recipe, Values, declared_ends, step, values_of
+from everyshape.search.recipes import EMPTY_ROW, Recipe, Values, declared_ends, step, values_of
 from everyshape.spec.signature import Signature
-from everyshape.spec.tensors import ITEM_BYTES, TensorSpec
+from everyshape.spec.tensors import ITEM_BYTES, RARELY_EMPTY, TensorSpec
 
 _MOST_ALONE = 4
 LARGE_INTEGERS, HUGE_INTEGERS = "large integers", "huge integers"
@@ -28,8 +28,8 @@ class ValueHints:
 
 
 def free_inputs(signature: Signature) -> dict[str, TensorSpec]:
-    """The inputs whose values recipes may choose. A mask has rows of its own."""
-    return {name: tensor for name, tensor in signature.inputs.items() if not tensor.is_mask}
+    """The inputs whose values recipes may choose. Masks and positions have a structure to keep."""
+    return {name: tensor for name, tensor in signature.inputs.items() if not tensor.is_structured}
 
 
 def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
@@ -71,7 +71,9 @@ def extreme_classes(signature: Signature) -> Classes:
 
     # Above 2**24 an integer no longer fits a float32, and above 2**31 an int32.
     huge = [(step("range", start + 1, start + 99),) for start in (2**24, 2**31)]
+    emptied = [name for name, tensor in signature.inputs.items() if RARELY_EMPTY in tensor.rows]
     classes = {
+        "an empty mask row": list(together_and_alone(emptied, (EMPTY_ROW,))),
         "large magnitudes": _on_inputs(signature, floats, [("scale:30",), ("scale:1000",)]),
         "negative integers": _on_inputs(signature, integers(1, signed=True), [("range:-9:9",)]),
         LARGE_INTEGERS: _on_inputs(signature, integers(1), [("range:0:1000",)]),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 import importlib
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,34 +17,52 @@ from everyshape.sources.user_code import users_code
 from everyshape.spec.case import Case
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.files import users_path
+from everyshape.spec.parsing import parse_expression
 
+_CALLED = re.compile(r"(.+?:\s*[\w.]+)\((.*)\)", re.DOTALL)
 _SAVED_MODELS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
 
 
 @dataclass(frozen=True)
 class NamedModel(ModelSource):
-    """A class, factory or instance in a user's code, and perhaps a hook for its inputs. Files are absolute."""
+    """A class, factory or instance in a user's code, and perhaps a hook for its inputs. Files are absolute.
+
+    `arguments` is the source of a factory's arguments, which are literals.
+    """
 
     model: str
     input_hook: str | None = None
+    arguments: str = ""
 
     @classmethod
     def find(cls, model: str, input_hook: str | None = None) -> NamedModel:
         """From names as a user types them. Raises InputError."""
-        return cls(_locate(model), _locate(input_hook) if input_hook else None)
+        called = _CALLED.fullmatch(model.strip())
+        model, arguments = (called[1], called[2].strip()) if called else (model, "")
+        _literals(arguments)
+        return cls(locate(model), locate(input_hook) if input_hook else None, arguments)
 
     @property
     def home(self) -> str:
         return self.model if Path(self.model).is_absolute() else str(Path.cwd())
 
     def load(self) -> ModelCode:
-        return ModelCode(_resolve(self.model), _resolve(self.input_hook) if self.input_hook else None)
+        model = resolve(self.model)
+        if self.arguments:
+            if not callable(model) or not (isinstance(model, type) or hasattr(model, "__name__")):
+                raise InputError(
+                    f"{self.model.rpartition(':')[2]} is no class or function, so it takes no arguments"
+                )
+            args, kwargs = _literals(self.arguments)
+            model = functools.partial(model, *args, **kwargs)
+        return ModelCode(model, resolve(self.input_hook) if self.input_hook else None)
 
     def standalone(self, case: Case, variant: str) -> StandaloneCode:
         home, _, name = self.model.rpartition(":")
+        model = f"lambda: source.{name}({self.arguments})" if self.arguments else f"source.{name}"
         if not Path(home).is_absolute():
             code = f"sys.path.insert(0, {str(Path.cwd())!r})\nimport {home} as source"
-            return StandaloneCode(code, f"source.{name}")
+            return StandaloneCode(code, model)
         root, parts = package_of(Path(home))
         module = ".".join(parts).removesuffix(".__init__")
         lines = [
@@ -51,10 +72,27 @@ class NamedModel(ModelSource):
             "source = sys.modules[found.name] = importlib.util.module_from_spec(found)",
             "found.loader.exec_module(source)",
         ]
-        return StandaloneCode("\n".join(lines), f"source.{name}")
+        return StandaloneCode("\n".join(lines), model)
 
 
-def _locate(reference: str) -> str:
+def _literals(arguments: str) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        call = parse_expression(f"f({arguments})")
+        if (
+            isinstance(call, ast.Call)
+            and isinstance(call.func, ast.Name)
+            and all(k.arg for k in call.keywords)
+        ):
+            keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+            return list(map(ast.literal_eval, call.args)), keywords
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InputError(
+        f"cannot read the arguments ({arguments:.80}): write Python literals, like model.py:Net(64, act='relu')"
+    )
+
+
+def locate(reference: str) -> str:
     """`FILE.py:NAME` with the file made absolute, or `package.module:NAME` as it is."""
     home, colon, name = (part.strip() for part in reference.rpartition(":"))
     home = home.removesuffix(":")
@@ -76,7 +114,7 @@ def _locate(reference: str) -> str:
     return f"{path.resolve()}:{name.removesuffix('()')}"
 
 
-def _resolve(reference: str) -> Any:
+def resolve(reference: str) -> Any:
     home, _, name = reference.rpartition(":")
     if Path(home).is_absolute():
         found: Any = import_file(Path(home))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,24 @@ class ModelSpec:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What `check` knows of a user's model beside its case.
+
+    `samples` are real inputs, each a dict of tensors. `inferred` are the flags that say what was inferred.
+    `shapes` is how many its cost allows, where that is fewer than usual.
+    """
+
+    samples: Sequence[Any] = ()
+    inferred: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    shapes: int | None = None
+
+
+@dataclass(frozen=True)
 class Subject:
     """A model under test: its name in results, its declared inputs and workarounds, and its source.
 
-    `summary`, `path` and `text` are those of its case file, where it has one.
+    `summary`, `path` and `text` are those of its case file, where it has one. `extras` come only with `check`.
     """
 
     id: str
@@ -35,6 +50,7 @@ class Subject:
     summary: str = ""
     path: Path | None = None
     text: str = field(default="", repr=False)
+    extras: Extras | None = field(default=None, repr=False, compare=False)
 
     @property
     def family(self) -> str:

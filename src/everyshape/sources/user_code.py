@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -24,6 +25,13 @@ def installed_name(filename: str) -> str | None:
     """A file's path within site-packages, or None where it is no part of an installed package."""
     found = _INSTALLED.match(Path(filename).as_posix())
     return found and found[1]
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file or a folder belongs to Python or to an installed package."""
+    return bool(installed_name(f"{path}_")) or path.startswith(
+        (str(Path(sys.prefix, "lib")), str(Path(sys.base_prefix, "lib")))
+    )
 
 
 def short_name(filename: str, case_file: Path | None) -> str:

@@ -12,6 +12,14 @@ from everyshape.spec.errors import InputError, hint
 from everyshape.spec.signature import Signature
 
 ORIGINAL = "original"
+# In `ignore_padding`, each output that has a position for each token.
+ALL_OUTPUTS = "*"
+
+
+def masks_and_axis(text: str) -> tuple[list[str], int | None]:
+    """The parts of `mask+other_mask:2`, where 2 is the axis of an output that holds the positions."""
+    found = re.fullmatch(r"(.*):\s*(-?\d{1,2})", text)
+    return [name.strip() for name in (found[1] if found else text).split("+")], found and int(found[2])
 
 
 class Definition:
@@ -93,7 +101,7 @@ class Case:
         if self.make_inputs is not None and not callable(self.make_inputs):
             raise InputError("make_inputs must be a function of (inputs, sizes)")
         for mask in self.ignore_padding.values():
-            if not isinstance(mask, str) or mask not in self.inputs:
+            if not isinstance(mask, str) or not set(masks_and_axis(mask)[0]) <= set(self.inputs):
                 raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
         for name in set(self.constants) & set(self.signature.arguments):
             raise InputError(f"{name!r} is both an input and a constant: remove one")

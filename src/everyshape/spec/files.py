@@ -20,6 +20,14 @@ def users_path(path: Path, verb: str) -> Iterator[None]:
         raise InputError(f"cannot {verb} {error.filename or path}: {error.strerror or error}") from None
 
 
+def check_writable(path: Path) -> None:
+    """Raises InputError before the run, so that its results are not lost after it."""
+    with users_path(path, "write to"):
+        existing = next(place for place in [path, *path.absolute().parents] if place.exists())
+        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+            raise InputError(f"cannot write to {path}: choose a folder that you may write in")
+
+
 def write_atomically(path: Path, contents: str | bytes) -> None:
     data = contents.encode("utf-8", "backslashreplace") if isinstance(contents, str) else contents
     if path.exists() and not path.is_file() and not path.is_dir():

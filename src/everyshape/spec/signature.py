@@ -78,6 +78,19 @@ class Signature:
             raise InputError("an example must map dims to sizes, like {'h': 16}")
         return Signature(**{**self.to_json(), "example": {**self.example, **sizes}})
 
+    def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int] | None:
+        """The sizes, in range or not, at which these inputs have these shapes. None where there are none."""
+        axes = {
+            f"({axis.text}) == {size}"
+            for name, shape in shapes.items()
+            for axis, size in zip(self.inputs[name].shape, shape)
+        }
+        if any(len(shape) != len(self.inputs[name].shape) for name, shape in shapes.items()):
+            return None
+        most = 64 * max((size for shape in shapes.values() for size in shape), default=1)
+        ranges = {name: (0, max(most, high)) for name, high in self.domain.highest.items()}
+        return Domain(ranges, [Expression(text) for text in sorted(axes)]).nearest(self.example)
+
     def bytes_at(self, sizes: Sizes) -> int:
         return sum(tensor.bytes_at(sizes) for tensor in self.inputs.values())
 

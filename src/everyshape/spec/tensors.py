@@ -35,6 +35,11 @@ _ALIASES = {
 }
 _TENSOR = re.compile(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
 _DEFAULT_INTEGERS = "0..3"
+# The inputs whose contents have a structure, and the dtype of each unless it is spelled like `mask.bool`.
+_STRUCTURED = {"mask": "int64", "padding": "bool", "positions": "int64"}
+ROW_KINDS = ("full", "right", "left", "empty")
+# A row that is empty only as an extreme value.
+RARELY_EMPTY = "(empty)"
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,20 @@ class TensorSpec:
     floats: tuple[float, float] | None = None
     # Whether the range of its values was given, as against the default one.
     has_range: bool = False
+    # For a mask: the kinds of row that occur, and whether it is true at the padding and not at the tokens.
+    rows: tuple[str, ...] = ROW_KINDS
+    marks_padding: bool = False
+    # For positions, which count up along the last axis: the first.
+    first: Expression | None = None
 
     @property
     def names(self) -> frozenset[str]:
-        return frozenset(name for part in (*self.shape, *(self.integers or ())) for name in part.names)
+        parts = (*self.shape, *(self.integers or ()), *([self.first] if self.first else []))
+        return frozenset(name for part in parts for name in part.names)
+
+    @property
+    def is_structured(self) -> bool:
+        return self.is_mask or self.first is not None
 
     def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(axis(sizes) for axis in self.shape)
@@ -68,19 +83,27 @@ def parse_tensor(text: object) -> TensorSpec:
     if not match:
         raise InputError(f"cannot read the tensor spec {text!r}: write it like 'float32[batch, 3, h, w]'")
     word = re.sub(r"^(torch|np|numpy)\.", "", match[1].lower())
-    dtype = "int64" if word == "mask" else _ALIASES.get(word, word)
+    kind, _, spelled_dtype = word.partition(".")
+    word = (spelled_dtype or _STRUCTURED[kind]) if kind in _STRUCTURED else word
+    dtype = _ALIASES.get(word, word)
     if dtype not in ITEM_BYTES:
-        raise InputError(f"unknown dtype {match[1]!r}: {hint(word, [*ITEM_BYTES, 'mask'])}")
+        raise InputError(f"unknown dtype {match[1]!r}: {hint(word, [*ITEM_BYTES, *_STRUCTURED])}")
     shape = tuple(_size(axis) for axis in _split_axes(match[2]))
     if len(shape) > MAX_RANK:
         raise InputError(f"a tensor may have {MAX_RANK} axes; this has {len(shape)}")
     spelled, values = match[0].strip(), match[3]
-    if word == "mask" and not shape:
-        raise InputError("a mask needs an axis to pad: write it like 'mask[batch, tokens]'")
-    if word == "mask" or dtype == "bool":
+    if kind in _STRUCTURED and not shape:
+        verb = "count along" if kind == "positions" else "pad"
+        raise InputError(f"a {kind} input needs an axis to {verb}: write it like '{kind}[batch, tokens]'")
+    if kind == "positions":
+        return TensorSpec(spelled, dtype, shape, first=_integer(values or "0"))
+    if kind in _STRUCTURED:
+        rows = ROW_KINDS if values is None else _row_kinds(values)
+        return TensorSpec(spelled, dtype, shape, is_mask=True, rows=rows, marks_padding=kind == "padding")
+    if dtype == "bool":
         if values is not None:
             raise InputError(f"{spelled!r} cannot have a range of values: remove ':{values}'")
-        return TensorSpec(spelled, dtype, shape, is_mask=word == "mask")
+        return TensorSpec(spelled, dtype, shape)
     if "float" in dtype:
         return TensorSpec(
             spelled,
@@ -93,6 +116,16 @@ def parse_tensor(text: object) -> TensorSpec:
     return TensorSpec(
         spelled, dtype, shape, integers=(_integer(low), _integer(high)), has_range=values is not None
     )
+
+
+def _row_kinds(text: str) -> tuple[str, ...]:
+    kinds = re.split(r"\s*[+|]\s*", text.strip().lower())
+    for kind in (kind for kind in kinds if kind not in (*ROW_KINDS, RARELY_EMPTY)):
+        raise InputError(
+            f"a mask cannot have a range of values, and {kind!r:.40} is no kind of row: "
+            f"join some of {', '.join(ROW_KINDS)} with +"
+        )
+    return tuple(dict.fromkeys(["full", *kinds]))
 
 
 def _split_axes(text: str) -> list[str]:

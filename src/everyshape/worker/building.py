@@ -13,6 +13,7 @@ from everyshape.sources.base import ModelCode
 from everyshape.sources.user_code import users_code
 from everyshape.spec.case import ORIGINAL, Workaround
 from everyshape.spec.errors import InputError
+from everyshape.worker.calls import ExampleCall, split_example
 
 
 def seed_everything(seed: int) -> None:
@@ -34,19 +35,26 @@ def to_cpu(module: torch.nn.Module) -> torch.nn.Module:
 
 def build(model: Any) -> torch.nn.Module:
     """The module that an instance, a class or a function gives, on the CPU and in eval mode. Raises InputError."""
-    name = getattr(model, "__name__", type(model).__name__)
+    return build_with_example(model)[0]
+
+
+def build_with_example(model: Any) -> tuple[torch.nn.Module, ExampleCall | None, Any]:
+    """The module, and any example call and `dynamic_shapes` that came with it."""
+    name = getattr(getattr(model, "func", model), "__name__", type(model).__name__)
     seed_everything(0)
     if not isinstance(model, torch.nn.Module) and callable(model):
         try:
             inspect.signature(model).bind()
         except TypeError as error:
             raise InputError(
-                f"{name} cannot be built without arguments ({error}): name a function that returns the module"
+                f"{name} cannot be built without arguments ({error}): give them, like {name}(size=64), "
+                "or name a function that returns the module"
             ) from None
         except ValueError:
             pass  # A builtin has no signature to check.
         with users_code(f"building {name}"):
             model = model()
+    model, call, dynamic_shapes = split_example(model)
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"{name} gives a {type(model).__name__}, not a torch.nn.Module: name a module class, "
@@ -56,7 +64,7 @@ def build(model: Any) -> torch.nn.Module:
         raise InputError(f"{name} has lazy layers without weights: call it once, so that they get them")
     with users_code(f"moving {name} to the CPU"):
         to_cpu(model).eval()
-    return model
+    return model, call, dynamic_shapes
 
 
 def find_workaround(code: ModelCode, variant: str) -> Workaround | None:

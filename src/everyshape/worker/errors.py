@@ -59,7 +59,11 @@ def library_call(stage: Literal["export"] | None = None) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if _started_in_a_callback(error):
             raise
-        raise LibraryError(root_cause(error), _place(error), type(error).__name__, stage) from error
+        raise as_library_error(error, stage) from error
+
+
+def as_library_error(error: BaseException, stage: Literal["export"] | None = None) -> LibraryError:
+    return LibraryError(root_cause(error), _place(error), type(error).__name__, stage)
 
 
 def is_missing_library(error: BaseException) -> bool:

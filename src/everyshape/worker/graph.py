@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from pathlib import Path, PurePosixPath
 
@@ -11,20 +12,27 @@ import onnx
 
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.graph import (
+    AddJitter,
     CheckGraph,
     DescribeGraph,
     ExposeValues,
     FingerprintInitializers,
+    FixRandomness,
     GraphInfo,
     GraphInput,
     ListNodes,
     Node,
+    SaveGraph,
 )
 from everyshape.protocol.reference import Fingerprint
 from everyshape.worker.errors import library_call
+from everyshape.worker.graph_facts import RANDOM, constants_in, nodes_in, precision_of, tables_of
+from everyshape.worker.graph_noise import add_jitter, fix_randomness
 from everyshape.worker.nodes import describe_node, expose, graphs_in
 
 _RANGES = "pkg.torch.export.ExportedProgram.range_constraints"
+# A protobuf holds up to 2 GiB.
+_LARGEST_FILE_BYTES = 2_000_000_000
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}
 
 
@@ -40,6 +48,7 @@ class Service:
         weights = {tensor.name for tensor in model.graph.initializer}
         metadata = {entry.key: entry.value for entry in getattr(model.graph, "metadata_props", [])}
         bounds = re.findall(r"([^{:,]+): VR\[(\d+), (\d+)?", metadata.get(_RANGES, ""))
+        nodes, constants = list(nodes_in(model.graph)), constants_in(model.graph).values()
         return GraphInfo(
             opset=next(
                 (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None
@@ -50,7 +59,37 @@ class Service:
             bounds={name.strip(): (int(low), int(high) if high else None) for name, low, high in bounds},
             data_files=data_files,
             digest=_digest([path, *(path.parent / name for name in data_files)]),
+            output_dims={value.name: _describe_input(value).dims for value in model.graph.output},
+            precision=precision_of(model.graph),
+            operators=frozenset(node.op_type for node in nodes),
+            random_nodes=[node.name or node.op_type for node in nodes if node.op_type in RANDOM],
+            weight_count=sum(math.prod(tensor.dims) for tensor in constants),
+            weight_sizes=frozenset(size for tensor in constants for size in tensor.dims),
+            tables=tables_of(model.graph),
         )
+
+    @FixRandomness.handler
+    def fix_random_nodes(self, request: FixRandomness) -> None:
+        model = _load(request.path)
+        fix_randomness(model)
+        Path(request.path).write_bytes(model.SerializeToString())
+
+    @AddJitter.handler
+    def jitter(self, request: AddJitter) -> None:
+        model = _load(request.path)
+        add_jitter(model)
+        Path(request.to).write_bytes(model.SerializeToString())
+
+    @SaveGraph.handler
+    def save(self, request: SaveGraph) -> None:
+        path, to = Path(request.path), Path(request.to)
+        files = [path, *(path.parent / name for name in _data_files(_load(request.path), path.parent))]
+        is_large = sum(file.stat().st_size for file in files) > _LARGEST_FILE_BYTES
+        with library_call():
+            model = onnx.load(request.path, format="protobuf")
+            onnx.save(
+                model, to, format="protobuf", save_as_external_data=is_large, location=f"{to.name}.data"
+            )
 
     @ListNodes.handler
     def list_nodes(self, request: ListNodes) -> list[Node]:
@@ -101,7 +140,11 @@ def _load(path: str) -> onnx.ModelProto:
 def _describe_input(value: onnx.ValueInfoProto) -> GraphInput:
     tensor = value.type.tensor_type
     dtype = onnx.TensorProto.DataType.Name(tensor.elem_type)
-    dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim]
+    # Some tools write -1 for a size that is not known.
+    dims = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    ]
     return GraphInput(_DTYPES.get(dtype, dtype.lower()), dims if tensor.HasField("shape") else None)
 
 

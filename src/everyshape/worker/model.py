@@ -13,7 +13,8 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.sources.subject import ModelSpec
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.trees import is_within, unflatten
-from everyshape.worker.building import build, build_variant, find_workaround, seed_everything
+from everyshape.worker.building import build_variant, build_with_example, find_workaround, seed_everything
+from everyshape.worker.calls import ExampleCall
 from everyshape.worker.trees import flatten, is_exportable, to_torch
 
 
@@ -27,13 +28,16 @@ class Model:
         seed_everything(0)
         code = spec.source.load()
         workaround = find_workaround(code, spec.variant)
-        self.original = build(code.model)
+        self.original, call, _ = build_with_example(code.model)
         self.module = build_variant(workaround, self.original)
         self.input_hook, self.patch = code.input_hook, workaround.patch if workaround else None
         self.signature, self.constants, self.ignore = spec.signature, spec.constants, spec.ignore
         self.names = list(self.signature.inputs)
         self._nested = self.names != self.signature.arguments
-        self.positional = _fit_forward(self.module, self.signature.arguments, self.constants)
+        self.example_call = call if call and not _is_flat(call, self.names) else None
+        self.positional = not self.example_call and (
+            bool(call) or _fit_forward(self.module, self.signature.arguments, self.constants)
+        )
 
     def leaves(self, inputs: Tensors) -> tuple[torch.Tensor, ...]:
         return tuple(to_torch(inputs[name]) for name in self.names)
@@ -41,6 +45,9 @@ class Model:
     def call(self, leaves: Sequence[torch.Tensor], module: Any = None) -> Any:
         module = self.module if module is None else module
         arguments = dict(zip(self.names, leaves))
+        if self.example_call:
+            args, kwargs = self.example_call.filled(arguments, self.constants)
+            return module(*args, **kwargs)
         if self._nested:
             arguments = unflatten(arguments)
         if self.positional:
@@ -123,6 +130,14 @@ class Adapter(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> tuple[Any, ...]:
         leaves = self._outputs(self._call(inputs, self.model)).values()
         return tuple(torch.tensor(leaf) if type(leaf) in (bool, int, float) else leaf for leaf in leaves)
+
+
+def _is_flat(call: ExampleCall, names: list[str]) -> bool:
+    """Whether a call is just these inputs, by position. Raises InputError where it has no place for one."""
+    paths = call.tensors()
+    for name in (name for name in names if name not in paths):
+        raise InputError(f"the model's example has no tensor {name!r}: {hint(name, paths)}")
+    return names == call.positional == list(call.arguments)
 
 
 def _fit_forward(module: torch.nn.Module, names: list[str], constants: Mapping[str, Any]) -> bool:

@@ -11,21 +11,29 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 from everyshape import posix
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable
+from everyshape.protocol.example import LENT_PACKAGES
 from everyshape.protocol.request import Request, UseService
 from everyshape.spec.errors import InputError
 from everyshape.worker.errors import is_missing_library, root_cause
 
 
 def main(mode: str, address: str) -> None:
-    """`mode` is "fork" for a fork server, whose socket is inherited, or "spawn" for a worker that calls a port."""
+    """`mode` is "fork" for a fork server, whose socket is inherited, or "spawn" for a worker that calls a port.
+
+    With "capture" this is no server: it runs the script that the folder at `address` names.
+    """
     posix.disable_core_dumps()
-    if mode == "fork":
+    if mode == "capture":
+        sys.path.append(str(Path(address, LENT_PACKAGES)))
+        importlib.import_module("everyshape.worker.capture.script").main(Path(address))
+    elif mode == "fork":
         from everyshape.worker.fork_server import serve_forks
 
         serve_forks(Channel(socket.socket(fileno=int(address))))

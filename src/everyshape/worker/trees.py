@@ -10,6 +10,7 @@ import torch
 
 from everyshape.internals.torch import pytree_children
 from everyshape.protocol.tensor import Tensor
+from everyshape.worker.caches import cache_parts
 
 
 def to_torch(tensor: Tensor) -> torch.Tensor:
@@ -47,9 +48,18 @@ def flatten(value: Any, opaque: Collection[str] = (), path: str = "") -> Iterato
     elif value is None or isinstance(value, str):
         return
     elif not is_exportable(value) and (path or "0") not in opaque:
-        children = pytree_children(value)
+        parts = cache_parts(value)
+        children = pytree_children(value) if parts is None else _holding_tensors(parts)
     if children is None:
         yield path or "0", value
     for key, child in children or ():
         step = f"[{key}]" if isinstance(key, int) else f".{key}"
         yield from flatten(child, opaque, path + step if path else str(key))
+
+
+def _holding_tensors(parts: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [
+        (name, part)
+        for name, part in parts.items()
+        if any(torch.is_tensor(leaf) for _, leaf in flatten(part))
+    ]

@@ -9,6 +9,7 @@ from everyshape.engine.answers import Answers
 from everyshape.engine.binding import Binding
 from everyshape.engine.cell import Cell
 from everyshape.engine.exporters import TORCH_ALONE, Exporter
+from everyshape.engine.rebinding import Run
 from everyshape.engine.workspace import Workspace
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
@@ -56,6 +57,10 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     exporter: Exporter
     # Whether it is known to be made from this model at `example`, so that it can be made again.
     is_repeatable = False
+    # Whether it was made from this model, though perhaps with other arguments than ours.
+    is_of_this_model = False
+    # The graph as the exporter wrote it, where a later step has changed that.
+    before_later_steps: Path | None = None
 
     def __init__(self, workspace: Workspace, cell: Cell, answers: Answers) -> None:
         self.workspace, self.cell, self.answers = workspace, cell, answers
@@ -64,7 +69,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         self.example = answers.at(Probe.at(self.signature.example, answers.seed))
         if self.example.rejection is not None:
             raise InputError(
-                f"eager rejects the example {format_sizes(self.signature.example)}: {self.example.rejection}"
+                f"{answers.reference.name} rejects the example {format_sizes(self.signature.example)}: "
+                f"{self.example.rejection}"
             )
         self.model = cell.subject.model(cell.variant, self.signature)
         self.opset = cell.graph_source.opset
@@ -72,6 +78,9 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         self.info: GraphInfo | None = None
         self.assumptions = Assumptions()
         self.call: ExportCall | None = None
+        self.notes: list[str] = []
+        # What some of its names really stand for, where they say that they are each other's.
+        self.swapped: dict[str, str] = {}
         self.path = workspace.new_folder() / "model.onnx"
 
     def __exit__(self, *exception: object) -> None:
@@ -84,6 +93,13 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     @abc.abstractmethod
     def bind(self, info: GraphInfo | None = None) -> Binding:
         """The binding of this graph, or of one that was derived from it and that `info` describes."""
+
+    def bind_as_exported(self, info: GraphInfo) -> Binding:
+        """The binding of the graph at `before_later_steps`."""
+        return self.bind(info)
+
+    def settle_binding(self, run: Run) -> None:
+        """See at the example whether its names mean what they were taken to. Ours are known to."""
 
     def loadable(self) -> str | ModuleToExport:
         return str(self.path)

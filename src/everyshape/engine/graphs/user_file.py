@@ -1,6 +1,6 @@
 """A graph that the user exported."""
 
-import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,38 +9,32 @@ from everyshape.engine.binding import Binding, bind_foreign_graph
 from everyshape.engine.cell import Cell
 from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.base import Graph, GraphSource
+from everyshape.engine.graphs.files import copy_graph, describe_file, find_file
+from everyshape.engine.rebinding import Run, best_binding, differences
 from everyshape.engine.workspace import Workspace
-from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import DescribeGraph, GraphInfo
-from everyshape.spec.errors import InputError
-from everyshape.spec.files import users_path
+from everyshape.protocol.example import Slot
+from everyshape.protocol.graph import GraphInfo
+
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
 class UserFile(GraphSource):
-    """An ONNX file, with any external data beside it. It is only ever read: every tool gets a copy."""
+    """An ONNX file, with any external data beside it. `mapped` pairs some of its names with ours."""
 
     path: Path
-    exporter_name = None
-    opset = None
+    mapped: tuple[tuple[str, str], ...] = ()
+    exporter_name: str | None = None
+    opset: int | None = None
 
     @classmethod
-    def find(cls, path: Path) -> "UserFile":
-        """Raises InputError. A link is not resolved, since the data lies beside the link."""
-        with users_path(path, "read"):
-            if not path.expanduser().is_file():
-                raise InputError(f"there is no file {path}: check the path of the ONNX file")
-        return cls(path.expanduser().absolute())
+    def find(cls, path: Path, mapped: Mapping[str, str] | None = None) -> "UserFile":
+        """Raises InputError."""
+        return cls(find_file(path), tuple((mapped or {}).items()))
 
     def describe(self, workspace: Workspace) -> GraphInfo:
         """Raises InputError where the file is no whole graph."""
-        try:
-            return workspace.read_graph(DescribeGraph(str(self.path)))
-        except (LibraryError, WorkerLost) as error:
-            raise InputError(
-                f"{self.path} is damaged or not an ONNX file ({error}): export it again, "
-                "and keep any data file beside it"
-            ) from None
+        return describe_file(workspace, self.path)
 
     def graph(self, workspace: Workspace, cell: Cell, answers: Answers) -> Graph:
         graph = CopiedGraph(workspace, cell, answers)
@@ -49,23 +43,62 @@ class UserFile(GraphSource):
 
 
 class CopiedGraph(Graph):
-    """A copy of a user's file and its data. Links are followed, since the runtimes refuse them."""
+    """A copy of a user's file and its data."""
 
     source: UserFile
+    _binding: Binding | None = None
 
     def make(self) -> None:
-        self.info = self.source.describe(self.workspace)
-        self.exporter, self.opset = EXPORTERS[self.info.exporter], self.info.opset
-        self.path = self.path.with_name(self.source.path.name)
-        shutil.copyfile(self.source.path, self.path)
-        for name in self.info.data_files:
-            (self.path.parent / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.source.path.parent / name, self.path.parent / name)
+        self.info = info = self.source.describe(self.workspace)
+        self.exporter, self.opset = EXPORTERS[self.source.exporter_name or info.exporter], info.opset
+        is_alone = not self.answers.reference.has_torch_model
+        self.path = copy_graph(self.workspace, self.source.path, info, self.path.parent, is_alone)
+        if info.random_nodes:
+            named = ", ".join(info.random_nodes[:_MOST_NAMED]) + " and more" * (
+                len(info.random_nodes) > _MOST_NAMED
+            )
+            fate = ": both sides were given a fixed pattern in their place" if is_alone else ""
+            self.notes.append(f"the graph draws random numbers in {named}{fate}")
 
     def bind(self, info: GraphInfo | None = None) -> Binding:
-        info = info or self.info
-        assert info is not None
-        return bind_foreign_graph(self.signature, info)
+        if info is not None and self.info is not None and info.outputs != self.info.outputs:
+            binding = self.bind()
+            ours = dict(zip(self.info.outputs, binding.outputs, strict=False))
+            return Binding(
+                binding.inputs,
+                [ours.get(name) for name in info.outputs if ours],
+                binding.fixed,
+                binding.casts,
+            )
+        if self._binding is None:
+            assert self.info is not None
+            outputs, mapped = list(self.example.outputs), dict(self.source.mapped)
+            self._binding = bind_foreign_graph(
+                self.signature, self.info, outputs, self._counted(), mapped, self.slots()
+            )
+        return self._binding
 
-    def lasting_path(self) -> Path:
+    def slots(self) -> Mapping[str, Slot] | None:
+        """What each input was made from, where that is known."""
+        return None
+
+    def settle_binding(self, run: Run) -> None:
+        assert self.info is not None
+        binding = self.bind()
+        if (
+            not self.example.outputs
+            or len(binding.inputs) == len(self.example.outputs) == len(self.info.outputs) == 1
+        ):
+            return
+        best = best_binding(binding, self.info, self.example, self._counted(), run)
+        changed = differences(binding, best, self.info)
+        if changed.keys() <= binding.guessed:
+            self._binding = best
+        else:
+            self.swapped = self.swapped or changed
+
+    def lasting_path(self) -> Path | None:
         return self.source.path
+
+    def _counted(self) -> list[str]:
+        return [name for name in self.example.outputs if not self.answers.is_ignored(name)]

@@ -7,8 +7,17 @@ from collections.abc import Sequence
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.reference import DataReport, Fingerprint, ModelFacts, ReferenceOutputs, Rerun, Survey
+from everyshape.protocol.reference import (
+    DataReport,
+    Fingerprint,
+    Measure,
+    ModelFacts,
+    ReferenceOutputs,
+    Rerun,
+    Survey,
+)
 from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.results.result import EAGER
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
 
@@ -16,9 +25,10 @@ from everyshape.spec.domain import format_sizes
 class ReferenceLost(Exception):
     """The reference itself crashed, hung or ran out of memory, which says nothing about the graph."""
 
-    def __init__(self, loss: WorkerLost, sizes: dict[str, int] | None) -> None:
+    def __init__(self, loss: WorkerLost, sizes: dict[str, int] | None, name: str = EAGER) -> None:
         super().__init__(
-            f"eager {loss} " + ("while building the module" if sizes is None else f"at {format_sizes(sizes)}")
+            f"{name} {loss} "
+            + ("while building the module" if sizes is None else f"at {format_sizes(sizes)}")
         )
         self.transient, self.sizes = loss.transient, sizes
 
@@ -29,11 +39,19 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     Its methods raise WorkerLost where it dies on their inputs, and it then opens again by itself.
     """
 
+    # Whether there is a torch model behind it, which can be exported and watched.
+    has_torch_model = True
+
     def __init__(self, workspace: Workspace, cell: Cell) -> None:
         self.workspace, self.cell = workspace, cell
 
     def __exit__(self, *exception: object) -> None:
         """End whatever `open` started."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return EAGER
 
     @abc.abstractmethod
     def open(self) -> ModelFacts:
@@ -54,6 +72,10 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
 
     def follow(self, inputs: Tensors) -> DataReport | None:
         """What the model does with these values, where that can be seen and it takes them."""
+        return None
+
+    def measure(self, inputs: Tensors) -> Measure | None:
+        """What a call costs, or None where it rejects the inputs."""
         return None
 
     def fingerprints(self) -> list[Fingerprint]:

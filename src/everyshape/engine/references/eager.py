@@ -12,6 +12,8 @@ from everyshape.protocol.reference import (
     Fingerprint,
     FingerprintWeights,
     FollowData,
+    Measure,
+    MeasureCall,
     ModelFacts,
     OpenReference,
     ReferenceOutputs,
@@ -63,6 +65,10 @@ class EagerReference(Reference):
 
     def follow(self, inputs: Tensors) -> DataReport | None:
         (reply,) = self._ask([FollowData(inputs)])
+        return None if isinstance(reply, LibraryError) else reply
+
+    def measure(self, inputs: Tensors) -> Measure | None:
+        (reply,) = self._ask([MeasureCall(inputs)])
         return None if isinstance(reply, LibraryError) else reply
 
     def fingerprints(self) -> list[Fingerprint]:

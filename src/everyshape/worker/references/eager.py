@@ -18,6 +18,8 @@ from everyshape.protocol.reference import (
     Fingerprint,
     FingerprintWeights,
     FollowData,
+    Measure,
+    MeasureCall,
     ModelFacts,
     OpenReference,
     ReferenceOutputs,
@@ -27,7 +29,7 @@ from everyshape.protocol.reference import (
     Survey,
     SurveyModel,
 )
-from everyshape.protocol.tensor import Tensors
+from everyshape.protocol.tensor import Tensors, guess_work, narrowest
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import seed_everything
@@ -41,6 +43,7 @@ from everyshape.worker.operators import tensors_in
 from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.trees import from_torch, to_torch
 from everyshape.worker.weights import fingerprints, weights_digest
+from everyshape.worker.work import WorkCounter
 
 _MOST_NUMBERS, _MOST_SUSPECTS = 32, 8
 
@@ -97,9 +100,32 @@ class Service:
                 returned = self.model.call(leaves)
             self.model.check_ignored(returned)
             numbers = list(dict.fromkeys(collector.numbers(module)))[:_MOST_NUMBERS]
-            return Survey(
-                self.model.is_plain(returned), self.model.positional, collector.constants(module), numbers
-            )
+            plain, has_example = self.model.is_plain(returned), self.model.example_call is not None
+            return Survey(plain, self.model.positional, collector.constants(module), numbers, has_example)
+
+    @MeasureCall.handler
+    def measure(self, request: MeasureCall) -> Measure:
+        leaves, counter, module = self.model.leaves(request.inputs), WorkCounter(), self.model.module
+        counting = intercepting(counter) if can_intercept_operators() else contextlib.nullcontext()
+        with self._restoring():
+            try:
+                with counting:
+                    outputs = self.compute(leaves, module)
+            except LibraryError:
+                # Some models run only where their operators are not intercepted.
+                self._restore()
+                outputs, counter = self.compute(leaves, module), WorkCounter()
+        dtypes = {
+            *counter.dtypes,
+            *(str(weight.dtype).removeprefix("torch.") for weight in module.parameters()),
+        }
+        if any("quantized" in type(part).__module__ for part in module.modules()):
+            dtypes.add("int8")
+        work = counter.work or guess_work(
+            sum(weight.numel() for weight in module.parameters()), request.inputs
+        )
+        is_finite = not any(output.isnan().any() for output in tensors_in(outputs))
+        return Measure(work, counter.path, narrowest(dtypes), is_finite)
 
     @RunReference.handler
     def run(self, request: RunReference) -> ReferenceOutputs:

@@ -1,0 +1,39 @@
+"""What a user asked to have checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from everyshape.infer.draft import Overrides
+from everyshape.protocol.example import Script
+
+
+@dataclass(frozen=True)
+class ExportCall:
+    """The example of a call of `torch.onnx.export`, and its other `options` by keyword."""
+
+    args: Any
+    kwargs: Mapping[str, Any]
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A `model`, which is a live object, a script or a name as typed, and the flags that describe it.
+
+    Of several files or parts, `only` those with one of these texts in their names are checked. With `shapes_by_cost`,
+    a dear model is tried at fewer shapes.
+    """
+
+    model: Any | str | Script
+    overrides: Overrides = field(default_factory=Overrides)
+    make_inputs: Any = None
+    onnx: Path | None = None
+    against: Any = None
+    samples: Sequence[Path] = ()
+    mapped: Mapping[str, str] = field(default_factory=dict)
+    call: ExportCall | None = None
+    only: Sequence[str] = ()
+    save: Path | None = None
+    shapes_by_cost: bool = False

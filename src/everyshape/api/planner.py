@@ -1,0 +1,103 @@
+"""The steps that every kind of job shares on its way to cells: asking torch, reading samples and inferring a case."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+from everyshape.api.job import Job
+from everyshape.engine.cell import Cell
+from everyshape.engine.exporters import TORCH_ALONE
+from everyshape.engine.graphs.base import GraphSource
+from everyshape.engine.references.base import Reference, ReferenceLost
+from everyshape.engine.workspace import Workspace
+from everyshape.events import Preparing
+from everyshape.infer.draft import Draft, Overrides, override
+from everyshape.infer.samples import Sample, bind_sample, read_samples
+from everyshape.infer.spec import example_sample, infer, placeholder_case, sample_notes
+from everyshape.protocol.errors import WorkerLost
+from everyshape.protocol.example import ReadTorchFile
+from everyshape.protocol.request import Reply, Request
+from everyshape.scheduler.targets import Choice, check_cells, torches_of
+from everyshape.sources.base import ModelSource
+from everyshape.sources.subject import Extras, Subject
+from everyshape.spec.case import Case, Definition
+from everyshape.spec.errors import InputError
+from everyshape.stacks.catalog import TORCH_STACKS
+from everyshape.stacks.interpreters import Interpreter
+
+
+class Planner:
+    """One job in one workspace. Its methods raise InputError and Unavailable."""
+
+    def __init__(self, job: Job, choice: Choice, workspace: Workspace) -> None:
+        self.job, self.choice, self.workspace = job, choice, workspace
+
+    def torch(self) -> Interpreter:
+        """The first torch that was chosen, which builds the model while its inputs are inferred."""
+        interpreters = self.workspace.interpreters
+        version, python = torches_of(self.choice, interpreters)[0]
+        return interpreters.of_stack(TORCH_STACKS[version]) if python is None else interpreters.at(python)
+
+    def ask_torch(self, request: Request[Reply]) -> Reply:
+        with self.workspace.workers.start(self.torch(), "examples", TORCH_ALONE) as worker:
+            try:
+                return worker.call(request)
+            except WorkerLost as loss:
+                raise InputError(f"torch {loss} while it loaded the model or a sample") from None
+
+    @functools.cached_property
+    def samples(self) -> list[Sample]:
+        return read_samples(self.job.samples, lambda path: self.ask_torch(ReadTorchFile(str(path))))
+
+    def is_wanted(self, name: str) -> bool:
+        return not self.job.only or any(text in name for text in self.job.only)
+
+    def cells(self, subject: Subject, graph: GraphSource | None) -> list[Cell]:
+        return check_cells(subject, self.choice, self.workspace.interpreters, graph)
+
+    def declared(self, name: str, source: ModelSource) -> Subject:
+        """The subject whose flags say everything."""
+        case = Case(Definition("model"), **dataclasses.asdict(self.job.overrides))
+        draft: Draft = {}
+        override(draft, case.inputs)
+        samples = [bind_sample(sample, draft) for sample in self.samples]
+        extras = Extras([sample.tensors for sample in samples], notes=sample_notes(samples, case.signature))
+        return Subject(name, case, source, extras=extras)
+
+    def inferred(
+        self,
+        name: str,
+        source: ModelSource,
+        draft: Draft,
+        graph: GraphSource | None,
+        notes: Sequence[str] = (),
+        overrides: Overrides | None = None,
+        inspect: Callable[[Reference], None] = lambda reference: None,
+        is_real: bool = True,
+    ) -> Subject:
+        """The subject with a whole case. `inspect` gets the open reference. An example that `is_real` is a sample."""
+        self.workspace.emit(Preparing(name, "inferring the inputs"))
+        overrides = overrides or self.job.overrides
+        override(draft, overrides.inputs)
+        samples = [
+            *(example_sample(draft) if is_real else ()),
+            *(bind_sample(s, draft) for s in self.samples),
+        ]
+        cell = self.cells(Subject(name, placeholder_case(draft, overrides), source), graph)[0]
+        try:
+            with cell.reference(self.workspace, cell) as reference:
+                reference.open()
+                inspect(reference)
+                case, extras = infer(reference, draft, overrides, samples)
+        except (ReferenceLost, WorkerLost) as loss:
+            raise InputError(f"{name}: {loss}") from None
+        is_fewer = (
+            self.job.shapes_by_cost and extras.shapes and extras.shapes < self.workspace.settings.shapes
+        )
+        extras = dataclasses.replace(
+            extras,
+            notes=[*notes, *extras.notes],
+            shapes=extras.shapes if is_fewer else None,
+            inferred=[*extras.inferred, *([f"--shapes {extras.shapes}"] if is_fewer else [])],
+        )
+        return Subject(name, case, source, extras=extras)

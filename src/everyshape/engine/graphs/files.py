@@ -1,0 +1,59 @@
+"""Read, copy and save ONNX files. A user's file is only ever read: every tool gets a copy."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from everyshape.engine.workspace import Workspace
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.graph import DescribeGraph, FixRandomness, GraphInfo, SaveGraph
+from everyshape.spec.errors import InputError
+from everyshape.spec.files import users_path
+
+
+def find_file(path: Path) -> Path:
+    """Raises InputError. A link is not resolved, since the data lies beside the link."""
+    with users_path(path, "read"):
+        if not path.expanduser().is_file():
+            raise InputError(f"there is no file {path}: check the path of the ONNX file")
+    if path.suffix.lower() == ".ort":
+        raise InputError(
+            f"{path} is in onnxruntime's own .ort format, which cannot be read or run unoptimised: "
+            "check the .onnx file that it was converted from"
+        )
+    return path.expanduser().absolute()
+
+
+def describe_file(workspace: Workspace, path: Path) -> GraphInfo:
+    """Raises InputError where the file is no whole graph."""
+    try:
+        return workspace.read_graph(DescribeGraph(str(path)))
+    except (LibraryError, WorkerLost) as error:
+        raise InputError(
+            f"{path} is damaged or not an ONNX file ({error}): export it again, and keep any data file beside it"
+        ) from None
+
+
+def copy_graph(
+    workspace: Workspace, path: Path, info: GraphInfo, folder: Path, without_randomness: bool
+) -> Path:
+    """Copy a graph and its external data. Links are followed, since the runtimes refuse them."""
+    for name in [path.name, *info.data_files]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path.parent / name, folder / name)
+    if without_randomness and info.random_nodes:
+        workspace.read_graph(FixRandomness(str(folder / path.name)))
+    return folder / path.name
+
+
+def save_graph(workspace: Workspace, path: Path, to: Path) -> None:
+    """Write a graph to a file that the user named, whole or not at all. Raises InputError."""
+    with users_path(to, "write"):
+        to.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=to.parent) as draft:
+            try:
+                workspace.read_graph(SaveGraph(str(path), str(Path(draft, to.name).absolute())))
+            except LibraryError as error:
+                raise InputError(f"cannot write {to}: {error}") from None
+            for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == to.name):
+                file.replace(to.with_name(file.name))

@@ -1,0 +1,179 @@
+"""A graph as the reference: another one, or the graph on trial itself, without the runtime's optimiser."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from everyshape.engine.graphs.files import copy_graph, describe_file
+from everyshape.engine.references.base import Reference
+from everyshape.processes.worker import Worker
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.graph import AddJitter, FingerprintInitializers, GraphInfo
+from everyshape.protocol.reference import (
+    DataReport,
+    Fingerprint,
+    Lookup,
+    Measure,
+    ModelFacts,
+    ReferenceOutputs,
+    Rerun,
+    Survey,
+)
+from everyshape.protocol.runtime import GraphOutputs, LoadGraph, RunGraph
+from everyshape.protocol.tensor import Tensor, Tensors, guess_work
+from everyshape.sources.graph_file import GraphModel
+from everyshape.spec.errors import InputError
+from everyshape.spec.names import as_path
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+from everyshape.stacks.catalog import RUNTIMES
+
+_SIZED_BY_DATA = frozenset({"NonZero", "NonMaxSuppression", "Unique", "Compress", "Ceil"})
+# After these a tie gives quite another value. Beside a threshold, the movement that the jitter shows will serve.
+_CHOOSING = frozenset({"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Unique"})
+_NEIGHBOURS = 32
+# The floats of a sound or an image that it makes, which cost about as much as one token that it reads.
+_OUTPUTS_A_TOKEN = 64
+
+
+def input_paths(graph: GraphInfo) -> dict[str, str]:
+    """Our path for each input of a graph that has no model to name them."""
+    paths: dict[str, str] = {}
+    for name in graph.inputs:
+        paths[name] = as_path(name)
+        while list(paths.values()).count(paths[name]) > 1:
+            paths[name] += "_"
+    return paths
+
+
+def _as_noisy_as_its_neighbours(moved: Tensor, exact: Tensor) -> Tensor:
+    """In a long signal, some sample always lies in the tail of its own noise, and would cost every rerun."""
+    if not moved.is_float or moved.array.shape != exact.array.shape or exact.array.shape[-1] < _NEIGHBOURS**2:
+        return moved
+    with np.errstate(all="ignore"):
+        movement = np.nan_to_num(np.abs(moved.array - exact.array), posinf=0)
+    starts = np.arange(0, movement.shape[-1], _NEIGHBOURS)
+    largest = np.maximum.reduceat(movement, starts, -1).repeat(_NEIGHBOURS, -1)[..., : movement.shape[-1]]
+    return Tensor(moved.dtype, exact.array + largest)
+
+
+class GraphReference(Reference):
+    """The graph of a `GraphModel` on onnxruntime's CPU provider, unoptimised.
+
+    Where it is the graph on trial, its errors put no input outside the domain: it then answers with no outputs.
+    """
+
+    has_torch_model = False
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    @property
+    def name(self) -> str:
+        return "the unoptimised graph" if self._source.is_on_trial else Path(self._source.path).name
+
+    def open(self) -> ModelFacts:
+        self._resources = contextlib.ExitStack()
+        self._workers: dict[Path, Worker] = {}
+        self._jittered: Path | None = None
+        self.info = describe_file(self.workspace, Path(self._source.path))
+        folder = self.workspace.new_folder()
+        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._path = copy_graph(
+            self.workspace, Path(self._source.path), self.info, folder, without_randomness=True
+        )
+        self._paths = input_paths(self.info)
+        self._load_error: LibraryError | WorkerLost | None = None
+        try:
+            self._worker(self._path)
+        except (LibraryError, WorkerLost) as error:
+            if not self._source.is_on_trial:
+                raise InputError(
+                    f"{self.name} does not load, so it cannot be the reference: {error}"
+                ) from None
+            self._load_error = error
+        return ModelFacts(self.info.digest, 4 * self.info.weight_count, False, follows_operators=True)
+
+    def run(
+        self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
+    ) -> list[ReferenceOutputs | LibraryError]:
+        replies = self._run(self._path, each, until)
+        nothing = ReferenceOutputs({}) if self._source.is_on_trial else None
+        return [
+            (nothing or reply) if isinstance(reply, LibraryError) else ReferenceOutputs(reply)
+            for reply in replies
+        ]
+
+    def rerun(self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor]) -> list[Rerun]:
+        if self._jittered is None:
+            self._jittered = self._path.with_name(f"jittered-{self._path.name}")
+            self.workspace.read_graph(AddJitter(str(self._path), str(self._jittered)))
+        can_jump = not _CHOOSING.isdisjoint(self.info.operators)
+        replies = [r for r in self._run(self._jittered, [inputs] * len(seeds)) if not isinstance(r, LibraryError)]
+        signals = [name for name in self.info.outputs if self._is_signal(name)]
+        for exact in self._run(self._path, [inputs]) if signals and not can_jump else ():
+            for reply in replies if not isinstance(exact, LibraryError) else ():
+                reply.update({name: _as_noisy_as_its_neighbours(reply[name], exact[name]) for name in signals if name in reply})
+        return [Rerun(reply, can_jump, False) for reply in replies]
+
+    def follow(self, inputs: Tensors) -> DataReport | None:
+        if self.measure(inputs) is None:
+            return None
+        lookups = [Lookup(self._paths[name], rows) for name, rows in self.info.tables.items()]
+        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.info.operators))
+
+    def measure(self, inputs: Tensors) -> Measure | None:
+        (outputs,) = self._run(self._path, [inputs])
+        if isinstance(outputs, LibraryError):
+            return None
+        signals = [tensor.array.size for name, tensor in outputs.items() if self._is_signal(name)]
+        weights = self.info.weight_count
+        work = max(guess_work(weights, inputs), weights * max(signals, default=0) / _OUTPUTS_A_TOKEN)
+        is_finite = not any(np.isnan(tensor.array).any() for tensor in outputs.values())
+        return Measure(work, 0, self.info.precision, is_finite)
+
+    def fingerprints(self) -> list[Fingerprint]:
+        return self.workspace.read_graph(FingerprintInitializers(str(self._path)))
+
+    def survey(self, inputs: Tensors) -> Survey:
+        return Survey(True, True, sorted(size for size in self.info.weight_sizes if size > 1))
+
+    @property
+    def _source(self) -> GraphModel:
+        assert isinstance(self.cell.subject.source, GraphModel)
+        return self.cell.subject.source
+
+    def _is_signal(self, output: str) -> bool:
+        """Whether an output's last axis is dynamic, as that of a sound or an image is."""
+        return not isinstance((self.info.output_dims.get(output) or [0])[-1], int)
+
+    def _worker(self, path: Path) -> Worker:
+        if path not in self._workers or not self._workers[path].alive:
+            worker = self.workspace.start_runtime(RUNTIMES[DEFAULT_RUNTIME], optimize=False)
+            self._resources.enter_context(worker).call(LoadGraph(str(path), {}))
+            self._workers[path] = worker
+        return self._workers[path]
+
+    def _run(
+        self, path: Path, each: Sequence[Tensors], until: float | None = None
+    ) -> Sequence[Tensors | LibraryError]:
+        requests = [RunGraph({name: inputs[ours] for name, ours in self._paths.items()}) for inputs in each]
+        try:
+            if self._load_error:
+                raise LibraryError(str(self._load_error))
+            replies = self._worker(path).call_each(requests, until)
+        except (LibraryError, WorkerLost) as error:
+            # The runtime under trial will meet the same crash, and it is counted there.
+            if isinstance(error, WorkerLost) and (error.transient or len(each) > 1):
+                raise
+            return [LibraryError(str(error))] * len(each)
+        return [reply if isinstance(reply, LibraryError) else self._named(reply) for reply in replies]
+
+    def _named(self, got: GraphOutputs) -> Tensors:
+        return {
+            name if len(leaves) == 1 else f"{name}[{index}]": leaf
+            for name, leaves in zip(self.info.outputs, got, strict=True)
+            for index, leaf in enumerate(leaves)
+        }

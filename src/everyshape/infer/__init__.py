@@ -1,0 +1,1 @@
+"""Infer a spec of the inputs from an example, a graph or samples, and from what the reference accepts."""

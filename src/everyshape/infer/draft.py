@@ -1,0 +1,160 @@
+"""What is known of a model's inputs before anything has run, and the flags that override it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from everyshape.protocol.example import Dynamic, Example
+from everyshape.protocol.graph import GraphInfo
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
+from everyshape.spec.trees import is_within
+
+# The names that exporters make up for a size, which say nothing to a person.
+_MADE_UP = re.compile(r"[su]\d+|unk__\d+|.*_dynamic_axes_\d+|\?|None|.*_dim_\d+")
+
+
+@dataclass
+class Axis:
+    """One axis: its `size` in the example, where there is one, and what was declared if it is `dynamic`."""
+
+    size: int | None
+    dynamic: Dynamic | None = None
+
+
+@dataclass
+class Leaf:
+    """One input. `aliases` are a graph's names for it, and `given` a spec of the user's, which is final."""
+
+    dtype: str
+    axes: list[Axis]
+    example: Any = None
+    aliases: list[str] = field(default_factory=list)
+    given: TensorSpec | None = None
+
+
+Draft = dict[str, Leaf]
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user said of the inputs, as the arguments of `Case`."""
+
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    dims: Mapping[str, Any] = field(default_factory=dict)
+    where: Sequence[str] = ()
+    example: Mapping[str, int] | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    ignore_padding: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def leaves_ranges_open(self) -> bool:
+        try:
+            return any(
+                name not in self.dims for text in self.inputs.values() for name in parse_tensor(text).names
+            )
+        except (InputError, AttributeError, TypeError):
+            return False  # Making the case will say what is wrong.
+
+
+def from_example(example: Example) -> Draft:
+    """Where nothing was declared, any axis may be dynamic."""
+    draft = {}
+    for path, tensor in example.tensors.items():
+        anything = dict.fromkeys(range(tensor.array.ndim), Dynamic(optional=True))
+        declared = anything if example.dynamic is None else example.dynamic.get(path, {})
+        axes = [Axis(size, declared.get(index)) for index, size in enumerate(tensor.array.shape)]
+        draft[path] = Leaf(tensor.dtype, axes, tensor.array)
+    return draft
+
+
+def from_graph(graph: GraphInfo, paths: Mapping[str, str], overridden: Mapping[str, str]) -> Draft:
+    """`paths` has ours for each input of the graph. Raises InputError for one that must be described and is not."""
+    draft = {}
+    for name, path in paths.items():
+        dtype, dims = graph.inputs[name]
+        if dtype not in ITEM_BYTES:
+            kind = "no tensor" if dtype == "undefined" else f"of {dtype}"
+            raise InputError(f"the graph's input {name} is {kind}, and only tensors of numbers can be drawn")
+        if dims is None and not {name, path} & overridden.keys():
+            raise InputError(
+                f"the graph declares no shape for {name}: give one, like --input '{path}={dtype}[b,t]'"
+            )
+        draft[path] = Leaf(dtype, [_axis_of(dim) for dim in dims or ()], aliases=[name])
+    return draft
+
+
+def settle_by_export(draft: Draft, graph: GraphInfo, paths: Mapping[str, str]) -> None:
+    """Take from an exported graph what its call left open, or declared in a way that was not read."""
+    for name, path in paths.items():
+        leaf = draft[path]
+        leaf.aliases.append(name)
+        for axis, dim in zip(leaf.axes, graph.inputs[name].dims or (), strict=False):
+            if axis.dynamic is None or axis.dynamic.optional:
+                declared, bounds = _axis_of(dim).dynamic, axis.dynamic or Dynamic()
+                axis.dynamic = declared and declared._replace(low=bounds.low, high=bounds.high, optional=True)
+
+
+def narrow_to(draft: Draft, graph: GraphInfo, paths: Mapping[str, str]) -> list[str]:
+    """Fix each axis that a file has fixed, which its maker may have meant. Gives those that were dynamic."""
+    fixed: dict[str, int] = {}
+    for name, path in paths.items():
+        draft[path].aliases.append(name)
+        for index, (axis, dim) in enumerate(
+            zip(draft[path].axes, graph.inputs[name].dims or (), strict=False)
+        ):
+            if isinstance(dim, int) and axis.dynamic:
+                if not axis.dynamic.optional:
+                    fixed[axis.dynamic.name or f"axis {index} of {name}"] = dim
+                axis.size, axis.dynamic = dim, None
+    for axis in (axis for leaf in draft.values() for axis in leaf.axes):
+        if axis.dynamic and axis.dynamic.name in fixed:
+            axis.size, axis.dynamic = fixed[axis.dynamic.name], None
+    return [f"{name}={size}" for name, size in fixed.items()]
+
+
+def override(draft: Draft, inputs: Mapping[str, str]) -> None:
+    """Apply `--input`. Its name may be a container's, or have a * in it. An empty draft takes any name."""
+    is_open = not draft
+    for pattern, text in inputs.items():
+        try:
+            spec = parse_tensor(text)
+        except InputError as error:
+            raise InputError(f"input {pattern!r}: {error}") from None
+        paths = (
+            [pattern]
+            if is_open
+            else [p for p, leaf in draft.items() if _matches(pattern, [p, *leaf.aliases])]
+        )
+        if not paths:
+            raise InputError(
+                f"--input names {pattern!r}, which the model does not take: {hint(pattern, draft)}"
+            )
+        for path in paths:
+            old = draft.get(path)
+            alike = old if old and len(old.axes) == len(spec.shape) else None
+            axes = [
+                Axis(alike.axes[i].size if alike else None, Dynamic(axis.text))
+                if axis.names
+                else Axis(axis({}))
+                for i, axis in enumerate(spec.shape)
+            ]
+            for axis, before in zip(axes, alike.axes if alike else (), strict=False):
+                if axis.dynamic and before.dynamic and axis.dynamic.name == before.dynamic.name:
+                    axis.dynamic = before.dynamic
+            example = alike.example if alike and alike.dtype == spec.dtype else None
+            draft[path] = Leaf(spec.dtype, axes, example, old.aliases if old else [], spec)
+
+
+def _matches(pattern: str, names: Sequence[str]) -> bool:
+    wildcard = re.compile(".*".join(map(re.escape, pattern.split("*"))))
+    return any(is_within(name, pattern) or wildcard.fullmatch(name) for name in names)
+
+
+def _axis_of(dim: int | str | None) -> Axis:
+    if isinstance(dim, int):
+        return Axis(dim)
+    is_meant = dim and not _MADE_UP.fullmatch(dim) and not re.search(r"\b[su]\d+\b", dim)
+    return Axis(None, Dynamic(dim if is_meant else None))

@@ -1,0 +1,71 @@
+"""Ask the reference whether it takes some shapes, with contents that are as likely to be valid as can be."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from everyshape.engine.references.base import Reference, ReferenceLost
+from everyshape.infer.draft import Draft
+from everyshape.infer.roles import role_of, token_axis
+from everyshape.protocol.errors import WorkerLost
+from everyshape.protocol.reference import Measure
+from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.search.probe import as_dtype, tiled
+
+Shapes = Mapping[str, Sequence[int]]
+_MOST_ELEMENTS = 2**25
+
+
+class Oracle:
+    """The reference's verdict on each set of shapes, asked once. The inputs in `indices` are all zeros."""
+
+    def __init__(self, reference: Reference, draft: Draft) -> None:
+        self.reference, self._draft = reference, draft
+        self.indices: Collection[str] = ()
+        self._known: dict[object, Measure | None] = {}
+        self._largest = max(_MOST_ELEMENTS, 4 * sum(np.size(leaf.example) for leaf in draft.values()))
+
+    @property
+    def questions(self) -> int:
+        return len(self._known)
+
+    def measure(self, shapes: Shapes) -> Measure | None:
+        """None where the shapes are rejected. Those that are too large to try cost no end of work."""
+        key = tuple(map(tuple, shapes.values()))
+        if any(size < 0 for shape in key for size in shape):
+            return None
+        if sum(np.prod(shape, dtype=float) for shape in key) > self._largest:
+            return Measure(np.inf, 0, "float32", True)
+        if key not in self._known:
+            self._known[key] = self.measure_inputs(self.inputs(shapes))
+        return self._known[key]
+
+    def measure_inputs(self, inputs: Tensors) -> Measure | None:
+        with contextlib.suppress(WorkerLost, ReferenceLost):
+            return self.reference.measure(inputs)
+        return None
+
+    def inputs(self, shapes: Shapes) -> Tensors:
+        return {
+            path: Tensor(leaf.dtype, as_dtype(np.asarray(self._contents(path, shapes)), leaf.dtype))
+            for path, leaf in self._draft.items()
+        }
+
+    def _contents(self, path: str, shapes: Shapes) -> object:
+        leaf, shape = self._draft[path], shapes[path]
+        role, given = role_of(path, leaf), leaf.given
+        if role in ("mask", "padding", "switch"):
+            return np.full(shape, role != "padding")
+        if role == "positions":
+            return np.zeros(shape, np.int64) + np.arange(shape[-1])
+        if role == "lengths" and (place := token_axis(self._draft, path)):
+            return np.full(shape, shapes[place[0]][place[1]])
+        if given and given.integers and given.has_range and not given.integers[0].names:
+            return np.full(shape, given.integers[0]({}))
+        if leaf.example is not None and path not in self.indices:
+            return tiled(leaf.example, shape)
+        if "float" in leaf.dtype:
+            low, high = given.floats if given and given.floats else (0.5, 1)
+            return np.random.default_rng(0).uniform(low, high, shape)
+        return np.zeros(shape, np.int64)

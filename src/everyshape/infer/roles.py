@@ -1,0 +1,110 @@
+"""Recognise masks, positions, lengths and caches, whose contents and sizes are not free."""
+
+import re
+from typing import Any, Literal
+
+import numpy as np
+
+from everyshape.engine.binding import CACHE_SWITCH
+from everyshape.infer.draft import Draft, Leaf
+
+Role = Literal["mask", "padding", "positions", "lengths", "switch", "cache", "data"]
+# An axis of an input.
+Place = tuple[str, int]
+
+_CACHE = re.compile(r"past|cache|present")
+
+
+def role_of(path: str, leaf: Leaf) -> Role:
+    names, rank, is_float = _names(path, leaf), len(leaf.axes), "float" in leaf.dtype
+    if leaf.given and leaf.given.is_structured:
+        return "positions" if leaf.given.first else "padding" if leaf.given.marks_padding else "mask"
+    if CACHE_SWITCH in names:
+        return "switch"
+    if rank and "mask" in names and (kind := _mask_kind(names, leaf)):
+        return kind
+    if rank and not is_float and re.search(r"position|pos_id", names) and _counts_up(leaf.example):
+        return "positions"
+    if rank == 1 and "int" in leaf.dtype and re.search(r"len(?:gth)?s?(?![a-z])", names):
+        return "lengths"
+    return (
+        "cache"
+        if is_float and rank >= 3 and _CACHE.search(" ".join([path, *leaf.aliases]).lower())
+        else "data"
+    )
+
+
+def is_about_padding(path: str, leaf: Leaf) -> bool:
+    """Whether a mask marks positions whose outputs nobody reads, as against choosing between two results."""
+    return len(leaf.axes) == 2 and bool(re.search(r"att(?:ention|n)|pad", _names(path, leaf)))
+
+
+def token_axis(draft: Draft, path: str) -> Place | None:
+    """The axis that holds the tokens which a mask, positions or lengths are about."""
+    own, leaf = _side(path), draft[path]
+    wanted = (
+        leaf.axes[-1].size
+        if role_of(path, leaf) != "lengths"
+        else None
+        if leaf.example is None
+        else leaf.example.max(initial=0)
+    )
+    places = [
+        (name, index)
+        for name, other in draft.items()
+        if role_of(name, other) == "data"
+        for index, axis in enumerate(other.axes)
+        if index or len(other.axes) == 1
+    ]
+
+    def unlikeness(place: Place) -> tuple[bool, ...]:
+        name, index = place
+        axis, is_ids = draft[name].axes[index], "int" in draft[name].dtype
+        is_other = wanted is not None and axis.size != wanted
+        return (
+            _side(name) != own,
+            is_other and not is_ids,
+            axis.dynamic is None and not is_ids,
+            is_other,
+            not is_ids,
+        )
+
+    return min(places, key=unlikeness, default=None)
+
+
+def cache_axis(draft: Draft, path: str) -> Place | None:
+    """The axis of a cache that holds the tokens before those which a mask or positions are about."""
+    for name, leaf in draft.items():
+        if role_of(name, leaf) == "cache" and _side(path) != "encoder" and _side(name) != "encoder":
+            dynamic = [index for index, axis in enumerate(leaf.axes) if axis.dynamic and index]
+            if dynamic:
+                return name, min(dynamic, key=lambda index: abs(index - (len(leaf.axes) - 2)))
+    return None
+
+
+def _names(path: str, leaf: Leaf) -> str:
+    return " ".join([path.rpartition(".")[2], *leaf.aliases]).lower()
+
+
+def _side(path: str) -> str:
+    found = re.search(r"encoder|cross|memory|src|source|decoder|tgt|target", path.lower())
+    return "" if found is None else "decoder" if found[0] in ("decoder", "tgt", "target") else "encoder"
+
+
+def _mask_kind(names: str, leaf: Leaf) -> Role | None:
+    example, is_float = leaf.example, "float" in leaf.dtype
+    if example is None or not example.size:
+        return None if is_float and len(leaf.axes) != 2 else "padding" if "padding_mask" in names else "mask"
+    # A float mask of zeros is one that is added.
+    if not np.isin(example, (0, 1)).all() or (is_float and not example.any()):
+        return None
+    if "attention_mask" in names and leaf.dtype != "bool":
+        return "mask"
+    # Whatever the side of the padding, a row's ends are mostly tokens, as is the diagonal of a causal mask.
+    rows = example.reshape(-1, example.shape[-1])
+    whole = [row[0] for row in rows if (row == row[0]).all()]
+    return "mask" if (whole[0] if whole else "pad" not in names or rows[0, 0]) else "padding"
+
+
+def _counts_up(example: Any) -> bool:
+    return example is None or bool(np.isin(np.diff(example.astype(np.int64), axis=-1), (0, 1)).all())

@@ -1,0 +1,110 @@
+"""What an example call says of a model's inputs, and what a script did when it exported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.request import Request
+from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.sources.base import ModelSource
+
+# In the folder of a script's run: what to run, and the packages that its interpreter may lack.
+JOB, LENT_PACKAGES = "job.pickle", "packages"
+# The files in the folder of each export, which is named by its number.
+RECORD, MODEL, GRAPH = "export.pickle", "model.pickle", "graph"
+# Beside those folders: a line of JSON for each file that the script wrote, and the error that it ended in.
+JOURNAL, TRACEBACK = "written.jsonl", "traceback.txt"
+
+
+@dataclass(frozen=True)
+class Script:
+    """A file to run as Python would, or with `is_module` a module's name, and its command line."""
+
+    name: str
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+
+@dataclass(frozen=True)
+class ExportArguments:
+    """A pickled model with its args, its kwargs and the other arguments of `torch.onnx.export`."""
+
+    source: ModelSource
+
+
+class Dynamic(NamedTuple):
+    """An axis that was declared dynamic, with its name and bounds if any. It is `optional` as `Dim.AUTO` is."""
+
+    name: str | None = None
+    low: int | None = None
+    high: int | None = None
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    """The tensors of a call under their paths, and their `dynamic` axes, or None where nothing was declared."""
+
+    tensors: Tensors
+    dynamic: dict[str, dict[int, Dynamic]] | None = None
+
+
+class Slot(NamedTuple):
+    """What an exporter makes an input of, unless it is unused: the tensor at a `path`, or a fixed `value`."""
+
+    name: str | None
+    path: str | None
+    value: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class ExportRecord:
+    """One call of `torch.onnx.export`. `file` is where it wrote, and `graph` a copy of that in its own folder.
+
+    `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
+    """
+
+    model_name: str
+    exporter: str
+    example: Example
+    slots: list[Slot]
+    import_paths: tuple[str, ...]
+    outputs: Tensors | None = None
+    was_training: bool = False
+    trouble: str | None = None
+    file: str | None = None
+    graph: str | None = None
+    failure: LibraryError | None = None
+
+
+@dataclass(frozen=True)
+class ModelInterface:
+    """The names of the parameters of a model's `forward`, any example that came with it, and its floats' dtype."""
+
+    parameters: list[str] = field(default_factory=list)
+    example: Example | None = None
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class DescribeModel(Request[ModelInterface]):
+    """Build a model, and say how it is called."""
+
+    source: ModelSource
+
+
+@dataclass(frozen=True)
+class ListHubParts(Request[list[str]]):
+    """Name the parts of a Hugging Face model that are to be checked, or the one that has a graph's inputs."""
+
+    name: str
+    graph_inputs: list[str] | None
+
+
+@dataclass(frozen=True)
+class ReadTorchFile(Request[list[Tensors]]):
+    """Read the samples in a file of `torch.save`: one, or each dict or tuple of a list."""
+
+    path: str

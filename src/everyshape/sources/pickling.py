@@ -1,0 +1,89 @@
+"""Copy a live model into a file that a worker can load."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.machinery
+import marshal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from everyshape.sources.user_code import is_installed
+
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+
+
+def pickle_to(path: Path, value: Any) -> str | None:
+    """Write the file, or say why that cannot be done."""
+    try:
+        with _unimportable_modules_by_value(), path.open("wb") as file:
+            _ModelPickler(file).dump(value)
+    except OSError:
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def import_paths() -> tuple[str, ...]:
+    """What `sys.path` must be where the file is loaded."""
+    return tuple(str(Path(entry).absolute()) for entry in sys.path)
+
+
+class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's pickler, which here keeps file names, and takes from torch what torch would not give."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name, which a diagnosis points at.
+            return marshal.loads, (marshal.dumps(value),)
+        if type(value) in _LOCKS:
+            return _LOCKS[type(value)], ()
+        if sys.modules.get("torch"):  # The caller's import: the host makes none of its own.
+            from everyshape.internals.torch import reduce_for_cpu
+
+            if reduced := reduce_for_cpu(value):
+                return reduced
+        return super().reducer_override(value)
+
+
+@contextlib.contextmanager
+def _unimportable_modules_by_value() -> Iterator[None]:
+    """pytest and notebooks load files that a worker could not import by the same name."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        m for name, m in list(sys.modules.items()) if name not in already and _is_unimportable(name, m)
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_unimportable(name: str, module: object) -> bool:
+    namespace = vars(module) if type(module) is ModuleType else {}
+    file = namespace.get("__file__")
+    if not isinstance(file, str) or namespace.get("__name__") != name or name == "__main__":
+        return False
+    if not Path(file).is_absolute() or is_installed(file):
+        return False
+    if any(
+        frame.f_globals is namespace and frame.f_code.co_name == "<module>"
+        for frame, _ in traceback.walk_stack(None)
+    ):
+        return True  # It is being imported now, and a worker's import would do all that again.
+    top = name.partition(".")[0]
+    found = importlib.machinery.PathFinder.find_spec(top)
+    if found is None:
+        # An editable install has a finder of its own.
+        return not any("editable" in repr(f).lower() and f.find_spec(top, None) for f in sys.meta_path)
+    return found.origin != file and not file.startswith(tuple(found.submodule_search_locations or ()))

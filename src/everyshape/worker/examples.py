@@ -1,0 +1,50 @@
+"""A worker that reads what takes torch to read: a model's interface, and samples that torch saved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+
+from everyshape.protocol.example import DescribeModel, ListHubParts, ModelInterface, ReadTorchFile
+from everyshape.protocol.tensor import Tensors
+from everyshape.spec.errors import InputError
+from everyshape.worker.building import build_with_example, seed_everything
+from everyshape.worker.calls import parameter_names
+from everyshape.worker.declared_axes import example_of
+from everyshape.worker.errors import library_call
+from everyshape.worker.trees import flatten, from_torch
+
+
+class Service:
+    """The handlers of the requests in `protocol.example`."""
+
+    @DescribeModel.handler
+    def describe(self, request: DescribeModel) -> ModelInterface:
+        seed_everything(0)
+        module, call, dynamic_shapes = build_with_example(request.source.load().model)
+        dtype = next(
+            (weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32
+        )
+        example = example_of(call, dynamic_shapes) if call else None
+        return ModelInterface(parameter_names(module), example, str(dtype).removeprefix("torch."))
+
+    @ListHubParts.handler
+    def list_hub_parts(self, request: ListHubParts) -> list[str]:
+        from everyshape.worker import hub
+
+        try:
+            return hub.parts_of(request.name, request.graph_inputs)
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"cannot download or read the model {request.name}: {cause:.400}") from None
+
+    @ReadTorchFile.handler
+    def read(self, request: ReadTorchFile) -> list[Tensors]:
+        with library_call():
+            saved = torch.load(request.path, map_location="cpu", weights_only=True)
+        is_several = isinstance(saved, list) and all(isinstance(item, (Mapping, tuple)) for item in saved)
+        return [
+            {path: from_torch(leaf) for path, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
+            for sample in (saved if is_several else [saved])
+        ]

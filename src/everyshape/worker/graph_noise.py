@@ -1,0 +1,166 @@
+"""Rewrite a graph so that it can be a reference: without its own randomness, and with rounding-sized jitter."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from everyshape.protocol.tensor import EPSILON
+from everyshape.worker.graph_facts import RANDOM, constants_in
+from everyshape.worker.nodes import graphs_in
+
+_FLOATS: dict[int, str] = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+    TensorProto.FLOAT16: "float16",
+}
+_ROUND_ONCE = ("Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal")
+_APPROXIMATE = ("Exp", "Log", "Pow", "Sin", "Cos", "Tan", "Softmax")
+# These are computed from a number near one, so a small result has the error of a large one.
+_NEAR_ONE_INSIDE = (
+    "Sigmoid",
+    "Tanh",
+    "Erf",
+    "Gelu",
+    "Softplus",
+    "Elu",
+    "Selu",
+    "Mish",
+    "HardSwish",
+    "LogSoftmax",
+)
+# Parts of the names of operators that add up many terms, which may cancel.
+_ADDING = (
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "Einsum",
+    "Norm",
+    "Sum",
+    "Mean",
+    "ReduceL",
+    "AveragePool",
+    "Resize",
+    "Attention",
+)
+_OPAQUE = ("LSTM", "GRU", "RNN", "DFT", "STFT", "GridSample", "If", "Loop", "Scan")
+# In steps of the result's own precision. The number of terms is not known here, so a long sum's is taken.
+_APPROXIMATION_STEPS, _SUM_STEPS = 2, 8
+
+
+class _Builder:
+    """New nodes, whose values have names that the graph has not."""
+
+    def __init__(self, stem: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._names = (f"{stem}/{count}" for count in itertools.count())
+
+    def __call__(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(operator, inputs, [name := next(self._names)], **attributes))
+        return name
+
+    def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        return self("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
+
+    def take_the_place_of(self, name: str) -> list[onnx.NodeProto]:
+        self.nodes[-1].output[0] = name
+        return self.nodes
+
+
+def fix_randomness(model: onnx.ModelProto) -> None:
+    """Give each node that draws normal or uniform numbers a fixed pattern of the same spread."""
+    types, count = _element_types(model), itertools.count(1)
+    for graph in reversed(list(graphs_in(model.graph))):
+        nodes = []
+        for node in graph.node:
+            is_random = node.op_type in RANDOM and node.op_type.startswith("Random")
+            nodes += _pattern(node, types, next(count)) if is_random else [node]
+        _set_nodes(graph, nodes)
+
+
+def add_jitter(model: onnx.ModelProto) -> None:
+    """Only what comes from float data is moved: arithmetic on sizes and masks is exact in every runtime."""
+    graph, types, constants = model.graph, _element_types(model), constants_in(model.graph)
+    fed = {value.name for value in graph.input} - constants.keys()
+    rounded = {name for name in fed if types.get(name) in _FLOATS}
+    outputs, nodes = {value.name for value in graph.output}, list[onnx.NodeProto]()
+    for node in graph.node:
+        nodes.append(node)
+        has_weights = any(name in constants and constants[name].data_type in _FLOATS for name in node.input)
+        starts = (
+            node.op_type in _OPAQUE or node.domain or (node.op_type in ("Gather", "MatMul") and has_weights)
+        )
+        if node.op_type in ("Shape", "Size") or not (starts or rounded.intersection(node.input)):
+            continue
+        for index, name in enumerate(node.output):
+            if name and types.get(name, TensorProto.FLOAT) in _FLOATS:
+                rounded.add(name)
+            # An output gets a sum's error too, which stands for the nodes whose types could not be inferred.
+            adds = (
+                node.op_type in _OPAQUE or bool(node.domain) or any(part in node.op_type for part in _ADDING)
+            )
+            if types.get(name) in _FLOATS and (adds or name in outputs or _rounds(node.op_type)):
+                node.output[index] = f"{name}/exact"
+                nodes += _jittered(name, node.op_type, types[name], adds, seed=len(nodes))
+    _set_nodes(graph, nodes)
+
+
+def _rounds(operator: str) -> bool:
+    return operator in (*_ROUND_ONCE, *_APPROXIMATE, *_NEAR_ONE_INSIDE)
+
+
+def _jittered(name: str, operator: str, element_type: int, adds: bool, seed: int) -> list[onnx.NodeProto]:
+    make, epsilon = _Builder(f"{name}/jitter"), EPSILON[_FLOATS[element_type]]
+    wide = TensorProto.DOUBLE if element_type == TensorProto.DOUBLE else TensorProto.FLOAT
+    exact = make("Cast", f"{name}/exact", to=wide)
+    size = make("Abs", make("Cast", exact, to=TensorProto.FLOAT))
+    # An infinity stays as it is, and does not spread to the elements beside it.
+    size = make("Where", make("Less", size, make.constant(1e30)), size, make.constant(0))
+    steps = 1 if operator in _ROUND_ONCE else _APPROXIMATION_STEPS
+    if adds:
+        # A mask of -1e9 must not set the scale, so the mean is that of the logarithms.
+        logarithms = make("Log", make("Add", size, make.constant(1e-6)))
+        size = make("Add", size, make("Exp", make("ReduceMean", logarithms, keepdims=0)))
+        steps = max(1, round(_SUM_STEPS * min(1, EPSILON["float32"] / epsilon)))
+    elif operator in _NEAR_ONE_INSIDE:
+        size = make("Add", size, make.constant(0.5))
+    draws = make("RandomUniformLike", size, low=-steps * epsilon, high=steps * epsilon, seed=float(seed))
+    make("Cast", make("Add", exact, make("Cast", make("Mul", size, draws), to=wide)), to=element_type)
+    return make.take_the_place_of(name)
+
+
+def _pattern(node: onnx.NodeProto, types: dict[str, int], number: int) -> list[onnx.NodeProto]:
+    make = _Builder(f"{node.output[0]}/pattern")
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    shape = make("Shape", node.input[0]) if node.input else make.constant(given["shape"], np.int64)
+    ones = make("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, np.float32)))
+    counts = make("CumSum", make("Reshape", ones, make.constant([-1], np.int64)), make.constant(0, np.int64))
+    wave = make("Reshape", make("Sin", make("Mul", counts, make.constant(2 + 1 / number))), shape)
+    if "Normal" in node.op_type:
+        middle, reach = given.get("mean", 0), given.get("scale", 1) * math.sqrt(2)
+    else:
+        low, high = given.get("low", 0), given.get("high", 1)
+        middle, reach = (low + high) / 2, (high - low) * 0.49
+    drawn = make("Add", make("Mul", wave, make.constant(reach)), make.constant(middle))
+    like = types.get(node.input[0]) if node.input else None
+    make("Cast", drawn, to=given.get("dtype") or like or TensorProto.FLOAT)
+    return make.take_the_place_of(node.output[0])
+
+
+def _element_types(model: onnx.ModelProto) -> dict[str, int]:
+    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model)
+    values = (v for graph in graphs_in(model.graph) for v in [*graph.input, *graph.value_info, *graph.output])
+    return {value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)}
+
+
+def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    copies = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)

@@ -1,0 +1,5 @@
+GAIN = 1.0
+
+
+def gain():
+    return GAIN
