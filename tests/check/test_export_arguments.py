@@ -15,7 +15,9 @@ class Scaled(torch.nn.Module):
 
 
 def test_the_callers_own_export_is_checked_and_saved(tmp_path):
-    report = everyshape.check(Scaled(), (torch.randn(3, 2),), **AXES, opset_version=14, save=tmp_path / "m.onnx")
+    report = everyshape.check(
+        Scaled(), (torch.randn(3, 2),), **AXES, opset_version=14, save=tmp_path / "m.onnx"
+    )
     assert (report.passed, report.results[0].opset, report.results[0].example) == (True, 14, {"n": 3})
     assert onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()[0].shape == ["n", 2]
 

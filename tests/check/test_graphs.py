@@ -17,7 +17,10 @@ WEIGHTS = np.random.default_rng(0).standard_normal((16, 16)).astype(np.float32) 
 LAYER = "(float[b,t,16] x) => (float[b,t,16] y) { h = MatMul(x, w)\n%s }"
 RIGHT = LAYER % "y = Tanh(h)"
 # Token 11 is scaled, and so only where there are 12.
-ONE_TOKEN = LAYER % "a = Tanh(h)\ns = Shape<start=1, end=2>(x)\nt = Squeeze(s)\ni = Range(zero, t, one)\ne = Equal(i, eleven)\ng = Where(e, gain, unit)\nu = Unsqueeze(g, last)\ny = Mul(a, u)"
+ONE_TOKEN = LAYER % (
+    "a = Tanh(h)\ns = Shape<start=1, end=2>(x)\nt = Squeeze(s)\ni = Range(zero, t, one)\ne = Equal(i, eleven)\n"
+    "g = Where(e, gain, unit)\nu = Unsqueeze(g, last)\ny = Mul(a, u)"
+)
 FLAGS = ["--shapes", 30, "--diagnose-time", 5]
 
 
@@ -28,7 +31,9 @@ def graph(tmp_path):
         constants = {"w": WEIGHTS, "zero": 0, "one": 1, "eleven": 11, "last": [-1], "frozen": [2, 7, 16]}
         constants |= {"gain": np.float32(gain), "unit": np.float32(1)}
         used = {name for node in model.graph.node for name in node.input}
-        model.graph.initializer.extend(numpy_helper.from_array(np.array(v), n) for n, v in constants.items() if n in used)
+        model.graph.initializer.extend(
+            numpy_helper.from_array(np.array(v), n) for n, v in constants.items() if n in used
+        )
         onnx.save(convert_float_to_float16(model) if half else model, tmp_path / name)
         return tmp_path / name
 
@@ -39,7 +44,11 @@ class TestAlone:
     def test_a_sound_graph_passes_and_no_torch_is_consulted(self, command, graph, monkeypatch):
         monkeypatch.setattr("everyshape.engine.workspace.Workspace.torch_of", None)
         ran = command(graph(RIGHT), *FLAGS)
-        assert (ran.code, ran.result["torch"], ran.result["reference"]) == (0, "none", "the unoptimised graph")
+        assert (ran.code, ran.result["torch"], ran.result["reference"]) == (
+            0,
+            "none",
+            "the unoptimised graph",
+        )
         assert "No torch model was consulted" in ran.out
         assert "--input 'x=float32[b,t,16]'" in ran.out
 
@@ -69,7 +78,10 @@ class TestAgainstAGraph:
         other = "d = Add(h, h)\ns = Sigmoid(d)\nt = Add(s, s)\ny = Sub(t, unit)"
         assert command(graph(LAYER % other), "--against", reference, *FLAGS).code == 0
         ran = command(graph(ONE_TOKEN, gain=1.001), "--against", reference, *FLAGS)
-        assert (ran.result["counterexample"], "reference.onnx has" in ran.result["message"]) == ({"b": 1, "t": 12}, True)
+        assert (ran.result["counterexample"], "reference.onnx has" in ran.result["message"]) == (
+            {"b": 1, "t": 12},
+            True,
+        )
         script = Path(ran.result["reproducer"], "reproduce.py")
         done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
         assert (done.returncode, "FAULT: " in done.stderr, "torch" in script.read_text()) == (1, True, False)
@@ -84,7 +96,14 @@ class TestAgainstAGraph:
         assert (faulty.result["status"], faulty.result["counterexample"]) == ("mismatch", {"b": 1, "t": 12})
 
     def test_an_error_that_jumps_at_some_shapes_is_found_below_the_limit(self, command, graph):
-        ran = command(graph(ONE_TOKEN, half=True, gain=0.975), "--against", graph(RIGHT, "r.onnx"), "--dim", "t=1..14", *FLAGS)
+        ran = command(
+            graph(ONE_TOKEN, half=True, gain=0.975),
+            "--against",
+            graph(RIGHT, "r.onnx"),
+            "--dim",
+            "t=1..14",
+            *FLAGS,
+        )
         assert (ran.code, "where other shapes have" in ran.result["message"]) == (1, True)
 
     def test_int8_passes_and_says_what_it_can_hide(self, command, graph, tmp_path):
@@ -107,7 +126,9 @@ class TestAgainstAModel:
             def forward(self, left, right):
                 return {"sum": left + right, "gap": (left - right) ** self.power, "odd": left.sin()}
         """
-    GRAPH = "(float[n] {0}, float[n] {1}) => (float[n] {2}, float[n] {3}) {{ {2} = Sub({4})\n{3} = Add({4}) }}"
+    GRAPH = (
+        "(float[n] {0}, float[n] {1}) => (float[n] {2}, float[n] {3}) {{ {2} = Sub({4})\n{3} = Add({4}) }}"
+    )
 
     @pytest.fixture
     def checked(self, command, graph, write):
@@ -130,7 +151,11 @@ class TestAgainstAModel:
 
     def test_swapped_names_are_diagnosed_as_that(self, checked):
         ran = checked("left right gap sum", "right, left")
-        assert (ran.code, ran.result["blame"]["layer"], "left is really right" in ran.out) == (1, "names", True)
+        assert (ran.code, ran.result["blame"]["layer"], "left is really right" in ran.out) == (
+            1,
+            "names",
+            True,
+        )
 
     def test_a_factory_takes_literal_arguments(self, checked):
         assert checked("left right gap sum", "left, right", model="Net(power=3)").code == 1
@@ -155,13 +180,19 @@ class TestSamples:
     )
     def test_a_sample_shows_what_no_draw_does_also_when_cropped(self, quick, write, tmp_path, name, save):
         save(tmp_path / name, np.arange(100.0))
-        ran = quick(f"{write(self.MODEL)}:Net", "--input x=float32[n] --dim n=12..100", "--samples", tmp_path / name)
+        ran = quick(
+            f"{write(self.MODEL)}:Net", "--input x=float32[n] --dim n=12..100", "--samples", tmp_path / name
+        )
         assert (ran.result["counterexample"], ran.result["values"]) == ({"n": 12}, "the values of sample 0")
 
     def test_samples_alone_describe_the_inputs(self, quick, model_with, tmp_path):
         np.save(tmp_path / "x.npy", np.ones((70, 3)))
         ran = quick(model_with("x @ torch.ones(3)"), "", "--samples", tmp_path / "x.npy")
-        assert (ran.code, "--input 'x=float32[batch,3]'" in ran.out, "real samples" in ran.out) == (0, True, True)
+        assert (ran.code, "--input 'x=float32[batch,3]'" in ran.out, "real samples" in ran.out) == (
+            0,
+            True,
+            True,
+        )
 
     def test_one_that_fits_no_input_or_cannot_be_read_is_refused(self, command, graph, tmp_path):
         np.save(tmp_path / "s.npy", np.ones((2, 5, 3)))

@@ -87,7 +87,12 @@ class TestManyExports:
         assert "no axis of any input is dynamic" in notes
 
     def test_progress_names_each_stage_and_each_verdict_its_runtime(self, many):
-        for stage in ("running the script", "inferring the inputs", "searching, 1 of 24 shapes", "diagnosing"):
+        for stage in (
+            "running the script",
+            "inferring the inputs",
+            "searching, 1 of 24 shapes",
+            "diagnosing",
+        ):
             assert stage in many.err
         assert many.out.count("on ort-cpu (onnxruntime 1.") == 10
 
@@ -111,7 +116,11 @@ def test_programs_that_are_saved_later_are_checked_as_a_module_with_their_own_di
 
 
 def test_a_library_may_make_the_call_under_the_scripts_patches_and_flags_override(in_folder, write, folder):
-    write("def ship(model, x):\n    torch.onnx.export(model, (x,), 'shipped.onnx', dynamo=False, input_names=['x'], dynamic_axes={'x': {0: 'n'}})", "shipping.py")
+    write(
+        "def ship(model, x):\n    torch.onnx.export(model, (x,), 'shipped.onnx', dynamo=False, "
+        "input_names=['x'], dynamic_axes={'x': {0: 'n'}})",
+        "shipping.py",
+    )
     script = write(
         """
         import shipping
@@ -130,7 +139,10 @@ def test_a_library_may_make_the_call_under_the_scripts_patches_and_flags_overrid
     [
         ("def main():\n    1 / 0\nmain()", ["raised an error", "line 3, in main", "ZeroDivisionError"]),
         ("model = torch.nn.ReLU()", ["exported nothing", "export.py:Model"]),
-        ("import argparse\nargparse.ArgumentParser().parse_args(['x'])", ["code 2", "unrecognized arguments: x"]),
+        (
+            "import argparse\nargparse.ArgumentParser().parse_args(['x'])",
+            ["code 2", "unrecognized arguments: x"],
+        ),
         (
             "import os\nclass Net(torch.nn.Module):\n    def forward(self, x):\n"
             "        return x * float(os.environ.get('GAIN', 1))\n"

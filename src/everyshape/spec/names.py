@@ -6,7 +6,21 @@ import re
 from collections.abc import Callable, Collection
 
 _FILLER = frozenset(
-    {"layers", "layer", "cache", "attention", "self", "past", "present", "presents", "decoder", "input", "output", "in", "out"}
+    {
+        "layers",
+        "layer",
+        "cache",
+        "attention",
+        "self",
+        "past",
+        "present",
+        "presents",
+        "decoder",
+        "input",
+        "output",
+        "in",
+        "out",
+    }
 )
 _SYNONYMS = {"keys": "key", "values": "value", "cross": "encoder"}
 

@@ -77,7 +77,7 @@ def fix_randomness(model: onnx.ModelProto) -> None:
     """Give each node that draws normal or uniform numbers a fixed pattern of the same spread."""
     types, count = _element_types(model), itertools.count(1)
     for graph in reversed(list(graphs_in(model.graph))):
-        nodes = []
+        nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             is_random = node.op_type in RANDOM and node.op_type.startswith("Random")
             nodes += _pattern(node, types, next(count)) if is_random else [node]

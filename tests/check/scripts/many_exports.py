@@ -1,4 +1,4 @@
-"""Exports as people write them. A file whose name starts with `wrong` has a frozen branch or number; the rest are right."""
+"""Exports as people write them. Only a file whose name starts with `wrong` has a frozen branch or number."""
 
 import io
 import sys
@@ -26,7 +26,9 @@ class UNet(nn.Module):
         return (image + functional.interpolate(self.down(image), scale_factor=8.0)) * scale * settings.gain()
 
 
-export(UNet(), torch.rand(1, 3, 16, 24), "unet.onnx", input_names=["image"], dynamic_axes={"image": [0, 2, 3]})
+export(
+    UNet(), torch.rand(1, 3, 16, 24), "unet.onnx", input_names=["image"], dynamic_axes={"image": [0, 2, 3]}
+)
 
 
 class Encoder(nn.Module):
@@ -74,7 +76,12 @@ def export_decoder(name, layers, **options):
     axes |= {"input_ids": {0: "batch", 1: "new"}, "position_ids": {0: "batch", 1: "new"}}
     export(
         Decoder(layers, **options),
-        (torch.randint(20, (2, 3)), torch.ones(2, 8, dtype=torch.long), torch.arange(5, 8).repeat(2, 1), past),
+        (
+            torch.randint(20, (2, 3)),
+            torch.ones(2, 8, dtype=torch.long),
+            torch.arange(5, 8).repeat(2, 1),
+            past,
+        ),
         name,
         input_names=["input_ids", "attention_mask", "position_ids", *cached],
         output_names=["hidden", *(name.replace("past", "present") for name in cached)],
@@ -128,7 +135,9 @@ class Views(nn.Module):
 
 export(Views(), ([torch.randn(4) for _ in range(3)],), io.BytesIO())
 
-export(nn.Linear(4, 2), torch.randn(3, 4), "wrong_later.onnx", input_names=["x"], dynamic_axes={"x": {0: "n"}})
+export(
+    nn.Linear(4, 2), torch.randn(3, 4), "wrong_later.onnx", input_names=["x"], dynamic_axes={"x": {0: "n"}}
+)
 import onnx  # noqa: E402
 
 graph = onnx.load("wrong_later.onnx")

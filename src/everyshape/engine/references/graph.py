@@ -1,6 +1,7 @@
 """A graph as the reference: another one, or the graph on trial itself, without the runtime's optimiser."""
 
 import contextlib
+import itertools
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -111,11 +112,15 @@ class GraphReference(Reference):
             self._jittered = self._path.with_name(f"jittered-{self._path.name}")
             self.workspace.read_graph(AddJitter(str(self._path), str(self._jittered)))
         can_jump = not _CHOOSING.isdisjoint(self.info.operators)
-        replies = [r for r in self._run(self._jittered, [inputs] * len(seeds)) if not isinstance(r, LibraryError)]
+        replies = [
+            r for r in self._run(self._jittered, [inputs] * len(seeds)) if not isinstance(r, LibraryError)
+        ]
         signals = [name for name in self.info.outputs if self._is_signal(name)]
-        for exact in self._run(self._path, [inputs]) if signals and not can_jump else ():
-            for reply in replies if not isinstance(exact, LibraryError) else ():
-                reply.update({name: _as_noisy_as_its_neighbours(reply[name], exact[name]) for name in signals if name in reply})
+        exact = self._run(self._path, [inputs])[0] if signals and not can_jump else None
+        if isinstance(exact, dict):
+            for reply, name in itertools.product(replies, signals):
+                if name in reply:
+                    reply[name] = _as_noisy_as_its_neighbours(reply[name], exact[name])
         return [Rerun(reply, can_jump, False) for reply in replies]
 
     def follow(self, inputs: Tensors) -> DataReport | None:
