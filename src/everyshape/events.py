@@ -91,6 +91,16 @@ class Diagnosing(CellEvent):
 
 
 @dataclass(frozen=True)
+class Repairing(CellEvent):
+    """A `step` toward a graph without the cell's finding: a plan is tried, or verified."""
+
+    step: str
+
+    def __str__(self) -> str:
+        return f"{self.cell}: {self.step}"
+
+
+@dataclass(frozen=True)
 class Finished(CellEvent):
     """The cell has its result."""
 

@@ -16,10 +16,8 @@ def no_workers(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "phrases"),
     [
-        ("", ["--input"]),
         ("--input float32[n]", ["write a name, = and a value"]),
         ("--input x=flaot32[n] --dim n=1..6", ["unknown dtype 'flaot32'", "did you mean 'float32'"]),
-        ("--input x=float32[n]", ["dim 'n' has no range", "--dim n=1..64"]),
         ("--input x=float32[n] --dim n=40..4", ["backwards", "4..40"]),
         ("--input x=float32[-1,3]", ["give it a name"]),
         (f"{X} --dim n=1..9", ["gives n twice"]),
@@ -44,13 +42,17 @@ def test_bad_flags_are_refused_before_any_worker_starts(quick, model_with, flags
     ("model", "phrase"),
     [
         ("absent.py:Net", "no file absent.py"),
-        ("model.py", "like model.py:Model"),
+        ("model.py", "no file model.py"),
         ("weights.pt", "name a function that loads it"),
-        ("model.onnx", "--onnx"),
+        ("model.onnx", "no file model.onnx"),
     ],
 )
 def test_a_bad_reference_is_refused(quick, model, phrase):
     quick(model, X).assert_refused(phrase)
+
+
+def test_a_module_whose_inputs_nothing_shows_is_refused(quick, model_with):
+    quick(model_with("x"), "").assert_refused("nothing shows what", "--input")
 
 
 @pytest.mark.usefixtures("warm")

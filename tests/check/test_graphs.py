@@ -54,7 +54,8 @@ class TestAlone:
 
     def test_a_graph_must_run_at_the_shapes_that_it_declares(self, command, graph):
         ran = command(graph(LAYER % "y = Reshape(h, frozen)"), *FLAGS)
-        assert (ran.code, ran.result["stage"], ran.result["blame"]["node"]) == (1, "run", "Reshape")
+        assert (ran.code, ran.result["stage"], ran.result["values"]) == (1, "run", None)
+        assert ran.result["condition"] == "b != 2 or t != 7"
 
     def test_its_outputs_must_have_the_shapes_that_it_declares(self, command, graph):
         ran = command(graph(LAYER % "y = Concat<axis=1>(h, h)"), *FLAGS)
@@ -84,7 +85,7 @@ class TestAgainstAGraph:
         )
         script = Path(ran.result["reproducer"], "reproduce.py")
         done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
-        assert (done.returncode, "FAULT: " in done.stderr, "torch" in script.read_text()) == (1, True, False)
+        assert (done.returncode, "FAULT: " in done.stderr, "import torch" in script.read_text()) == (1, True, False)
 
     def test_float16_is_judged_at_its_own_precision(self, command, graph):
         reference = graph(RIGHT, "reference.onnx")
@@ -207,12 +208,12 @@ class TestProject:
         graph(RIGHT, "right.onnx"), graph(ONE_TOKEN, "wrong.onnx"), (tmp_path / "inside").mkdir()
         monkeypatch.chdir(tmp_path / "inside")
 
-        def write(more=""):
+        def write(more="", encoding="utf-8-sig"):
             (tmp_path / "pyproject.toml").write_text(
                 "[tool.everyshape]\nshapes = 30\nno-diagnose = true\n"
                 '[tool.everyshape.models.alone]\nmodel = "right.onnx"\n'
                 f'[tool.everyshape.models.pair]\nmodel = "wrong.onnx"\nagainst = "right.onnx"\n{more}',
-                encoding="utf-8-sig",
+                encoding=encoding,
             )
 
         return write
@@ -230,7 +231,7 @@ class TestProject:
         command("pear").assert_refused("no model 'pear'")
 
     def test_each_model_is_a_test(self, project, tmp_path):
-        project()
+        project(encoding="utf-8")
         words = [sys.executable, "-m", "pytest", "-p", "everyshape.pytest_plugin", "-v"]
         done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
         for text in ("pyproject.toml::alone PASSED", "pyproject.toml::pair FAILED", "MISMATCH"):

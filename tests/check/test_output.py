@@ -16,7 +16,7 @@ class TestReport:
         ran = quick(
             model, "--input x=float32[n,m] --dim n=1..12,m=1..3 --shapes 60", "--junit", tmp_path / "j.xml"
         )
-        assert (ran.code, ran.err) == (1, "")
+        assert (ran.code, ran.err.splitlines()[-1].endswith("on ort-cpu: mismatch")) == (1, True)
         assert ran.out.startswith(f"{model}: goes wrong on 1 of 1 target; exported with n=2, m=3\n")
         assert "fails at     n=9, m=1\n  passes at    n=8, m=1\n" in ran.out
         assert "differs by up to" in ran.out
@@ -91,5 +91,5 @@ def test_chatter_is_shown_only_when_asked_for(write, tmp_path, verbose):
         assert "chatter from forward" in done.stderr
         assert "TracerWarning" in done.stderr
     else:
-        assert done.stderr == ""
+        assert all("zoo.nets:Net: torch" in line for line in done.stderr.splitlines())
     assert [path.name for path in tmp_path.rglob("*.*")] == ["nets.py"]

@@ -4,7 +4,6 @@ import copy
 import random
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -106,7 +105,7 @@ class TestLiveModules:
 
 def test_a_module_that_cannot_be_copied_is_refused():
     model = Mean()
-    model.lock = threading.Lock()
+    model.batches = (n for n in range(3))
     with pytest.raises(everyshape.InputError, match="pass a function that builds it"):
         everyshape.check(model, **QUICK)
 

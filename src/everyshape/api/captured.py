@@ -32,12 +32,12 @@ def captured_cells(planner: Planner, name: str, job: Script | ExportArguments) -
     if len(torches_of(choice, workspace.interpreters)) > 1:
         raise InputError(f"{name} writes the same files under each torch: check one torch at a time")
     workspace.emit(Preparing(name, "running the script" if isinstance(job, Script) else "exporting"))
-    exports, cells = run_script(workspace, planner.torch(), job), []
+    exports, cells = run_script(workspace, planner.torch(), job, planner.job.is_a_fix), []
     for export in exports:
         graphs: dict[str, ScriptFile | None] = {}
         if choice.exporters or choice.opsets:
             graphs[name if len(exports) == 1 else f"{name}: export {int(export.folder.name) + 1}"] = None
-        elif isinstance(job, Script):
+        elif isinstance(job, Script) and export.left:
             graphs = {f"{name}: {_label(export, left)}": _file(planner, export, left) for left in export.left}
         else:
             graphs[name] = _file(planner, export, export.written)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from everyshape.api.arguments import read_arguments
 from everyshape.api.check_report import CheckReport
-from everyshape.api.job import ExportCall, Job
+from everyshape.api.job import Job
 from everyshape.api.planner import Planner
 from everyshape.api.plans import plan
 from everyshape.api.saving import Saver
@@ -20,25 +21,14 @@ from everyshape.engine.subject_session import check_memory
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener
 from everyshape.events import ignore as show_nothing
-from everyshape.infer.draft import Overrides
 from everyshape.protocol.errors import Unavailable
-from everyshape.protocol.example import Script
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner, usable_cores
 from everyshape.scheduler.targets import Choice
 from everyshape.search.probe import Probe
 from everyshape.spec.case import Case
-from everyshape.spec.errors import InputError, hint
-from everyshape.spec.quantities import byte_count, seconds, split_commas
+from everyshape.spec.errors import InputError
 
-# The arguments of torch.onnx.export that `check` passes on. Its own `verbose` is not one.
-_EXPORT_OPTIONS = frozenset(
-    """
-    input_names output_names opset_version dynamo external_data dynamic_shapes dynamic_axes custom_translation_table
-    optimize export_params keep_initializers_as_inputs training operator_export_type do_constant_folding
-    custom_opsets export_modules_as_functions autograd_inlining fallback
-    """.split()  # noqa: SIM905
-)
 _Path = str | os.PathLike[str]
 
 
@@ -66,7 +56,7 @@ def check(
     exporter: str | Sequence[str] = (),
     opset: int | Sequence[int] = (),
     runtime: str | Sequence[str] = (),
-    shapes: int | None = None,
+    shapes: int = 600,
     seed: int = 0,
     values: str = "ordinary",
     rtol: float | None = None,
@@ -94,56 +84,7 @@ def check(
 
     Raises InputError where the arguments or the model itself are at fault.
     """
-    for name in export_options.keys() - _EXPORT_OPTIONS:
-        known = [*_EXPORT_OPTIONS, *(check.__kwdefaults__ or ())]
-        raise TypeError(f"check() got an unexpected keyword argument {name!r}: {hint(name, known)}")
-    if inputs is not None and not isinstance(inputs, (Mapping, str)) and args is None:
-        args, inputs = inputs, None  # In the place where torch.onnx.export has them.
-    if isinstance(model, (str, Path)) and str(model).endswith(".py") and args is not None:
-        model, args = Script(str(model), tuple(str(word) for word in _each(args))), None
-    if export_options and args is None and kwargs is None:
-        raise InputError(
-            f"{', '.join(export_options)} needs an example to export with: give args= or kwargs="
-        )
-    choice = Choice(
-        _words(torch), [str(p) for p in _each(python)], _words(exporter), _each(opset), _words(runtime)
-    )
-    settings = Settings(
-        shapes=Settings.shapes if shapes is None else shapes,
-        seed=seed,
-        values=values,
-        timeout=seconds(timeout),
-        rtol=rtol,
-        atol=atol,
-        budget=None if budget is None else seconds(budget),
-        diagnose=seconds(diagnose_time) if diagnose else 0,
-        verbose=verbose,
-    )
-    if memory is not None:
-        settings = dataclasses.replace(settings, memory=byte_count(memory))
-    overrides = Overrides(
-        {} if inputs is None else inputs,
-        dims or {},
-        _each(where),
-        example,
-        constants or {},
-        [str(name) for name in _each(ignore)],
-        ignore_padding or {},
-    )
-    has_example = args is not None or kwargs is not None
-    job = Job(
-        model,
-        overrides,
-        make_inputs,
-        None if onnx is None else Path(onnx),
-        against,
-        [Path(path) for path in _each(samples)],
-        map or {},
-        ExportCall(() if args is None else args, kwargs or {}, export_options) if has_example else None,
-        _each(only),
-        None if save is None else Path(save),
-        shapes_by_cost=shapes is None,
-    )
+    job, choice, settings = read_arguments("check", locals())
     try:
         outcomes = run_check(
             job, choice, settings, jobs, Path(reproducers) if reproducers else None, on_event
@@ -189,11 +130,3 @@ def run_check(
         outcomes = list(zip(cells, runner.run(cells), strict=True))
         saver.save(outcomes)
         return outcomes
-
-
-def _words(given: str | Sequence[str]) -> list[str]:
-    return split_commas(str(word).lower() for word in _each(given))
-
-
-def _each(given: object) -> list[Any]:
-    return list(given) if isinstance(given, (list, tuple, range)) else [given]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from everyshape.api.captured import captured_cells
+from everyshape.api.job import Job
 from everyshape.api.planner import Planner
 from everyshape.engine.binding import CACHE_SWITCH, fits
 from everyshape.engine.cell import Cell
@@ -78,6 +79,14 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
     if job.overrides.inputs and not job.overrides.leaves_ranges_open:
         return planner.cells(planner.declared(name, source), graph)
     return planner.cells(_inferred_model(planner, name, source, graph), graph)
+
+
+def brings_its_graph(job: Job) -> bool:
+    """Whether the graph on trial is the user's own, and not an export of ours."""
+    is_script = isinstance(job.model, Script) or (
+        isinstance(job.model, (str, Path)) and str(job.model).endswith(".py")
+    )
+    return bool(is_script or job.onnx or job.call or _is_graph(job.model))
 
 
 def _is_graph(model: object) -> bool:

@@ -21,26 +21,27 @@ class Saver:
 
     def __init__(self, workspace: Workspace, job: Job) -> None:
         self._workspace, self._to = workspace, job.save and job.save.expanduser()
+        self._flag = "--out" if job.is_a_fix else "--save"
         self._kept: dict[object, Path] = {}
         self._lock = threading.Lock()
         if self._to:
             with users_path(self._to, "write to"):
                 if self._to.is_dir() or self._to.suffix.lower() != ".onnx":
-                    raise InputError(f"--save {self._to} must name a file that ends in .onnx")
+                    raise InputError(f"{self._flag} {self._to} must name a file that ends in .onnx")
             check_writable(self._to if self._to.exists() else self._to.parent)
 
     def expect(self, cells: Sequence[Cell]) -> None:
         names = list(dict.fromkeys(cell.subject.id for cell in cells))
         if self._to and len(names) > 1:
             raise InputError(
-                f"--save keeps one graph, and here are {len(names)}: choose with --only from {', '.join(names)}"
+                f"{self._flag} keeps one graph, and here are {len(names)}: choose with --only from {', '.join(names)}"
             )
         files = [
             cells[0].subject.source.home,
             *(c.graph_source.path for c in cells if isinstance(c.graph_source, UserFile)),
         ]
         if self._to and any(Path(str(file)).resolve() == self._to.resolve() for file in files):
-            raise InputError(f"--save {self._to} is a file that is being checked: name another")
+            raise InputError(f"{self._flag} {self._to} is a file that is being checked: name another")
 
     def keep(self, run: CellRun) -> None:
         graph, source = run.graph, run.cell.graph_source
@@ -54,6 +55,10 @@ class Saver:
                         self._workspace, path, graph.info, folder, False
                     )
 
+    def write(self, cell: Cell) -> None:
+        assert self._to is not None
+        save_graph(self._workspace, self._kept[cell.torch, cell.graph_source], self._to)
+
     def save(self, outcomes: Sequence[tuple[Cell, Result]]) -> None:
         """Of the graphs that passed on each runtime that ran, the last is taken: dynamo's before TorchScript's."""
         if not self._to:
@@ -65,7 +70,7 @@ class Saver:
         }
         for cell, result in reversed(outcomes):
             if result.status == "pass" and (cell.torch, cell.graph_source) not in spoilt:
-                save_graph(self._workspace, self._kept[cell.torch, cell.graph_source], self._to)
+                self.write(cell)
                 self._workspace.emit(Notice(f"saved the {result.target.export} graph as {self._to}"))
                 return
         self._workspace.emit(Notice(f"no graph passed, so {self._to} was not written"))

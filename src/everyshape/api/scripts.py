@@ -47,8 +47,10 @@ class Export:
     left: list[Left] = field(default_factory=list)
 
 
-def run_script(workspace: Workspace, interpreter: Interpreter, job: Script | ExportArguments) -> list[Export]:
-    """Raises InputError where the script raises, or exports nothing."""
+def run_script(
+    workspace: Workspace, interpreter: Interpreter, job: Script | ExportArguments, may_fail: bool
+) -> list[Export]:
+    """Raises InputError where the script raises or exports nothing, unless it `may_fail` in an export."""
     folder, started = workspace.new_folder(), time.time()
     (folder / names.JOB).write_bytes(dumps(job))
     lent = folder / names.LENT_PACKAGES / "cloudpickle"
@@ -60,14 +62,18 @@ def run_script(workspace: Workspace, interpreter: Interpreter, job: Script | Exp
         output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
         printed = "\n".join(output.read().decode(errors="replace").splitlines()[-_LAST_LINES:])
     name = job.name if isinstance(job, Script) else "the export"
+    exports = _exports_in(workspace, folder)
     if (folder / names.TRACEBACK).exists():
+        ended_in_export = (folder / names.EXPORT_RAISED).exists()
+        if may_fail and ended_in_export:
+            return exports[-1:]
+        advice = "in its export, which `everyshape fix` may repair" if ended_in_export else "; fix that first"
         raise InputError(
-            f"{name} raised an error; fix that first:\n{(folder / names.TRACEBACK).read_text('utf-8')}"
+            f"{name} raised an error{' ' * ended_in_export}{advice}:\n{(folder / names.TRACEBACK).read_text('utf-8')}"
         )
     if code != 0:
         ending = f"ended with code {code}" if code else f"was stopped after {seconds:g} s: raise --timeout"
         raise InputError(f"{name} {ending}" + (f". It printed:\n{printed}" if printed else ""))
-    exports = _exports_in(workspace, folder)
     if isinstance(job, Script):
         _find_files(workspace, folder, exports, started)
         for export in (export for export in exports if export.record.failure):

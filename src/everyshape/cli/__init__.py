@@ -14,6 +14,7 @@ from everyshape.spec.errors import InputError
 
 COMMANDS = {
     "check": "test your export script, graph or model at every shape",
+    "fix": "repair a finding, and write a graph that has been verified",
     "run": "run cases of the registry, or your own case files",
     "explain": "look up an export error: its cases, versions and workarounds",
     "list": "list the cases",
@@ -24,7 +25,7 @@ COMMANDS = {
 }
 EXIT_CODES = """exit codes:
   0  nothing to act on
-  1  a finding (check), or a change from the recorded results (run, diff)
+  1  a finding (check), no whole repair (fix), or a change from the recorded results (run, diff)
   2  bad input, or an invalid result
   3  something that was asked for by name could not run on this machine"""
 _HARNESS_BUG, _INTERRUPTED, _BROKEN_PIPE = 70, 130, 141
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         # What follows -- is a script's own command line.
-        cut = words.index("--") if words[:1] == ["check"] and "--" in words else len(words)
+        cut = words.index("--") if words[:1] in (["check"], ["fix"]) and "--" in words else len(words)
         arguments = _parser(words).parse_args(words[:cut])
         arguments.script_words = words[cut + 1 :]
         if argv is None:

@@ -29,6 +29,23 @@ _SEVERITY = (2, 1, 3, 0)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
+    what = add_model(parser)
+    many: dict[str, Any] = {"action": "append", "default": []}
+    what.add_argument("--save", type=Path, metavar="FILE", help="keep the graph that passed")
+    what.add_argument("--budget", metavar="TIME", help="such as 60s: small shapes and boundaries go first")
+    what.add_argument("--replay", metavar="NAME=SIZE", help="try this shape right after the example", **many)
+    what.add_argument("--replay-seed", type=int, metavar="N", help="the seed of that shape's inputs")
+    what.add_argument(
+        "--replay-mask", metavar="INPUT=ROWS", help="its mask rows, such as 'm=full+left:2'", **many
+    )
+    what.add_argument(
+        "--replay-values", metavar="INPUT=STEPS", help="its values, such as 'x=scale:30+some:0'", **many
+    )
+    options.add_shared(parser)
+
+
+def add_model(parser: argparse.ArgumentParser) -> Any:
+    """Add the flags that say what the model is, which `fix` has too. The last group of them is returned."""
     parser.add_argument(
         "model",
         nargs="?",
@@ -66,21 +83,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--only", metavar="TEXT", help="of several files or parts, those with this in their names", **many
     )
-    what.add_argument("--save", type=Path, metavar="FILE", help="keep the graph that passed")
     what.add_argument("--ignore", metavar="OUTPUT", help="leave an output out of the comparison", **many)
     what.add_argument(
         "--ignore-padding", metavar="OUTPUT=MASK", help="leave out where an input mask is 0", **many
     )
-    what.add_argument("--budget", metavar="TIME", help="such as 60s: small shapes and boundaries go first")
-    what.add_argument("--replay", metavar="NAME=SIZE", help="try this shape right after the example", **many)
-    what.add_argument("--replay-seed", type=int, metavar="N", help="the seed of that shape's inputs")
-    what.add_argument(
-        "--replay-mask", metavar="INPUT=ROWS", help="its mask rows, such as 'm=full+left:2'", **many
-    )
-    what.add_argument(
-        "--replay-values", metavar="INPUT=STEPS", help="its values, such as 'x=scale:30+some:0'", **many
-    )
-    options.add_shared(parser)
+    return what
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -116,11 +123,11 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
     from everyshape.api.check_report import CheckReport
     from everyshape.cli.explain import advice_for
     from everyshape.cli.progress import Progress
-    from everyshape.cli.replay import replay_command, replay_probes
+    from everyshape.cli.replay import fix_command, replay_command, replay_probes
     from everyshape.report.terminal import printable
 
     budget = None if arguments.budget is None else seconds(arguments.budget)
-    job, choice = _job(arguments), options.choice_of(arguments)
+    job, choice = job_of(arguments), options.choice_of(arguments)
     settings = options.settings_of(arguments, budget=budget)
     if arguments.reproducers:
         check_writable(arguments.reproducers)
@@ -130,7 +137,7 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
     report = CheckReport(tuple(result for _, result in outcomes))
     results += report.results
 
-    models, texts = report.by_model(), []
+    models, texts, fixes = report.by_model(), [], dict[str, None]()
     for model in (m for m in models if {result.status for result in m.results} - {"skip"} != {"invalid"}):
         texts.append(model.heading())
         cells = [cell for cell, result in outcomes if result.case == model.results[0].case]
@@ -140,9 +147,11 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
                 stack = cell.torch if cell.torch in choice.torches else None
                 only = result.case.removeprefix(arguments.module or arguments.model).strip(": ")
                 is_one_of_several = len(models) > 1 or arguments.only
-                command = replay_command(arguments, cell, result, stack, only if is_one_of_several else None)
-                texts.append(printable(f"  replay: {command}"))
+                part = only if is_one_of_several else None
+                texts.append(printable(f"  replay: {replay_command(arguments, cell, result, stack, part)}"))
+                fixes.update({} if result.reference else {fix_command(arguments, result, stack, part): None})
     texts += map(printable, advice_for([result for result in report.findings if not result.reference]))
+    texts += [printable(f"To repair it: {command}") for command in fixes]
     texts += [report.headline()] if len(models) > 1 else []
     print("\n\n".join(texts), end="\n" * bool(texts), flush=True)
     report.raise_if_invalid()
@@ -153,7 +162,7 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
     return int(bool(report.findings))
 
 
-def _job(arguments: argparse.Namespace) -> "Job":
+def job_of(arguments: argparse.Namespace) -> "Job":
     from everyshape.api.job import Job
     from everyshape.infer.draft import Overrides
     from everyshape.protocol.example import Script

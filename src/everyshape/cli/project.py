@@ -45,6 +45,8 @@ def configured_checks(
     checks = {
         each: _parsed(path, each, settings, arguments, add_arguments) for each, settings in models.items()
     }
+    if "out" in arguments and not name and len(checks) > 1:
+        raise InputError(f"fix writes one graph: name one of {', '.join(checks)}")
     if arguments.save and not name and len(checks) > 1:
         raise InputError("--save keeps one graph: name the model, or give each a `save` of its own")
     with contextlib.ExitStack() as undo:
@@ -85,7 +87,9 @@ def _parsed(
     parsed = parser.parse_args(words)
     if not (parsed.model or parsed.module):
         parser.error('say what to check, like model = "export.py"')
-    for key in (key for key in defaults if key != "model" and getattr(given, key) != defaults[key]):
+    for key in (
+        key for key in defaults if key != "model" and getattr(given, key, defaults[key]) != defaults[key]
+    ):
         value = getattr(given, key)
         setattr(
             parsed,

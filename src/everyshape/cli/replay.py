@@ -1,4 +1,4 @@
-"""The `--replay` flags, and the command that goes straight to a finding."""
+"""The `--replay` flags, and the commands that go straight to a finding and that repair it."""
 
 import argparse
 import shlex
@@ -58,29 +58,49 @@ def replay_command(
         return ",".join(f"{name}={size}" for name, size in (sizes or {}).items()) or None
 
     contents = result.replay or {}
-    flags: dict[str, Any] = {name: getattr(arguments, name) for name in _DESCRIBE_THE_CHECK}
-    flags.update({"torch": stack} if stack else {"python": arguments.python})
+    flags = _shared_flags(arguments, result, stack, only)
     is_ours = not isinstance(cell.graph_source, UserFile)
     if result.exporter and is_ours:
         flags.update(exporter=result.exporter, opset=result.opset)
     if result.transient:
         flags.update(timeout=arguments.timeout, memory=arguments.memory)
     flags.update(
-        runtime=None if result.runtime == DEFAULT_RUNTIME else result.runtime,
-        seed=arguments.seed or None,
-        values=None if arguments.values == "ordinary" else arguments.values,
-        only=only,
         example=joined(result.example) if is_ours or not result.inferred else None,
         replay=joined(result.counterexample),
         replay_seed=None if contents.get("seed") == arguments.seed else contents.get("seed"),
         replay_mask=[f"{name}={'+'.join(rows)}" for name, rows in contents.get("masks", {}).items()],
         replay_values=[f"{name}={'+'.join(steps)}" for name, steps in contents.get("values", {}).items()],
     )
-    words = ["everyshape", "check", *(["-m", arguments.module] if arguments.module else [arguments.model])]
-    for name, given in flags.items():
-        for value in given if isinstance(given, list) else [given]:
-            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
-    script = ["--", *arguments.script_words] if arguments.script_words else []
     # A jump in a reduced precision's error shows only beside the other shapes.
     few = [] if "where other shapes have" in (result.message or "") else ["--shapes", "1"]
-    return shlex.join([*words, *few, "--no-diagnose", *script])
+    return _command("check", arguments, flags, [*few, "--no-diagnose"])
+
+
+def fix_command(arguments: argparse.Namespace, result: Result, stack: str | None, only: str | None) -> str:
+    """The command that repairs a finding, within the exporters and opsets that were named."""
+    flags = _shared_flags(arguments, result, stack, only)
+    flags.update(
+        example=arguments.example, exporter=arguments.exporter, opset=arguments.opset and result.opset
+    )
+    return _command("fix", arguments, flags, ["--out", "fixed.onnx"])
+
+
+def _shared_flags(
+    arguments: argparse.Namespace, result: Result, stack: str | None, only: str | None
+) -> dict[str, Any]:
+    return {
+        **{name: getattr(arguments, name) for name in _DESCRIBE_THE_CHECK},
+        **({"torch": stack} if stack else {"python": arguments.python}),
+        "runtime": None if result.runtime == DEFAULT_RUNTIME else result.runtime,
+        "seed": arguments.seed or None,
+        "values": None if arguments.values == "ordinary" else arguments.values,
+        "only": only,
+    }
+
+
+def _command(name: str, arguments: argparse.Namespace, flags: dict[str, Any], more: list[str]) -> str:
+    words = ["everyshape", name, *(["-m", arguments.module] if arguments.module else [arguments.model])]
+    for flag, given in flags.items():
+        for value in given if isinstance(given, list) else [given]:
+            words += [] if value is None else [f"--{flag.replace('_', '-')}", str(value)]
+    return shlex.join([*words, *more, *(["--", *arguments.script_words] if arguments.script_words else [])])

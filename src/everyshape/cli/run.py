@@ -1,6 +1,7 @@
 """`everyshape run`: cases against the record."""
 
 import argparse
+import functools
 import sys
 import time
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from everyshape.spec.files import check_writable
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
+    from everyshape.engine.cell_search import CellRun
     from everyshape.results.record import Record
     from everyshape.results.result import Result
 
@@ -34,6 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shard", metavar="I/N", help="run the I-th of N parts of the cases")
     parser.add_argument(
         "--remove-stacks", action="store_true", help="remove each torch stack when it is done"
+    )
+    parser.add_argument("--fix", action="store_true", help="repair each finding, under its own exporter")
+    parser.add_argument(
+        "--fixed", type=Path, metavar="DIR", help="as --fix, and keep the graphs in this folder"
     )
     options.add_shared(parser)
 
@@ -76,6 +82,8 @@ def main(arguments: argparse.Namespace) -> int:
         runner = Runner(
             workspace, record, arguments.jobs, not arguments.no_cache, reproducers, arguments.remove_stacks
         )
+        if arguments.fix or arguments.fixed:
+            runner.on_repair = functools.partial(_keep_repaired, arguments.fixed)
         progress.expect(len(cells))
 
         def finished(cell: "Cell", result: "Result") -> None:
@@ -97,8 +105,17 @@ def main(arguments: argparse.Namespace) -> int:
     return 3 if choice.names_something_unavailable(list(zip(cells, results, strict=True))) else int(changed)
 
 
+def _keep_repaired(folder: Path | None, run: "CellRun") -> None:
+    from everyshape.engine.graphs.files import save_graph
+
+    if folder and run.graph:
+        name = f"{run.result.case}-{run.result.torch}-{run.result.target.export}-{run.result.runtime}.onnx"
+        save_graph(run.graph.workspace, run.graph.path, folder / name)
+
+
 def _summarise(results: Sequence["Result"], record: "Record") -> bool:
     """Print what a person needs, and say whether anything differs from the record."""
+    from everyshape.report.repairs import repair_lines
     from everyshape.report.terminal import detail, printable, skip_reasons, table, totals
     from everyshape.results.files import in_order
     from everyshape.results.record_match import RecordMatch, match_record
@@ -117,8 +134,8 @@ def _summarise(results: Sequence["Result"], record: "Record") -> bool:
             )
         elif match is RecordMatch.NO_RECORD or result.status == "invalid":
             print(printable(f"{result.key}\n    {result.describe()}"))
-    for reason in skip_reasons(results):
-        print(reason)
+    for line in [*repair_lines(results), *skip_reasons(results)]:
+        print(line)
     counts = [
         f"{n} {s.value}"
         for s in RecordMatch

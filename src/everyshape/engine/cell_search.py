@@ -118,6 +118,8 @@ class CellSearch:
         )
         if self._graph.answers.facts.has_input_hook or not was_drawn or self._judge.reduced:
             return named
+        if not self._graph.answers.at(failing).outputs:  # Nothing tells which other values it should take.
+            return named
         trials, hints = Trials(self._graph.signature, self._session.attempt), self._run.hints
         now = time.monotonic()
         trials.deadline = min(max(until or math.inf, now + 1), now + _SECONDS_FOR_VALUES)

@@ -6,9 +6,8 @@ from everyshape.engine.caveats import safe_classes
 from everyshape.engine.dims import DimReport
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.steering import Steering, steer
-from everyshape.engine.watcher import open_watcher
+from everyshape.engine.watcher import watching_branches
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.watcher import WatchBranches
 from everyshape.search.branches import breaking, other_paths
 from everyshape.search.cover import Hints, Point
 from everyshape.search.probe import Probe
@@ -67,16 +66,9 @@ def _samples(graph: Graph) -> list[Probe]:
 
 def _other_sides_of_branches(graph: Graph) -> list[Point]:
     """Points at which the module's branches on sizes go another way than at the example."""
-    answers, signature = graph.answers, graph.answers.signature
-    axes = [axis for tensor in signature.inputs.values() for axis in tensor.shape]
-    dynamic = [axis for axis in axes if axis.names & set(signature.domain.dynamic)]
+    signature = graph.answers.signature
     try:
-        with open_watcher(graph, graph.cell.subject.model()) as watcher:
-
-            def tests_at(point: Point) -> list[str]:
-                inputs = answers.inputs(Probe.at(point, answers.seed))
-                return watcher.call(WatchBranches(inputs, {axis.text: axis(point) for axis in dynamic}))
-
+        with watching_branches(graph) as tests_at:
             return other_paths(signature.domain, signature.example, tests_at)
     except (LibraryError, WorkerLost):
         return []

@@ -37,6 +37,8 @@ class Judge:
         self.padding = Padding(case, answers)
         # The outputs that the graph does not have.
         self.lacking: Sequence[str] = ()
+        # Why that makes every answer wrong, where it does.
+        self.missing: str | None = None
         self.reduced: ReducedPrecision | None = None
         keep, names = self.positions_kept(answers.example), answers.example.outputs
         if (names or answers.reference.has_torch_model) and all(
@@ -53,6 +55,8 @@ class Judge:
                 self.reduced = ReducedPrecision(precision, answers.example.outputs, answers.example.name)
 
     def __call__(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
+        if self.missing:
+            return Outcome("mismatch", self.missing, aspect="count")
         if self.reduced:
             return self._judge(got, answer, expects_ties=True)
         digest = hashlib.sha256()

@@ -86,6 +86,8 @@ def _trial(
         for t, name in zip(tensors, outputs, strict=False)
         if name in counted and name
     ]
+    # An output of the graph's that is like none of ours may be a wrong one of those that seem to be lacking.
+    errors += [1.0] * min(outputs.count(None), len(set(counted) - set(outputs)))
     return Trial(
         dataclasses.replace(binding, outputs=outputs), sum(errors) / len(errors) if errors else math.inf
     )

@@ -53,7 +53,8 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         # Whether the latest loss of a worker may be the machine's doing.
         self.transient = False
         source = graph.cell.subject.source
-        self.holds_to_declarations = isinstance(source, GraphModel) and source.is_on_trial and path is None
+        is_alone = isinstance(source, GraphModel) and source.is_on_trial
+        self.holds_to_declarations = (is_alone or graph.answers_for_its_shapes) and path is None
 
     def __exit__(self, *exception: object) -> None:
         if self._worker:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from everyshape.engine.answers import Answers
+from everyshape.engine.binding import Binding
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun, CellSearch
 from everyshape.engine.dims import compare_dims
@@ -111,6 +112,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         unloaded = None if graph.is_repeatable else self._load(run, session)
         binding = graph.bind() if graph.is_repeatable or unloaded else session.settle_binding()
         judge.lacking = binding.lacking(list(graph.example.outputs))
+        judge.missing = _missing_outputs(graph, binding, judge.lacking)
         if not graph.is_repeatable:
             judge.allow_for(graph.info.precision, graph.answers)
         dims = compare_dims(graph.signature, graph.info, binding, graph.assumptions.ranges)
@@ -157,6 +159,24 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
             graph.make()
             self._graph = graph
         return self._graph
+
+
+def _missing_outputs(graph: Graph, binding: Binding, lacking: Sequence[str]) -> str | None:
+    """A published file may leave outputs out. One that is held to declared inputs, or has strange outputs, may not."""
+    assert graph.info is not None
+    counted = ", ".join(repr(name) for name in lacking if not graph.answers.is_ignored(name))
+    strange = [
+        theirs for theirs, ours in zip(graph.info.outputs, binding.outputs, strict=False) if ours is None
+    ]
+    extras = graph.cell.subject.extras
+    if not counted or (extras and extras.inferred and not strange):
+        return None
+    others = (
+        f", and its {', '.join(strange)} is like none of the model's: say what it is with --map, or"
+        if strange
+        else ":"
+    )
+    return f"the graph lacks output {counted}{others} leave that out with --ignore"
 
 
 def _swap_notes(graph: Graph, result: Result) -> list[str]:

@@ -1,10 +1,13 @@
 """A second copy of the model, for watching it run. Tracing must not disturb the reference."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 
 from everyshape.engine.graphs.base import Graph
 from everyshape.processes.worker import Worker
-from everyshape.protocol.watcher import OpenWatcher
+from everyshape.protocol.watcher import OpenWatcher, WatchBranches
+from everyshape.search.cover import Point
+from everyshape.search.probe import Probe
 from everyshape.sources.subject import ModelSpec
 
 
@@ -16,3 +19,18 @@ def open_watcher(graph: Graph, model: ModelSpec, until: float | None = None) -> 
         cleanup.enter_context(worker).call(OpenWatcher(model, workspace.settings.threads), until)
         cleanup.pop_all()
     return worker
+
+
+@contextlib.contextmanager
+def watching_branches(graph: Graph) -> Iterator[Callable[[Point], list[str]]]:
+    """A function that gives the tests on sizes that hold on a point's path. Raises LibraryError or WorkerLost."""
+    answers, signature = graph.answers, graph.answers.signature
+    axes = [axis for tensor in signature.inputs.values() for axis in tensor.shape]
+    dynamic = [axis for axis in axes if axis.names & set(signature.domain.dynamic)]
+    with open_watcher(graph, graph.cell.subject.model()) as watcher:
+
+        def tests_at(point: Point) -> list[str]:
+            inputs = answers.inputs(Probe.at(point, answers.seed))
+            return watcher.call(WatchBranches(inputs, {axis.text: axis(point) for axis in dynamic}))
+
+        yield tests_at

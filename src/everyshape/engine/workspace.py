@@ -1,6 +1,8 @@
 """What the cells of one run share."""
 
 import contextlib
+import copy
+import dataclasses
 import logging
 import os
 import shutil
@@ -9,6 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -47,6 +50,13 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         self.interpreters.close()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def with_settings(self, **changes: Any) -> "Workspace":
+        """A view with other settings, which shares all else and is not to be closed."""
+        self.new_folder().rmdir()
+        view = copy.copy(self)
+        view.settings = dataclasses.replace(self.settings, **changes)
+        return view
 
     def emit(self, event: Event) -> None:
         """Log an event and pass it on, one at a time."""

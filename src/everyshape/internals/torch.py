@@ -240,3 +240,8 @@ def _shape_environment(program: Any) -> Any:
         if environment is not None:
             return environment
     return None
+
+
+def unscripted(function: Any) -> Any:
+    """The plain function behind one that `torch.jit.script_if_tracing` has wrapped, or None."""
+    return getattr(function, "__original_fn", None)

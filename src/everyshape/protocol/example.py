@@ -13,9 +13,11 @@ from everyshape.sources.base import ModelSource
 # In the folder of a script's run: what to run, and the packages that its interpreter may lack.
 JOB, LENT_PACKAGES = "job.pickle", "packages"
 # The files in the folder of each export, which is named by its number.
-RECORD, MODEL, GRAPH = "export.pickle", "model.pickle", "graph"
+RECORD, MODEL, OPTIONS, GRAPH = "export.pickle", "model.pickle", "options.pickle", "graph"
 # Beside those folders: a line of JSON for each file that the script wrote, and the error that it ended in.
 JOURNAL, TRACEBACK = "written.jsonl", "traceback.txt"
+# An empty file, where that error is the one of its last export.
+EXPORT_RAISED = "export-raised"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class ExportRecord:
     """One call of `torch.onnx.export`. `file` is where it wrote, and `graph` a copy of that in its own folder.
 
     `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
+    `options` is a pickle of the call's other arguments, where they could be pickled.
     """
 
     model_name: str
@@ -77,6 +80,7 @@ class ExportRecord:
     file: str | None = None
     graph: str | None = None
     failure: LibraryError | None = None
+    options: str | None = None
 
 
 @dataclass(frozen=True)

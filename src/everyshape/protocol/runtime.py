@@ -53,6 +53,14 @@ class LoadGraph(Request[LoadReport]):
 
 
 @dataclass(frozen=True)
+class TimeGraph(Request[float]):
+    """Run the graph again and again for about `seconds`, and give its shortest time."""
+
+    inputs: Tensors
+    seconds: float
+
+
+@dataclass(frozen=True)
 class RunGraph(Request[GraphOutputs]):
     """Run the graph on inputs under its own names."""
 

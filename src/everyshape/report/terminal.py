@@ -2,9 +2,9 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from everyshape.results.result import EAGER, Result, Target
+from everyshape.results.result import EAGER, Result, Shapes, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 
@@ -57,9 +57,13 @@ def skip_reasons(results: Sequence[Result]) -> list[str]:
 def detail(result: Result) -> str:
     """The verdict on one cell, for a person in a hurry."""
     stage = f" at {result.stage}" if result.stage else ""
-    facts = [f"  {label:<13}{text}".replace("\n", "\n" + " " * 15) for label, text in _facts(result)]
     version = f" ({result.versions['runtime']})" if "runtime" in result.versions else ""
-    return printable("\n".join([f"{_WORDS[result.status].upper()}{stage}  {result.target}{version}", *facts]))
+    return labelled(f"{_WORDS[result.status].upper()}{stage}  {result.target}{version}", _facts(result))
+
+
+def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> str:
+    lines = [f"  {label:<13}{text}".replace("\n", "\n" + " " * 15) for label, text in facts]
+    return printable("\n".join([heading, *lines]))
 
 
 def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
@@ -105,7 +109,7 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     if result.message:
         yield "why" if result.status == "skip" else "what", result.message
     if result.shapes:
-        yield "shapes", _shapes(result)
+        yield "shapes", shapes_text(result.shapes, result.reference or EAGER, not result.coverage)
     everywhere = result.shapes and result.shapes.get("failed") == result.shapes.get("run")
     if result.condition and not everywhere:
         yield "whenever", result.condition
@@ -155,8 +159,7 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "reproducer", result.reproducer
 
 
-def _shapes(result: Result) -> str:
-    shapes, reference = result.shapes or {}, result.reference or EAGER
+def shapes_text(shapes: Shapes, reference: str = EAGER, with_ties: bool = False) -> str:
     run, failed = shapes.get("run", 0), shapes.get("failed", 0)
     parts = [f"{failed} of {run} fail" if failed else f"{run} agree with {reference}"]
     parts[0] += " (every shape in range)" if shapes.get("exhaustive") else " (a sample)"
@@ -164,6 +167,6 @@ def _shapes(result: Result) -> str:
         parts.append(f"{reference} rejects {shapes['rejected']} more")
     if shapes.get("untried"):
         parts.append(f"{shapes['untried']} more could not be compared")
-    if shapes.get("ties") and not result.coverage:
+    if shapes.get("ties") and with_ties:
         parts.append(f"{shapes['ties']} elements took another valid choice in a tie")
     return "; ".join(parts)

@@ -184,6 +184,41 @@ class Region(TypedDict):
     fixed: dict[str, int]
 
 
+class Cost(TypedDict):
+    """The best time of a call at the export shape and the size of the file, beside those of the faulty graph."""
+
+    seconds: float | None
+    seconds_before: float | None
+    bytes: int | None
+    bytes_before: int | None
+
+
+class Verification(TypedDict):
+    """The fresh search that a graph passed."""
+
+    target: str
+    seed: int
+    shapes: Shapes
+    caveats: list[Caveat]
+
+
+class _RepairDetails(TypedDict, total=False):
+    """The `reason` why there is no graph, or else: the `guard` outside which it raises, and the `lines` that make it."""
+
+    reason: str
+    guard: str | None
+    lines: str
+    verified: Verification
+    cost: Cost
+
+
+class Repair(_RepairDetails):
+    """What `fix` made of a result, and the `remedies` in words."""
+
+    status: Literal["repaired", "guarded", "unchanged", "none"]
+    remedies: list[str]
+
+
 @dataclass(frozen=True)
 class Result:
     """The verdict on one cell, with its evidence and diagnosis. docs/results.md describes each field."""
@@ -234,6 +269,7 @@ class Result:
     # What each name of the graph stands for, where it differs from ours.
     binding: dict[str, str] | None = None
     precision: Precision | None = None
+    repair: Repair | None = None
 
     @property
     def target(self) -> Target:

@@ -20,7 +20,17 @@ from everyshape.spec.files import write_atomically
 from everyshape.stacks.catalog import cache_folder
 
 # The parts of the package that no verdict depends on. Whatever else there is counts.
-_APART = {"_shipped", "api", "cli", "diagnose", "pytest_plugin.py", "report", "workarounds"}
+_APART = {
+    "_shipped",
+    "api",
+    "cli",
+    "diagnose",
+    "pytest_plugin.py",
+    "remedies",
+    "repair",
+    "report",
+    "workarounds",
+}
 # Environment variables that choose code or kernels in the libraries under test.
 _STEERING = re.compile(
     r"(?:ATEN|CUDA|CUBLAS|CUDNN|DNNL|MKL|NPY|NVIDIA|OMP|ONEDNN|ONNX\w*|ORT\w*|OV|PYTORCH|TF|TORCH\w*)_\w+"

@@ -16,16 +16,19 @@ from everyshape.diagnose.folders import folder_name
 from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
+from everyshape.engine.graphs.export import Export
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Finished
 from everyshape.protocol.errors import Unavailable
+from everyshape.repair.repairing import DEFAULT_SECONDS, repair
 from everyshape.report.bug_report import describe_finding
 from everyshape.results.result import Key, Result
 from everyshape.scheduler.cache import CacheEntry
 from everyshape.scheduler.pruning import prune_cache
 from everyshape.search.probe import Probe
+from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 
 OnResult = Callable[[Cell, Result], None]
@@ -41,7 +44,8 @@ class Runner:
     """The scheduler of one run's cells. `record` has the counterexamples to replay.
 
     Reproducers are written under `reproducers`. With `remove_stacks`, each torch stack goes when its cells are done.
-    `on_run` gets each cell that ran, while its graph is still there.
+    `on_run` gets each cell that ran, while its graph is still there. With `on_repair`, each finding in a case as it
+    is written is repaired under its own exporter, and that gets the run of the graph that was verified.
     """
 
     workspace: Workspace
@@ -51,6 +55,7 @@ class Runner:
     reproducers: Path | None = None
     remove_stacks: bool = False
     on_run: Callable[[CellRun], None] = lambda run: None
+    on_repair: Callable[[CellRun], None] | None = None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -112,18 +117,35 @@ class Runner:
                 replay = [*self.workspace.settings.replay, *self._replay(cell)]
                 entry = self._entry(cell, replay)
                 result = entry.read() if entry else None
-                if result is None or self._lacks_its_reproducer(cell, result):
+                if (
+                    result is None
+                    or self._lacks_its_reproducer(cell, result)
+                    or self._is_repaired(cell, result)
+                ):
                     now = time.monotonic()
                     until = None if self._ends is None else now + (self._ends - now) / (len(ordered) - index)
                     with session.run(cell, replay, until) as run:
                         self.on_run(run)
                         result, whole = diagnose(run, until)
                         result = self._with_reproducer(run, result)
-                    if entry and whole:
-                        entry.write(result)
+                        if entry and whole:
+                            entry.write(result)
+                        result = self._with_repair(run, result)
                 elif self._folder_for(cell, result) is None:
                     result = dataclasses.replace(result, reproducer=None)
                 report(cell, result)
+
+    def _is_repaired(self, cell: Cell, result: Result) -> bool:
+        is_an_export = isinstance(cell.graph_source, Export) and cell.variant == ORIGINAL
+        return self.on_repair is not None and is_an_export and result.is_finding and not result.transient
+
+    def _with_repair(self, run: CellRun, result: Result) -> Result:
+        if self.on_repair is None or not self._is_repaired(run.cell, result):
+            return result
+        run.result, seconds = result, self.workspace.settings.budget or DEFAULT_SECONDS
+        return dataclasses.replace(
+            result, repair=repair(run, [str(result.exporter)], None, seconds, self.on_repair)
+        )
 
     def _replay(self, cell: Cell) -> list[Probe]:
         recorded = self.record.get(cell.key)

@@ -14,7 +14,9 @@ from pathlib import Path
 from everyshape.sources.shipped import CASES, PACKAGE
 from everyshape.spec.errors import InputError
 
-_OURS = tuple(str(PACKAGE / part) for part in ("worker", "spec", "sources", "protocol", "internals"))
+_OURS = tuple(
+    str(PACKAGE / part) for part in ("worker", "remedies", "spec", "sources", "protocol", "internals")
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)", re.DOTALL)
 _FRAMEWORKS = ("torch/", "onnxscript/", "onnx_ir/", "onnx/", "onnxruntime/", "sympy/", "numpy/")

@@ -1,6 +1,10 @@
 """Drop-in functions that stay right in an ONNX graph with dynamic shapes. See docs/workarounds.md."""
 
+from .attention import scaled_dot_product_attention
 from .convolution import conv1d, conv2d, conv3d, correlate2d
+from .grids import affine_grid, linspace
+from .interpolation import interpolate
+from .normalization import instance_norm, layer_norm
 from .padding import pad_to_multiple
 from .pooling import (
     adaptive_avg_pool1d,
@@ -10,9 +14,13 @@ from .pooling import (
     adaptive_max_pool2d,
     adaptive_max_pool3d,
 )
+from .products import cdist, cumprod, einsum
+from .ranking import quantile, searchsorted
 from .resizing import interpolate_nearest
 from .rolling import roll
+from .scattering import embedding_bag, index_add, max_unpool2d, scatter_mean
 from .sizes import ceil_divide, floor_divide, remainder
+from .spectra import istft
 from .squeezing import squeeze
 from .windows import fold, sliding_windows, unfold
 
@@ -23,17 +31,33 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
+    "cdist",
     "ceil_divide",
     "conv1d",
     "conv2d",
     "conv3d",
     "correlate2d",
+    "cumprod",
+    "einsum",
+    "embedding_bag",
     "floor_divide",
     "fold",
+    "index_add",
+    "instance_norm",
+    "interpolate",
     "interpolate_nearest",
+    "istft",
+    "layer_norm",
+    "linspace",
+    "max_unpool2d",
     "pad_to_multiple",
+    "quantile",
     "remainder",
     "roll",
+    "scaled_dot_product_attention",
+    "scatter_mean",
+    "searchsorted",
     "sliding_windows",
     "squeeze",
     "unfold",

@@ -19,6 +19,11 @@ def filled(like: torch.Tensor, size: Size) -> torch.Tensor:
     return values
 
 
+def along(values: torch.Tensor, like: torch.Tensor, axis: int) -> torch.Tensor:
+    """A vector, shaped to broadcast along one axis of `like`."""
+    return values.reshape([-1] + [1] * (like.dim() - axis - 1))
+
+
 def at_most(index: torch.Tensor, limit: Size) -> torch.Tensor:
     # onnxruntime has no integer Min or Clip before opset 12.
     excess: torch.Tensor = index - limit

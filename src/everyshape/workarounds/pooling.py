@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from ._arguments import Size, Sizes, check_size, has_batch, known, repeated
-from ._indexing import at_most, by_rows, positions, select_grid, sum_selected
+from ._indexing import along, at_most, by_rows, positions, select_grid, sum_selected
 from .sizes import floor_divide
 
 
@@ -92,7 +92,7 @@ def _average_axis(input: torch.Tensor, axis: int, bins: Size) -> torch.Tensor:
     if known(bins) and bins == 1:
         return input.mean(axis, keepdim=True)
     index, ends = _bins(input, axis, bins)
-    counts = (ends - index[0]).reshape([-1] + [1] * (input.dim() - axis - 1))
+    counts = along(ends - index[0], input, axis)
     return sum_selected(input, axis, index, index < ends) / counts.to(input.dtype)
 
 

@@ -12,6 +12,8 @@ from ._indexing import at_most, filled, positions, select
 
 # A scale such as 1.5 or 0.125 is a ratio of integers this small, so its products with sizes are exact.
 _SMALL_RATIO = 4096
+# At these nothing rounds, so ONNX's own Resize, which is far faster, picks the same pixels.
+_EXACT_SCALES = (1, 2, 4, 8, 16, 32)
 # torch's CPU kernel for 2-D outputs up to this height plus width has rules of its own.
 _SMALL_IMAGE = 128
 
@@ -35,7 +37,9 @@ def interpolate_nearest(
     scales: list[float | None] = [None] * spatial
     if scale_factor is not None:
         given = repeated("scale_factor", scale_factor, spatial)
-        size = [_scaled(length, scale) for length, scale in zip(lengths, given)]
+        if all(type(scale) in (int, float) and scale in _EXACT_SCALES for scale in given):
+            return torch.nn.functional.interpolate(input, scale_factor=[float(scale) for scale in given])
+        size = [scaled_size(length, scale) for length, scale in zip(lengths, given)]
         if not recompute_scale_factor:
             scales = given
     elif recompute_scale_factor:
@@ -51,7 +55,7 @@ def interpolate_nearest(
     return input
 
 
-def _scaled(length: Size, scale: float) -> Size:
+def scaled_size(length: Size, scale: float) -> Size:
     """floor(length * scale) in float64, as in torch. The exporters would multiply in float32."""
     if not isinstance(scale, (int, float)):
         raise TypeError("scale_factor must be a constant number: pass size= for one that depends on shapes")

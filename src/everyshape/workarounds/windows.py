@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,9 @@ import torch
 from ._arguments import Size, Sizes, axis_of, check_size, has_batch, known, per_axis
 from ._indexing import by_rows, positions, select_grid, sum_selected
 from .sizes import floor_divide
+
+# Up to so many taps, a node for each is faster than gathering.
+_FEW_TAPS = 25
 
 
 class _Window(NamedTuple):
@@ -102,6 +106,9 @@ def fold(
     if known(columns, *stops) and columns != math.prod(stops):
         raise ValueError(f"input has {columns} columns, but output_size has {math.prod(stops)} windows")
     channels = rows // math.prod(taps)
+    is_dense = all(known(w.taps, w.stride, w.dilation, w.padding) and w.stride == 1 for w in windows)
+    if is_dense and math.prod(taps) <= _FEW_TAPS:
+        return _add_shifted(input.reshape(batch, channels, math.prod(taps), *stops), windows)
     pairs = [first + axis for axis in range(spatial) for first in (2, 2 + spatial)]
     output = input.reshape(batch, channels, *taps, *stops).permute([0, 1, *pairs])
     output = output.reshape(batch, channels, *(window.taps * window.stops for window in windows))
@@ -131,6 +138,17 @@ def _append_axis(offsets: torch.Tensor, length: Size, along: torch.Tensor) -> to
     """Row-major offsets, given those for the earlier axes and the positions `along` one more."""
     starts: torch.Tensor = offsets * length
     return (starts.unsqueeze(1) + along).reshape(-1)
+
+
+def _add_shifted(input: torch.Tensor, windows: list[_Window]) -> torch.Tensor:
+    """With a stride of 1, each tap along dim 2 adds a whole image, moved by its place in the window."""
+    places = itertools.product(*(range(window.taps) for window in windows))
+    moved = []
+    for image, place in zip(input.split([1] * math.prod(w.taps for w in windows), 2), places):
+        befores = [(w, tap * w.dilation) for w, tap in zip(windows, place)]
+        pads = [side - w.padding for w, before in reversed(befores) for side in (before, w.span - 1 - before)]
+        moved.append(torch.nn.functional.pad(image, pads, value=0))
+    return sum(moved[1:], moved[0]).reshape(*input.shape[:2], *(window.length for window in windows))
 
 
 def _overlap_add(input: torch.Tensor, axis: int, window: _Window) -> torch.Tensor:

@@ -34,6 +34,7 @@ class Model:
         self.signature, self.constants, self.ignore = spec.signature, spec.constants, spec.ignore
         self.names = list(self.signature.inputs)
         self._nested = self.names != self.signature.arguments
+        self.given_call = call
         self.example_call = call if call and not _is_flat(call, self.names) else None
         self.positional = not self.example_call and (
             bool(call) or _fit_forward(self.module, self.signature.arguments, self.constants)

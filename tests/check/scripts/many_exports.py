@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 settings.GAIN = float(sys.argv[1])
+torch.manual_seed(0)
 
 
 def export(model, args, name, **options):

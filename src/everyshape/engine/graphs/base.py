@@ -59,6 +59,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     is_repeatable = False
     # Whether it was made from this model, though perhaps with other arguments than ours.
     is_of_this_model = False
+    # Whether an output of another shape than it declares is a finding.
+    answers_for_its_shapes = False
     # The graph as the exporter wrote it, where a later step has changed that.
     before_later_steps: Path | None = None
 

@@ -37,6 +37,7 @@ class GivenModel:
             dynamic_shapes, "dynamic_shapes"
         ):  # A collection that makes the tree, such as ShapesCollection.
             dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)
+        self.dynamic_shapes = dynamic_shapes
         self._example = example_of(self._call, dynamic_shapes or {})
         self._was_training = self._module.training and any(
             _acts_on_mode(part) for part in self._module.modules()

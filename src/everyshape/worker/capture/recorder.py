@@ -8,17 +8,21 @@ import functools
 import inspect
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from everyshape.protocol.channel import dumps
-from everyshape.protocol.example import GRAPH, MODEL, RECORD, ExportRecord
+from everyshape.protocol.example import GRAPH, MODEL, OPTIONS, RECORD, ExportRecord
+from everyshape.sources.pickling import pickle_to
 from everyshape.worker.capture.given import GivenModel
 from everyshape.worker.capture.journal import Journal
 from everyshape.worker.errors import as_library_error
+
+_NOT_OPTIONS = ("model", "args", "kwargs", "f")
 
 
 class Recorder:
@@ -26,6 +30,8 @@ class Recorder:
 
     def __init__(self, folder: Path) -> None:
         self.count = 0
+        # The error of the latest export.
+        self.failure: Exception | None = None
         export = getattr(torch, "export", None)
         self.program_classes = (export.ExportedProgram,) if export else ()
         self._folder, self._journal, self._is_busy = folder, Journal(folder), False
@@ -56,9 +62,12 @@ class Recorder:
             ):
                 return function(*args, **kwargs)
             bound = inspect.signature(function).bind(*args, **kwargs)
+            explicit = dict(bound.arguments)
             bound.apply_defaults()
             with self._busy():
-                return wrapper(functools.partial(function, *args, **kwargs), bound.arguments)
+                return wrapper(
+                    functools.partial(function, *args, **kwargs), ChainMap(explicit, bound.arguments)
+                )
 
         return outermost
 
@@ -70,7 +79,7 @@ class Recorder:
         finally:
             self._is_busy = False
 
-    def _compile(self, call: Callable[[], Any], given: dict[str, Any]) -> Any:
+    def _compile(self, call: Callable[[], Any], given: Mapping[str, Any]) -> Any:
         """A trace has frozen the very branches that are in question, so the module behind it is the reference."""
         compiled = call()
         self._originals[id(compiled)] = compiled, self._original(next(iter(given.values())))
@@ -79,32 +88,38 @@ class Recorder:
     def _original(self, model: Any) -> Any:
         return self._originals.get(id(model), (None, model))[1]
 
-    def _capture(self, call: Callable[[], Any], given: dict[str, Any]) -> Any:
+    def _capture(self, call: Callable[[], Any], given: Mapping[str, Any]) -> Any:
         copy = self._folder / f"program-{len(self._programs)}.pickle"
         model = GivenModel(given["mod"], given["args"], given["kwargs"] or {}, given["dynamic_shapes"], copy)
         program = call()
         self._programs[id(program)] = program, model
         return program
 
-    def _save(self, call: Callable[[], Any], given: dict[str, Any]) -> Any:
+    def _save(self, call: Callable[[], Any], given: Mapping[str, Any]) -> Any:
         if id(given["self"]) in self._results:
             self._journal.latest = self._results[id(given["self"])][1]
             self._journal.wrote(given["destination"])
         return call()
 
-    def _export(self, call: Callable[[], Any], given: dict[str, Any]) -> Any:
+    def _export(self, call: Callable[[], Any], given: ChainMap[str, Any]) -> Any:
         folder = self._folder / str(self.count)
         (folder / GRAPH).mkdir(parents=True, exist_ok=True)
         is_dynamo = bool(given.get("dynamo")) or isinstance(given["model"], self.program_classes)
         model = self._given_model(given, folder / MODEL)
         record = model.record(is_dynamo, list(given.get("input_names") or ()), given.get("dynamic_axes"))
+        options = {name: value for name, value in given.maps[0].items() if name not in _NOT_OPTIONS}
+        if is_dynamo:
+            options.update(dynamo=True, dynamic_shapes=model.dynamic_shapes)
+        if not pickle_to(folder / OPTIONS, options):
+            record = dataclasses.replace(record, options=str(folder / OPTIONS))
         target = given["f"]
         file = _path_of(target)
-        before = _files_beside(file)
+        before, self.failure = _files_beside(file), None
         try:
             with self._journal.paused():
                 result = call()
         except Exception as error:
+            self.failure = error
             self._write(folder, dataclasses.replace(record, failure=as_library_error(error)))
             raise
         graph = folder / GRAPH / (file.name if file else "model.onnx")
@@ -123,7 +138,7 @@ class Recorder:
         self._write(folder, dataclasses.replace(record, file=str(file) if file else None, graph=graph.name))
         return result
 
-    def _given_model(self, given: dict[str, Any], copy: Path) -> GivenModel:
+    def _given_model(self, given: Mapping[str, Any], copy: Path) -> GivenModel:
         model, args, kwargs = given["model"], given["args"], given.get("kwargs")
         if isinstance(model, self.program_classes):
             if not self._programs:  # It was loaded from a file, and is all that there is of the model.

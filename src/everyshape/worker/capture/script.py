@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from everyshape.protocol.channel import loads
-from everyshape.protocol.example import JOB, TRACEBACK, ExportArguments, Script
+from everyshape.protocol.example import EXPORT_RAISED, JOB, TRACEBACK, ExportArguments, Script
 from everyshape.sources.user_code import users_traceback
 from everyshape.worker.building import build
 from everyshape.worker.capture.recorder import Recorder
@@ -35,6 +35,8 @@ def main(folder: Path) -> None:
                     raise
     except Exception as error:
         (folder / TRACEBACK).write_text(users_traceback(error), encoding="utf-8", errors="backslashreplace")
+        if recorder.failure is not None and recorder.failure in (error, error.__cause__):
+            (folder / EXPORT_RAISED).touch()
         sys.exit(1)
 
 

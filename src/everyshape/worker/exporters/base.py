@@ -22,11 +22,13 @@ from everyshape.protocol.exporter import (
     TryExporter,
     WriteGraph,
 )
+from everyshape.protocol.repair import Exported, RunLines
 from everyshape.protocol.tensor import Tensor
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
+from everyshape.worker.exporters.lines import run_lines
 from everyshape.worker.model import Model
 from everyshape.worker.trees import from_torch
 from everyshape.worker.weights import weights_digest
@@ -90,6 +92,12 @@ class Exporter(abc.ABC):
         if self.model.patch is not None:
             _apply_patch(self.model.patch, request.path)
         return assumptions
+
+    @RunLines.handler
+    def run_lines(self, request: RunLines) -> Exported:
+        return run_lines(
+            request, self.model, {"model": self.module, "example": self.model.leaves(self.example)}
+        )
 
     @Capture.handler
     def check_capture(self, request: Capture) -> None:

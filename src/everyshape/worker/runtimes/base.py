@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import timeit
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from everyshape.protocol.runtime import (
     LoadReport,
     ModuleToExport,
     RunGraph,
+    TimeGraph,
     TryRuntime,
 )
 from everyshape.protocol.tensor import Tensor, Tensors
@@ -66,6 +68,13 @@ class Runtime(abc.ABC):
     @RunGraph.handler
     def run_graph(self, request: RunGraph) -> GraphOutputs:
         return [list(tensors_in(output)) for output in self.run(request.inputs)]
+
+    @TimeGraph.handler
+    def time_graph(self, request: TimeGraph) -> float:
+        times: list[float] = []
+        while sum(times) < request.seconds:
+            times.append(timeit.timeit(lambda: self.run(request.inputs), number=1))
+        return min(times)
 
 
 def tensors_in(output: Any) -> Iterator[Tensor]:

@@ -1,0 +1,46 @@
+"""`everyshape fix`: a verified graph for your script or model."""
+
+import argparse
+from pathlib import Path
+
+from everyshape.cli import check, options
+from everyshape.spec.quantities import seconds
+
+_EXAMPLES = """examples:
+  everyshape fix export.py --out fixed.onnx         keeps the script's names, opset and, if it can, exporter
+  everyshape fix model.onnx --against model.py:Net --out fixed.onnx
+  everyshape fix model.py:Net --input 'x=float32[batch,t]' --dim t=1..400 --exporter dynamo --out net.onnx
+
+exit codes:
+  0  the file passed a fresh search of the whole domain
+  1  the file raises at some shapes, or none was written"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
+    check.add_model(parser).add_argument(
+        "--budget",
+        metavar="TIME",
+        help="limit for the whole (default 15m): what is verified by then is written",
+    )
+    parser.set_defaults(save=None)
+    options.add_shared(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from everyshape.api.fix import run_fix
+    from everyshape.cli.progress import Progress
+    from everyshape.cli.project import configured_checks
+
+    here = Path.cwd()
+    with configured_checks(arguments, check.add_arguments) as (chosen,):
+        chosen.save = arguments.out if Path.cwd() == here else here / arguments.out.expanduser()
+        settings = options.settings_of(
+            chosen, budget=None if chosen.budget is None else seconds(chosen.budget)
+        )
+        with Progress(chosen.verbose, stages=True) as progress:
+            report = run_fix(check.job_of(chosen), options.choice_of(chosen), settings, progress)
+        print(report, flush=True)
+        options.write_outputs(chosen, [report.result])
+    return int(not report.passed)

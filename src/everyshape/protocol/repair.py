@@ -1,0 +1,43 @@
+"""A request to export with remedies, and what they changed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.request import Request
+
+# The logger on which remedies tell each `Change`, as the one argument of a record.
+LOGGER = "everyshape.remedies"
+# The start of the name of the node that raises in a guarded graph.
+REFUSAL = "everyshape: this graph is right only where"
+
+
+class Change(NamedTuple):
+    """One place at which a `remedy` acted: what it changed, by `name`, and the model's `function` that it is in."""
+
+    remedy: str
+    name: str
+    function: str = ""
+    file: str = ""
+    line: int = 0
+
+
+class Exported(NamedTuple):
+    """What the remedies changed, as far as the export got, and any error that it ended in."""
+
+    changes: list[Change]
+    failure: LibraryError | None
+
+
+@dataclass(frozen=True)
+class RunLines(Request[Exported]):
+    """Run Python `lines` that export the open exporter's `model`, with its `example`, to `path`.
+
+    With a pickle of the `options` of a script's call, they may also call `your_export()` to repeat that.
+    """
+
+    lines: str
+    path: str
+    options: str | None = None

@@ -1,0 +1,101 @@
+"""Rewrites of what reads sizes, computes with them, or depends on their being 0 or 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from everyshape import workarounds
+from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing, rewrites
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+@rewrites("floor_divide", "Tensor.__floordiv__", "Tensor.floor_divide", "floor_divide")
+def _floor_divide(native: Any, input: Any, other: Any) -> Any:
+    return workarounds.floor_divide(input, other) if is_tracing() else NotImplemented
+
+
+@rewrites("floor_divide", "Tensor.__rfloordiv__")
+def _floor_divide_by(native: Any, input: Any, other: Any) -> Any:
+    return _floor_divide(native, other, input)
+
+
+@rewrites("in_place", *(f"Tensor.{name}_" for name in ("add", "sub", "mul")))
+def _in_place(native: Any, input: Any, other: Any) -> Any:
+    """`size += 1` makes a new int, but changes a traced size for all who hold it."""
+    return getattr(input, native.__name__.rstrip("_"))(other) if is_size(input) else NotImplemented
+
+
+@rewrites("data", "Tensor.data.__get__")
+def _data(native: Any, input: Any) -> Any:
+    return input.detach() if is_tracing() else NotImplemented
+
+
+@rewrites("item", "Tensor.item")
+def _item(native: Any, input: Any) -> Any:
+    return input.reshape(()) if is_tracing() else NotImplemented
+
+
+@rewrites("item", "Tensor.tolist")
+def _tolist(native: Any, input: Any) -> Any:
+    return list(input.unbind(0)) if is_tracing() and input.dim() == 1 else NotImplemented
+
+
+@rewrites("as_strided", "Tensor.stride")
+def _stride(native: Any, input: Any, dim: int | None = None) -> Any:
+    if not (is_tracing() and input.is_contiguous()):
+        return NotImplemented
+    strides = tuple(math.prod(input.shape[axis + 1 :]) for axis in range(input.dim()))
+    return strides if dim is None else strides[dim]
+
+
+@rewrites("as_strided", "Tensor.as_strided", "as_strided")
+def _as_strided(native: Any, input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    if not (is_tracing() and input.is_contiguous()) or input.storage_offset():
+        return NotImplemented
+    index: Any = 0 if storage_offset is None else storage_offset
+    for axis, (count, step) in enumerate(zip(size, stride)):
+        index = index + (torch.arange(count) * step).reshape([-1] + [1] * (len(size) - axis - 1))
+    return input.reshape(-1).index_select(0, index.reshape(-1)).reshape(list(size))
+
+
+@rewrites("flatten", "Tensor.flatten", "flatten")
+def _flatten(native: Any, input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    """The exporter writes -1 for the new size, which says nothing where another is 0."""
+    if not (is_tracing() and input.dim() and isinstance(start_dim, int)):
+        return NotImplemented
+    start, end, shape = start_dim % input.dim(), end_dim % input.dim() + 1, list(input.shape)
+    return input.reshape([*shape[:start], math.prod(shape[start:end]), *shape[end:]])
+
+
+@rewrites("squeeze", "Tensor.squeeze", "squeeze")
+def _squeeze(native: Any, input: Any, dim: Any = None) -> Any:
+    """The axes are those of size 1 in the example, so that the rank is known. Other ranks take regions."""
+    axes = range(input.dim()) if dim is None else dim if isinstance(dim, (tuple, list)) else [dim]
+    ones = [axis for axis in axes if input.dim() and input.shape[axis] == 1]
+    return workarounds.squeeze(input, ones) if ones else input
+
+
+@rewrites("chunk", "Tensor.chunk", "chunk")
+def _chunk(native: Any, input: Any, chunks: int, dim: int = 0) -> Any:
+    """The number of pieces is that of the example."""
+    length = input.shape[dim]
+    if not is_size(length) or has_size(chunks):
+        return NotImplemented
+    width, before = (length + chunks - 1) // chunks, (slice(None),) * (dim % input.dim())
+    starts = [piece * width for piece in range(chunks)]
+    return tuple(input[(*before, slice(start, start + width))] for start in starts if start < length)
+
+
+@rewrites("arange", "arange")
+def _arange(native: Any, *bounds: Any, dtype: Any = None, **options: Any) -> Any:
+    """ONNX has no Range of 16-bit floats."""
+    return native(*bounds, dtype=torch.float32, **options).to(dtype) if dtype in _HALVES else NotImplemented
+
+
+@rewrites("linspace", "linspace")
+def _linspace(native: Any, start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    return workarounds.linspace(start, end, steps, **options) if is_size(steps) else NotImplemented

@@ -1,0 +1,61 @@
+"""The table of rewrites."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+_Code = Callable[..., Any]
+
+
+class Rewrite(NamedTuple):
+    """`code` takes torch's function and then its arguments. For a call that it leaves, it gives NotImplemented."""
+
+    name: str
+    code: _Code
+
+    def __call__(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return self.code(function, *args, **kwargs)
+        except (TypeError, ValueError):  # How a workaround refuses arguments that it does not support.
+            return NotImplemented
+
+
+REWRITES: dict[Any, Rewrite] = {}
+
+
+def rewrites(name: str, *paths: str) -> Callable[[_Code], _Code]:
+    """Enter a rewrite of the functions at these paths under `torch`, as far as this torch has them."""
+
+    def enter(code: _Code) -> _Code:
+        for path in paths:
+            steps = path.replace("F.", "nn.functional.").split(".")
+            function = functools.reduce(lambda owner, step: getattr(owner, step, None), steps, torch)
+            if function is not None:
+                REWRITES[function] = Rewrite(name, code)
+        return code
+
+    return enter
+
+
+def drop_in(name: str, workaround: _Code, *paths: str) -> None:
+    rewrites(name, *paths)(lambda native, *args, **kwargs: workaround(*args, **kwargs))
+
+
+def is_tracing() -> bool:
+    tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return tracing
+
+
+def is_size(value: Any) -> bool:
+    """Whether a value is a dynamic integer. Under the tracer, one that comes from data looks the same."""
+    if isinstance(value, torch.Tensor):
+        return is_tracing() and value.dim() == 0 and value.dtype == torch.int64
+    return isinstance(value, getattr(torch, "SymInt", ()))
+
+
+def has_size(*values: Any) -> bool:
+    return any(has_size(*value) if isinstance(value, (tuple, list)) else is_size(value) for value in values)

@@ -1,0 +1,57 @@
+"""Swap calls of torch's functions for code that exports rightly."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import onnx
+import torch
+
+from everyshape.remedies.base import Call, Export, Remedy
+from everyshape.remedies.rewrites import REWRITES
+from everyshape.remedies.sites import Sites
+from everyshape.worker.errors import calls_torch
+
+
+class Swap(Remedy):
+    """`Swap(roll=["Net.forward"])` swaps the rolls that this function makes, and `Swap()` all that it can."""
+
+    def __init__(self, **functions: Sequence[str]) -> None:
+        self._functions = functions
+
+    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+        sites = Sites("Swap", self._functions, {rewrite.name for rewrite in REWRITES.values()})
+        if isinstance(call.model, torch.jit.ScriptModule) or not hasattr(
+            torch.overrides, "TorchFunctionMode"
+        ):
+            graph = proceed(call)
+        else:
+            # Around `forward` alone, or the exporter's own passes would meet the swaps too.
+            with mock.patch.object(call.model, "forward", _swapping(call.model.forward, sites)):
+                graph = proceed(call)
+        sites.require_all_made()
+        return graph
+
+
+def _swapping(forward: Callable[..., Any], sites: Sites) -> Callable[..., Any]:
+    class Swapping(torch.overrides.TorchFunctionMode):
+        """A mode sees a call however its function was imported."""
+
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            rewrite, kwargs = REWRITES.get(function), kwargs or {}
+            if rewrite and (change := sites.here(rewrite.name)):
+                result = rewrite(function, args, kwargs)
+                if result is not NotImplemented:
+                    sites.made(change)
+                    return result
+            return calls_torch(function, *args, **kwargs)
+
+    @functools.wraps(forward)
+    def swapped(*args: Any, **kwargs: Any) -> Any:
+        with Swapping():  # type: ignore[no-untyped-call]
+            return forward(*args, **kwargs)
+
+    return swapped

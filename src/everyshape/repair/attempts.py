@@ -1,0 +1,149 @@
+"""Export by a plan, and search the graph."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from everyshape.diagnose.condition import find_condition
+from everyshape.engine.cell import Cell
+from everyshape.engine.cell_search import CellRun
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.graphs.repaired import RepairedGraph
+from everyshape.engine.subject_session import SubjectSession
+from everyshape.engine.workspace import Workspace
+from everyshape.events import Repairing
+from everyshape.protocol.errors import Unavailable
+from everyshape.protocol.repair import Change
+from everyshape.repair.original import Original
+from everyshape.repair.plan import Plan, sites_of
+from everyshape.results.result import Result
+from everyshape.search.probe import Probe
+from everyshape.search.trials import FAILURES
+from everyshape.sources.subject import Subject
+from everyshape.spec.domain import Domain
+from everyshape.spec.expression import Expression
+
+_QUICK_SHAPES = 150
+_MOST_REPLAYED = 24
+_SHAPES_FOR_A_CONDITION, _SECONDS_FOR_A_CONDITION = 3000, 60
+
+
+class OutOfTime(Exception):
+    """No further plan may be tried."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """How a plan came out in a quick search. It has the sites that were really met."""
+
+    plan: Plan
+    result: Result
+    changes: Sequence[Change] = ()
+    passing: Sequence[dict[str, int]] = ()
+    failing: Sequence[dict[str, int]] = ()
+    # Where it fails, if that was asked for and found.
+    condition: str | None = field(default=None, compare=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.result.status == "pass"
+
+    @property
+    def score(self) -> float:
+        """Higher for a graph that gets further, and then for one that passes at more shapes."""
+        share = len(self.passing) / max(len(self.passing) + len(self.failing), 1)
+        stage = {"export": -2, "load": -1}.get(self.result.stage or "", share)
+        return 2 if self.passed else -3 if self.result.status == "invalid" else stage
+
+
+class Attempts(contextlib.AbstractContextManager["Attempts"]):
+    """The plans that were tried for one finding, each once. Call it with a plan. Raises OutOfTime after `until`."""
+
+    def __init__(self, run: CellRun, graph: Graph, opset: int | None, until: float) -> None:
+        self.finding, self.graph, self.until = run.result, graph, until
+        self.original, self.signature = Original(run, graph, opset), graph.signature
+        self.made: dict[Plan, Attempt] = {}
+        self._cell, self._replay = run.cell, list[Probe]()
+        shapes = min(_QUICK_SHAPES, graph.workspace.settings.shapes_for(run.cell.subject))
+        self._workspace = graph.workspace.with_settings(shapes=shapes, budget=None)
+        self._session = SubjectSession(self._workspace)
+        self.learn(run.result)
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.__exit__()
+
+    def __call__(self, plan: Plan, with_condition: bool = False) -> Attempt:
+        known = self.made.get(plan)
+        if known and not (with_condition and known.failing and known.condition is None):
+            return known
+        if time.monotonic() > self.until:
+            raise OutOfTime
+        words = ", ".join([*self.original.in_words(plan), *plan.in_words()]) or "the same export again"
+        self._workspace.emit(Repairing(str(self._cell.key), f"trying: {words}"))
+        with self.run(plan, self._workspace, self._session) as run:
+            attempt = self._attempt(plan, run, with_condition)
+        self.learn(attempt.result)
+        self.made[plan] = self.made[attempt.plan] = attempt
+        return attempt
+
+    def learn(self, result: Result) -> None:
+        """Have every later search start with a result's counterexample."""
+        if result.counterexample is not None:
+            probe = Probe.replaying(result.counterexample, result.replay)
+            self._replay = list(dict.fromkeys([probe, *self._replay]))[:_MOST_REPLAYED]
+
+    def domain(self, *conditions: str) -> Domain:
+        whole = self.signature.domain
+        return Domain(whole.ranges, [*whole.conditions, *map(Expression, conditions)])
+
+    def is_partial(self, plan: Plan) -> bool:
+        """Whether a plan's guard leaves out a shape of the domain."""
+        return bool(plan.guard) and self.domain(f"not ({plan.guard})").points(0) != []
+
+    @contextlib.contextmanager
+    def run(
+        self, plan: Plan, workspace: Workspace, session: SubjectSession | None = None
+    ) -> Iterator[CellRun]:
+        """Search a plan's graph wherever its guard lets it answer. Only in the quick `session` is there a time limit.
+
+        Raises Unavailable."""
+        subject, source = self._subject(plan), self.original.source(plan, self.until if session else None)
+        cell: Cell = dataclasses.replace(self._cell, subject=subject, graph_source=source)
+        replay = [*self._replay, *(Probe(region.at, workspace.settings.seed) for region in plan.regions)]
+        with contextlib.ExitStack() as alive:
+            if session is None or self.is_partial(plan):
+                session = alive.enter_context(SubjectSession(workspace))
+            run = alive.enter_context(session.run(cell, replay))
+            if run.result.status == "skip" and run.result.transient:
+                raise Unavailable(str(run.result.message))
+            yield run
+
+    def _subject(self, plan: Plan) -> Subject:
+        subject = self._cell.subject
+        case = dataclasses.replace(subject.case, example=self.signature.example)
+        if self.is_partial(plan):
+            inside = self.domain(str(plan.guard)).nearest(self.signature.example)
+            where = [*(rule.text for rule in self.signature.where), str(plan.guard)]
+            case = dataclasses.replace(case, where=where, example=inside)
+        extras = subject.extras and dataclasses.replace(subject.extras, shapes=None, notes=())
+        return dataclasses.replace(subject, case=case, extras=extras)
+
+    def _attempt(self, plan: Plan, run: CellRun, with_condition: bool) -> Attempt:
+        changes = run.graph.changes if isinstance(run.graph, RepairedGraph) else ()
+        plan = dataclasses.replace(plan, sites=sites_of(changes)) if plan.sites is None else plan
+        trials, result, condition = run.trials, run.result, None
+        if trials is None:
+            return Attempt(plan, result, changes)
+        if with_condition and result.counterexample is not None:
+            trials.deadline = min(self.until, time.monotonic() + _SECONDS_FOR_A_CONDITION)
+            constants = [number for number in self.graph.answers.survey.constants if number > 1]
+            failing = Probe.replaying(result.counterexample, result.replay)
+            condition = find_condition(trials, failing, constants, _SHAPES_FOR_A_CONDITION).condition or ""
+        kinds = trials.by_shape()
+        # A shape that was tried only with special values, such as zeros, has shown little.
+        plain = {probe.shape for probe in trials.outcomes if not probe.values}
+        passing = [dict(shape) for shape, kind in kinds.items() if kind == "pass" and shape in plain]
+        failed = [dict(shape) for shape, kind in kinds.items() if kind in FAILURES]
+        return Attempt(plan, result, changes, passing, failed, condition)

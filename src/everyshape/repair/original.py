@@ -1,0 +1,116 @@
+"""The export that went wrong, as far as a repair must keep it: its call, its exporter, its opset and its names."""
+
+import re
+from collections.abc import Iterable
+
+from everyshape.engine.cell_search import CellRun
+from everyshape.engine.exporters import EXPORTERS
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.graphs.repaired import RepairedExport
+from everyshape.engine.graphs.script_file import ScriptFile
+from everyshape.engine.graphs.user_file import UserFile
+from everyshape.repair.plan import Plan
+from everyshape.spec.tensors import TensorSpec
+
+
+class Original:
+    """What each plan is applied to. A script's own call is repeated; for any other graph the call is ours."""
+
+    def __init__(self, run: CellRun, graph: Graph, opset: int | None) -> None:
+        source = run.cell.graph_source
+        record = source.record if isinstance(source, ScriptFile) else None
+        self.exporter, self._opset, self._graph = graph.exporter.name, opset or graph.opset, graph
+        self._script = record if record and record.options else None
+        self.is_users = isinstance(source, UserFile)
+        # The names that callers go by, and what the exporter calls each of our inputs and outputs.
+        self._names: dict[str, str] = {}
+        if self.is_users and graph.info:
+            binding = graph.bind()
+            outputs = zip(graph.info.outputs, binding.outputs, strict=False)
+            self._names = {**binding.inputs, **{name: ours for name, ours in outputs if ours}}
+        inputs = list(graph.signature.inputs)
+        self._own_outputs = dict(
+            zip(graph.example.outputs, _output_names(graph.example.outputs, inputs), strict=True)
+        )
+        self._inputs = {path: path for path in inputs}
+        if self._script:
+            self._inputs.update(
+                {slot.path: slot.name for slot in self._script.slots if slot.path and slot.name}
+            )
+            really = {name: graph.swapped.get(name, ours) for name, ours in self._names.items()}
+            self._inputs.update(
+                {ours: name for name, ours in really.items() if graph.info and name in graph.info.inputs}
+            )
+
+    def source(self, plan: Plan, until: float | None) -> RepairedExport:
+        remedies = [*self._renaming(), *plan.outer_source(), *self._switch(plan), *plan.inner_source()]
+        signature = self._graph.signature
+        own_names = {} if self._script else {name: ours for ours, name in self._own_outputs.items()}
+        return RepairedExport(
+            plan.exporter,
+            self._opset,
+            tuple(remedies),
+            tuple(self._input(path, tensor) for path, tensor in signature.inputs.items()),
+            tuple(signature.example.items()),
+            tuple(self._own_outputs.values()),
+            tuple((self._names or own_names).items()),
+            self._script,
+            until,
+        )
+
+    def in_words(self, plan: Plan) -> list[str]:
+        """What sets any plan's graph apart from the original, beside the plan's own remedies."""
+        graph, words = self._graph, []
+        if plan.exporter != self.exporter:
+            words.append(f"used the {plan.exporter} exporter")
+        if graph.opset and self._opset != graph.opset:
+            words.append(f"used opset {self._opset}")
+        if graph.swapped:
+            words.append(f"gave {', '.join(graph.swapped)} the tensors that they name")
+        if graph.before_later_steps:
+            words.append("left out the script's later steps")
+        if self._script and self._script.was_training:
+            words.append("exported in eval mode")
+        if self.is_users and not self._script:
+            words.append("exported the model anew, under the file's names")
+        return words
+
+    def _input(self, path: str, tensor: TensorSpec) -> str:
+        name = self._inputs[path]
+        axes = [axis.text if axis.text.isdecimal() else repr(axis.text) for axis in tensor.shape]
+        return (
+            f"remedies.Input({', '.join([repr(name), *axes, *([f'path={path!r}'] if name != path else [])])})"
+        )
+
+    def _renaming(self) -> list[str]:
+        info = self._graph.info
+        if not (info and self._names):
+            return []
+        called = [
+            {ours: n for n, ours in self._names.items() if n in side} for side in (info.inputs, info.outputs)
+        ]
+        if self._script:
+            names = {n: called[n in info.outputs][ours] for n, ours in self._graph.swapped.items()}
+            return [f"Rename({names!r})"] if names else []
+        names = {**called[0], **{self._own_outputs[ours]: name for ours, name in called[1].items()}}
+        changed = {old: new for old, new in names.items() if old != new}
+        return [f"Rename({changed!r}, outputs={list(called[1].values()) or None!r})"]
+
+    def _switch(self, plan: Plan) -> list[str]:
+        if not self._script or (plan.exporter, self._opset) == (self.exporter, self._graph.opset):
+            return []
+        info = self._graph.info
+        names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
+        opset = f", opset_version={self._opset}" if self._opset else ""
+        return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
+
+
+def _output_names(paths: Iterable[str], inputs: list[str]) -> list[str]:
+    """A name for each output that no input has. A place in a tuple is no name."""
+    names: list[str] = []
+    for path in paths:
+        name = f"output_{path}" if re.match(r"\d", path) or path in inputs else path
+        while name in [*inputs, *names]:
+            name += "_"
+        names.append(name)
+    return names

@@ -1,0 +1,136 @@
+"""Repair one finding."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from everyshape.engine.cell_search import CellRun
+from everyshape.engine.graphs.repaired import RepairedGraph
+from everyshape.events import Repairing
+from everyshape.repair.attempts import Attempt, Attempts, OutOfTime
+from everyshape.repair.cost import measure
+from everyshape.repair.plan import Plan
+from everyshape.repair.rewriting import simplified, single_exports
+from everyshape.repair.splitting import Splitter
+from everyshape.repair.verifying import fresh_workspace, refuses_outside, verification
+from everyshape.results.result import Repair
+
+DEFAULT_SECONDS = 900.0
+# Of the time, the share after which only a guard is still tried.
+_SHARE_FOR_REMEDIES = 0.75
+_MOST_VERIFICATIONS = 6
+
+
+def repair(
+    run: CellRun, exporters: Sequence[str], opset: int | None, seconds: float, keep: Callable[[CellRun], None]
+) -> Repair:
+    """Try remedies for a finding under these exporters, its own first, at an `opset` or else at its own.
+
+    `keep` gets the run of the graph that was verified, while its file is there.
+    """
+    assert run.graph is not None
+    started = time.monotonic()
+    with Attempts(run, run.graph, opset, started + _SHARE_FOR_REMEDIES * seconds) as attempts:
+        verifier = _Verifier(run, attempts, keep)
+        exporters = sorted(exporters, key=lambda exporter: exporter != attempts.original.exporter)
+        for candidates in (_remedies(attempts, exporters), _guards(attempts, exporters)):
+            with contextlib.suppress(OutOfTime):
+                for attempt in (attempt for attempt in candidates if attempt.passed):
+                    if verified := verifier.verify(attempt):
+                        return verified
+            is_late, attempts.until = time.monotonic() > attempts.until, started + seconds
+        return Repair(status="none", remedies=[], reason=_why_none(attempts, is_late))
+
+
+def _remedies(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]:
+    # The exporter of a user's own graph is kept for as long as it may be made to work.
+    if not attempts.original.is_users:
+        yield from (attempts(Plan(exporter)) for exporter in exporters[1:])
+    splitters = []
+    for exporter in exporters:
+        yield from single_exports(attempts, exporter)
+        if not _depends_on_values(attempts):
+            splitters.append(Splitter(attempts, exporter))
+            yield from splitters[-1].by_branches()
+    for splitter in splitters:
+        yield from splitter.by_sizes()
+
+
+def _guards(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]:
+    tried = [exporter for exporter in exporters if any(plan.exporter == exporter for plan in attempts.made)]
+    splitters = [Splitter(attempts, exporter) for exporter in tried if not _depends_on_values(attempts)]
+    for splitter in sorted(splitters, key=lambda splitter: -splitter.best.score):
+        yield from splitter.guarded()
+
+
+def _best(attempts: Attempts) -> Attempt | None:
+    unguarded = (attempt for attempt in attempts.made.values() if not (attempt.plan.guard or attempt.passed))
+    return max(unguarded, key=lambda attempt: attempt.score, default=None)
+
+
+def _depends_on_values(attempts: Attempts) -> bool:
+    result = (best := _best(attempts)) and best.result
+    return bool(result and (result.values or (result.replay or {}).get("masks")))
+
+
+def _why_none(attempts: Attempts, is_late: bool) -> str:
+    best, tried = _best(attempts), len({attempt.plan for attempt in attempts.made.values()})
+    if best is None or is_late:
+        return "the time ran out before any graph was verified: raise --budget"
+    if _depends_on_values(attempts):
+        values = best.result.values or "the rows of a mask"
+        return (
+            f"the fault depends on the inputs' values ({values}), so no guard on their sizes can tell where the "
+            f"graph is right, and none of {tried} exports was. The model itself must change"
+        )
+    return f"none of {tried} exports is right in any region that a guard can tell. The best: {best.result.describe()}"
+
+
+class _Verifier:
+    """The last word on an attempt that has passed its quick search."""
+
+    def __init__(self, run: CellRun, attempts: Attempts, keep: Callable[[CellRun], None]) -> None:
+        self._run, self._attempts, self._keep = run, attempts, keep
+        self._refuted: set[Plan] = set()
+
+    def verify(self, attempt: Attempt) -> Repair | None:
+        """The repair by the smallest plan within this one that passes, if any does."""
+        if attempt.plan in self._refuted:
+            return None
+        passed = [attempt]
+        # With many regions each try is dear, and the plan was made small before it got them.
+        with contextlib.suppress(OutOfTime):
+            for smaller in (
+                () if attempt.plan.fixed or attempt.plan.guard else simplified(self._attempts, attempt)
+            ):
+                passed.append(smaller)
+        for plan in dict.fromkeys([passed[-1].plan, attempt.plan]):
+            if plan not in self._refuted and len(self._refuted) < _MOST_VERIFICATIONS:
+                if verified := self._search_afresh(plan):
+                    return verified
+                self._refuted.add(plan)
+        return None
+
+    def _search_afresh(self, plan: Plan) -> Repair | None:
+        attempts, is_partial = self._attempts, self._attempts.is_partial(plan)
+        domain = attempts.domain(*([plan.guard] if plan.guard else []))
+        workspace = fresh_workspace(attempts.graph, domain, len(self._refuted) + 1)
+        workspace.emit(Repairing(str(self._run.cell.key), f"verifying at seed {workspace.settings.seed}"))
+        # A search that has begun is finished, since half of one verifies nothing.
+        with attempts.run(plan, workspace) as run:
+            graph, result = run.graph, run.result
+            attempts.learn(result)
+            if result.status != "pass" or not isinstance(graph, RepairedGraph):
+                return None
+            if is_partial and not refuses_outside(run, attempts.domain(f"not ({plan.guard})")):
+                return None
+            self._keep(run)
+            words = plan.in_words(graph.changes, self._run.cell.subject.path)
+            return Repair(
+                status="guarded" if is_partial else "repaired",
+                remedies=[*attempts.original.in_words(plan), *words] or ["exported the model again"],
+                guard=plan.guard,
+                lines=graph.lines,
+                verified=verification(run),
+                cost=measure(self._run, run),
+            )

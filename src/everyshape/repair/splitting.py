@@ -1,0 +1,200 @@
+"""The plans that split the domain: an export for each part, or a guard around the part that is right."""
+
+import ast
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from everyshape.engine.watcher import watching_branches
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.repair.attempts import Attempt, Attempts
+from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, Region
+from everyshape.repair.shapes import shape_in, telling_shape
+from everyshape.search.branches import breaking
+from everyshape.spec.domain import Domain
+from everyshape.spec.errors import InputError
+from everyshape.spec.expression import Expression
+
+_MOST_BRANCHES, _MOST_ROUNDS, _MOST_SIZES = 8, 4, 48
+# A dim with more sizes than this, of which only one passes, is frozen: no few regions will cover it.
+_FEW_SIZES = 4
+
+
+class Splitter:
+    """The attempts that split the domain under one exporter, once single exports have failed."""
+
+    def __init__(self, attempts: Attempts, exporter: str) -> None:
+        self._attempts, self._signature, self._exporter = attempts, attempts.signature, exporter
+        self._example = tuple(self._signature.example.items())
+        tried = [
+            a
+            for plan, a in attempts.made.items()
+            if plan.exporter == exporter and not (plan.at or plan.regions)
+        ]
+        self.best = max(tried, key=lambda attempt: attempt.score)
+        # Other regions may meet other sites, so the first of these leaves them open.
+        everything = Plan(exporter, None, frozenset({FORGET_SHAPES, TRIM_INPUTS}))
+        has_sites = bool(attempts(everything).plan.sites)
+        ordered = [self.best.plan, *([everything] if has_sites else []), Plan(exporter)]
+        self._bases = list(dict.fromkeys(ordered))
+
+    def by_branches(self) -> Iterator[Attempt]:
+        """A few regions: the paths through the model's branches, else what the failing shapes have in common."""
+        if len(paths := self._paths()) > 1:
+            yield from (self._attempts(replace(base, regions=paths)) for base in self._bases)
+        for base in self._bases:
+            regions = (Region("1", self._example),)
+            attempt = self._attempts(base)
+            for _ in range(_MOST_ROUNDS):
+                if not (attempt.passing and attempt.failing) or self._frozen_dims(attempt):
+                    break
+                before = attempt = self._attempts(attempt.plan, with_condition=True)
+                if not attempt.condition:
+                    break
+                regions = (
+                    Region(attempt.condition, telling_shape(self._signature, attempt.failing)),
+                    *regions,
+                )
+                yield (attempt := self._attempts(replace(base, regions=regions)))
+                if attempt.condition == before.condition:
+                    break
+
+    def by_sizes(self) -> Iterator[Attempt]:
+        """An export for each size of what cannot be kept dynamic. Beyond those sizes, the graph raises."""
+        for terms, attempt in self._pinned():
+            values = self._values_of(terms)
+            regions = [
+                Region(condition, shape)
+                for condition in (_equal(terms, each) for each in values or ())
+                if (shape := self._accepted_shape(condition))
+            ]
+            if len(regions) > 1:
+                spans = [(min(column), max(column)) for column in zip(*values or (), strict=True)]
+                guard = " and ".join(
+                    f"{low} <= {t} <= {high}" for t, (low, high) in zip(terms, spans, strict=True)
+                )
+                yield self._attempts(replace(attempt.plan, regions=tuple(regions), guard=guard))
+
+    def guarded(self) -> Iterator[Attempt]:
+        """One export, which raises wherever it was not seen to be right."""
+        if self.best.passing:
+            attempt = self._attempts(self.best.plan, with_condition=True)
+            # A condition that was only fitted to a sample must not be all that stands before a wrong answer.
+            is_sure = self._signature.domain.points(len(attempt.passing) + len(attempt.failing)) is not None
+            path = [] if is_sure else [region.condition for region in self._paths(most=1)]
+            tests = [*([_negated(attempt.condition)] if attempt.condition else []), *path]
+            with contextlib.suppress(InputError):
+                if tests and shape_in(self._signature, self._attempts.domain(*tests)):
+                    yield self._attempts(replace(attempt.plan, guard=_all_of(tests)))
+        yield from (attempt for _, attempt in self._pinned())
+
+    def _paths(self, most: int = _MOST_BRANCHES) -> tuple[Region, ...]:
+        """The path of the example, then of a shape that is on none so far. There are none where they are too many."""
+        regions: list[Region] = []
+        shape, domain = self._example, self._signature.domain
+        with (
+            contextlib.suppress(LibraryError, WorkerLost, InputError),
+            watching_branches(self._attempts.graph) as tests_at,
+        ):
+            while tests := [t for t in tests_at(dict(shape)) if any(breaking(domain, dict(shape), [t]))]:
+                regions.append(Region(_all_of(tests), shape))
+                rest = self._attempts.domain(*(_negated(region.condition) for region in regions))
+                following = shape_in(self._signature, rest)
+                if following is None or most == 1:
+                    return tuple(regions)
+                if len(regions) == most or following == shape:
+                    break
+                shape = following
+        return ()
+
+    def _pinned(self) -> Iterator[tuple[list[str], Attempt]]:
+        """Sets of terms, with an attempt that passes where they are as in the example."""
+        dynamic = sorted(self._signature.domain.dynamic, key=self._count)
+        frozen, by_terms = self._frozen_dims(self.best), _differences(self._attempts.finding.condition)
+        for dims in dict.fromkeys(
+            map(tuple, [frozen, *([()] if by_terms else []), *([dim] for dim in dynamic), dynamic])
+        ):
+            terms = [self._readable(dim) for dim in dims] or by_terms
+            if not terms:
+                continue
+            condition = _equal(terms, [Expression(term)(self._signature.example) for term in terms])
+            regions = (Region(condition, self._example),)
+            plans = (
+                replace(base, regions=regions, fixed=dims, guard=condition) for base in reversed(self._bases)
+            )
+            if attempt := next((each for each in map(self._attempts, plans) if each.passed), None):
+                yield terms, attempt
+                return
+
+    def _frozen_dims(self, attempt: Attempt) -> list[str]:
+        return [
+            name
+            for name in self._signature.domain.dynamic
+            if self._count(name) > _FEW_SIZES
+            and {point[name] for point in attempt.passing} == {self._signature.example[name]}
+        ]
+
+    def _values_of(self, terms: Sequence[str]) -> list[tuple[int, ...]] | None:
+        """The values that some terms can take together, unless they are too many."""
+        expressions, whole = [Expression(term) for term in terms], self._signature.domain
+        used = {name for expression in expressions for name in expression.names}
+        points = Domain({name: span for name, span in whole.ranges.items() if name in used}).points(20_000)
+        values = sorted({tuple(expression(point) for expression in expressions) for point in points or ()})
+        inside = [
+            each
+            for each in values[: 8 * _MOST_SIZES]
+            if self._attempts.domain(_equal(terms, each)).points(0) != []
+        ]
+        return inside if points and len(values) <= 8 * _MOST_SIZES and len(inside) <= _MOST_SIZES else None
+
+    def _accepted_shape(self, condition: str) -> tuple[tuple[str, int], ...] | None:
+        return shape_in(self._signature, self._attempts.domain(condition))
+
+    def _readable(self, dim: str) -> str:
+        """The dim, or else an axis that has it alone, such as `side*side`, since a graph sees only axes."""
+        axes = [
+            axis for tensor in self._signature.inputs.values() for axis in tensor.shape if axis.names == {dim}
+        ]
+        return dim if not axes or any(axis.linear() for axis in axes) else axes[0].text
+
+    def _count(self, dim: str) -> int:
+        low, high = self._signature.domain.ranges[dim]
+        return high - low + 1
+
+
+def _equal(terms: Sequence[str], values: Sequence[int]) -> str:
+    return " and ".join(f"{term} == {value}" for term, value in zip(terms, values, strict=True))
+
+
+def _all_of(tests: Sequence[str]) -> str:
+    return ast.unparse(Expression(" and ".join(f"({test})" for test in dict.fromkeys(tests))).tree)
+
+
+def _negated(condition: str) -> str:
+    opposite = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
+    opposite.update({after: before for before, after in opposite.items()})
+
+    def negation(tree: ast.expr) -> ast.expr:
+        if isinstance(tree, ast.BoolOp):
+            return ast.BoolOp(
+                ast.Or() if isinstance(tree.op, ast.And) else ast.And(), [*map(negation, tree.values)]
+            )
+        if isinstance(tree, ast.Compare) and len(tree.ops) == 1:
+            return ast.Compare(tree.left, [opposite[type(tree.ops[0])]()], tree.comparators)
+        return ast.UnaryOp(ast.Not(), tree)
+
+    return ast.unparse(negation(Expression(condition).tree))
+
+
+def _differences(condition: str | None) -> list[str]:
+    """For a condition such as `k != h - 1 or j != w`, the differences that an export has frozen."""
+    tree = Expression(condition or "0").tree
+    parts = tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.Or) else [tree]
+    pairs = [
+        (p.left, p.comparators[0])
+        for p in parts
+        if isinstance(p, ast.Compare) and isinstance(p.ops[0], ast.NotEq)
+    ]
+    if len(pairs) < len(parts) or all(isinstance(right, ast.Constant) for _, right in pairs):
+        return []
+    return [ast.unparse(ast.BinOp(right, ast.Sub(), left)) for left, right in pairs]

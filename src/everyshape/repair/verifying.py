@@ -1,0 +1,47 @@
+"""The search that a graph must pass before it is called repaired: at another seed, and of every shape if it can be."""
+
+from everyshape.engine.cell_search import CellRun
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.workspace import Workspace
+from everyshape.results.result import Verification
+from everyshape.search.probe import Probe
+from everyshape.spec.domain import Domain
+
+# Up to here, a small model is tried at every shape.
+_MOST_ENUMERATED = 6000
+_ENUMERATED_BYTES = 1 << 30
+
+
+def fresh_workspace(graph: Graph, domain: Domain, number: int = 1) -> Workspace:
+    """The workspace for the `number`th such search."""
+    settings, extras = graph.workspace.settings, graph.cell.subject.extras
+    shapes = settings.shapes_for(graph.cell.subject)
+    is_cheap = shapes >= type(settings).shapes and not (graph.answers.is_costly or (extras and extras.shapes))
+    points = domain.points(_MOST_ENUMERATED) if is_cheap else None
+    if points and sum(map(graph.signature.bytes_at, points)) < _ENUMERATED_BYTES:
+        shapes = max(shapes, len(points) * 3 // 2 + 3)  # A third of a search's shapes are drawn.
+    return graph.workspace.with_settings(seed=settings.seed + number, shapes=shapes, budget=None)
+
+
+def verification(run: CellRun) -> Verification:
+    assert run.graph is not None
+    result = run.result
+    return Verification(
+        target=str(result.target),
+        seed=run.graph.workspace.settings.seed,
+        shapes=result.shapes or {},
+        caveats=result.caveats,
+    )
+
+
+def refuses_outside(run: CellRun, outside: Domain) -> bool:
+    """Whether a guarded graph raises at the shapes that its guard leaves out."""
+    assert run.graph is not None
+    assert run.session is not None
+    near = [outside.lowest, outside.highest, run.graph.signature.example]
+    outcomes = [
+        run.session.attempt_one(run.graph.answers.at(Probe.at(point)))
+        for point in map(outside.nearest, near)
+        if point is not None
+    ]
+    return all(outcome.kind in ("error", "rejected") for outcome in outcomes)
