@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import traceback
 from collections.abc import Collection, Mapping, Sequence
@@ -48,7 +49,7 @@ class Sites:
         if self.wanted and name not in self.wanted:
             return None
         change = Change(self._remedy, name, _TORCH_LAYERS)
-        for frame, line in traceback.walk_stack(None):
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
             file = frame.f_code.co_filename
             if frame.f_globals.get("__name__") == _EXPORTING:
                 break

@@ -43,6 +43,8 @@ class Attempt:
     changes: Sequence[Change] = ()
     passing: Sequence[dict[str, int]] = ()
     failing: Sequence[dict[str, int]] = ()
+    # Whether some shape passes with some of the plainly drawn values, and fails with others.
+    is_mixed: bool = False
     # Where it fails, if that was asked for and found.
     condition: str | None = field(default=None, compare=False)
 
@@ -146,4 +148,9 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         plain = {probe.shape for probe in trials.outcomes if not probe.values}
         passing = [dict(shape) for shape, kind in kinds.items() if kind == "pass" and shape in plain]
         failed = [dict(shape) for shape, kind in kinds.items() if kind in FAILURES]
-        return Attempt(plan, result, changes, passing, failed, condition)
+        is_mixed = any(
+            outcome.kind == "pass" and kinds[probe.shape] in FAILURES
+            for probe, outcome in trials.outcomes.items()
+            if not probe.values
+        )
+        return Attempt(plan, result, changes, passing, failed, is_mixed, condition)

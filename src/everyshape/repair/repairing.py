@@ -69,8 +69,13 @@ def _best(attempts: Attempts) -> Attempt | None:
 
 
 def _depends_on_values(attempts: Attempts) -> bool:
-    result = (best := _best(attempts)) and best.result
-    return bool(result and (result.values or (result.replay or {}).get("masks")))
+    best = _best(attempts)
+    if best and best.passing and not best.is_mixed and best.result.status == "mismatch":
+        with contextlib.suppress(
+            OutOfTime
+        ):  # The search for a condition tries shapes again with other values.
+            best = attempts(best.plan, with_condition=True)
+    return bool(best and (best.is_mixed or best.result.values))
 
 
 def _why_none(attempts: Attempts, is_late: bool) -> str:
@@ -78,9 +83,9 @@ def _why_none(attempts: Attempts, is_late: bool) -> str:
     if best is None or is_late:
         return "the time ran out before any graph was verified: raise --budget"
     if _depends_on_values(attempts):
-        values = best.result.values or "the rows of a mask"
+        values = f" ({best.result.values})" if best.result.values else ""
         return (
-            f"the fault depends on the inputs' values ({values}), so no guard on their sizes can tell where the "
+            f"the fault depends on the inputs' values{values}, so no guard on their sizes can tell where the "
             f"graph is right, and none of {tried} exports was. The model itself must change"
         )
     return f"none of {tried} exports is right in any region that a guard can tell. The best: {best.result.describe()}"

@@ -48,16 +48,14 @@ class Splitter:
             for _ in range(_MOST_ROUNDS):
                 if not (attempt.passing and attempt.failing) or self._frozen_dims(attempt):
                     break
-                before = attempt = self._attempts(attempt.plan, with_condition=True)
-                if not attempt.condition:
+                attempt = self._attempts(attempt.plan, with_condition=True)
+                if not attempt.condition or attempt.condition == regions[0].condition:
                     break
                 regions = (
                     Region(attempt.condition, telling_shape(self._signature, attempt.failing)),
                     *regions,
                 )
                 yield (attempt := self._attempts(replace(base, regions=regions)))
-                if attempt.condition == before.condition:
-                    break
 
     def by_sizes(self) -> Iterator[Attempt]:
         """An export for each size of what cannot be kept dynamic. Beyond those sizes, the graph raises."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from everyshape.report.phrases import describe_exports, describe_targets, listed, torches_of
+from everyshape.report.repairs import in_short
 from everyshape.report.source import excerpt
 from everyshape.results.advice import advise, by_case, history
 from everyshape.results.result import Result, Target
@@ -163,6 +164,15 @@ class CaseSummary:
             )
             for (kind, torch, runtime), own in groups.items()
         ]
+
+    @property
+    def repairs(self) -> dict[str, list[str]]:
+        """Each outcome of `everyshape fix` under the finding's own exporter, and where."""
+        outcomes: dict[str, list[Target]] = collections.defaultdict(list)
+        for target, result in self.original.items():
+            if result.repair:
+                outcomes[in_short(result.repair)].append(target)
+        return {outcome: self.describe(targets) for outcome, targets in outcomes.items()}
 
     @property
     def skips(self) -> dict[str, list[str]]:

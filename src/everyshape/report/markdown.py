@@ -46,6 +46,9 @@ def _family(family: str, members: Sequence[CaseSummary], targets: Sequence[Targe
         )
         for finding in case.findings:
             yield from _finding(finding)
+        if case.repairs:
+            yield "### What `everyshape fix` makes of it"
+            yield "\n".join(_places(markup.text(outcome), where) for outcome, where in case.repairs.items())
         for variant in case.variants.values():
             yield from _variant(variant)
 

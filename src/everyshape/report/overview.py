@@ -21,8 +21,9 @@ from everyshape.report.grid import (
     totals,
 )
 from everyshape.report.phrases import count, describe_exports, listed
+from everyshape.report.repairs import in_short
 from everyshape.report.terminal import printable
-from everyshape.results.result import Result
+from everyshape.results.result import Result, Target
 
 # Each has its own shape as well as its own colour.
 ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "invalid": "❔", "skip": "·"}
@@ -53,6 +54,7 @@ def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result]) -> It
             for column in own
         ]
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
+    yield from _repairs(cases)
     yield from _milestones(cases)
     headers, rows = _totals(cases, columns, results)
     yield "## What ran"
@@ -110,6 +112,20 @@ def _cells(case: CaseSummary, columns: Sequence[Column], marks: Mapping[str, str
     if len(columns) > _MOST_COLUMNS_IN_WORDS:
         return ["".join(marks[status] for status in column.statuses(case)) for column in columns]
     return [", ".join(f"{marks[s]} {WORDS[s]}" for s in column.statuses(case)) for column in columns]
+
+
+def _repairs(cases: Sequence[CaseSummary]) -> Iterator[str]:
+    tried = {case: {t: r.repair for t, r in case.original.items() if r.repair} for case in cases}
+    targets = sorted({target for own in tried.values() for target in own}, key=Target.order)
+    rows = [
+        [_case_link(case, case.id), *(markup.text(in_short(own[t])) if t in own else "" for t in targets)]
+        for case, own in tried.items()
+        if own
+    ]
+    if rows:
+        yield "## What `everyshape fix` repairs"
+        yield "Each finding under its own exporter and opset. A cell is empty where there is none, or where it was not tried."
+        yield markup.table(["case", *(markup.text(str(target)) for target in targets)], rows)
 
 
 def _milestones(cases: Sequence[CaseSummary]) -> Iterator[str]:

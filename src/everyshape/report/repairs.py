@@ -27,9 +27,8 @@ def repair_text(repair: Repair, out: Path) -> str:
 def in_short(repair: Repair) -> str:
     """One phrase, for a table."""
     how = "; ".join(repair["remedies"])
-    return {"none": "not repaired", "guarded": f"guarded only: {how}"}.get(
-        repair["status"], f"repaired: {how}"
-    )
+    heading = {"none": "Not repaired", "guarded": "Only guarded"}.get(repair["status"], "Repaired")
+    return f"{heading} ({how})" if how else heading
 
 
 def repair_lines(results: Sequence[Result]) -> list[str]:

@@ -1,6 +1,7 @@
 """A record: a folder with one sorted file of results for each target, one result a line."""
 
 import collections
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from everyshape.results.files import (
     read_file,
     read_text,
 )
-from everyshape.results.result import SCHEMA, Key, Result, Target
+from everyshape.results.result import SCHEMA, Key, Repair, Result, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path, write_atomically
@@ -169,11 +170,19 @@ def _update_file(file: Path, results: list[Result], obsolete: Callable[[Result],
     record = {result.key: result for result in before if not (obsolete and obsolete(result))}
     for result in results:
         if weight(result) >= weight(record.get(result.key, result)):
-            record[result.key] = result
+            record[result.key] = _with_lasting_repair(result, record.get(result.key))
     if not record:
         file.unlink(missing_ok=True)
     elif list(record.values()) != before:
         write_atomically(file, _format(in_order(record.values())))
+
+
+def _with_lasting_repair(result: Result, before: Result | None) -> Result:
+    """A record has a repair's outcome, without its timings. A run that tries none leaves that of the same verdict."""
+    repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
+    return dataclasses.replace(
+        result, repair=repair and Repair(status=repair["status"], remedies=repair["remedies"])
+    )
 
 
 def _record_files(folder: Path) -> list[Path]:

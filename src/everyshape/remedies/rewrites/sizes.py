@@ -68,7 +68,9 @@ def _flatten(native: Any, input: Any, start_dim: int = 0, end_dim: int = -1) -> 
     if not (is_tracing() and input.dim() and isinstance(start_dim, int)):
         return NotImplemented
     start, end, shape = start_dim % input.dim(), end_dim % input.dim() + 1, list(input.shape)
-    return input.reshape([*shape[:start], math.prod(shape[start:end]), *shape[end:]])
+    sizes = [*shape[:start], math.prod(shape[start:end]), *shape[end:]]
+    # onnxruntime's optimiser would put the -1 back, unless two sizes are beyond it.
+    return input.reshape([size + (shape[0] - shape[0]) for size in sizes])
 
 
 @rewrites("squeeze", "Tensor.squeeze", "squeeze")
