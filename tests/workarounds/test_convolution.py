@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from hypothesis import given
@@ -28,6 +30,10 @@ def test_convolution_agrees_with_torch(data, spatial, groups, batch, with_bias):
         )
 
     assert_agree(convolve_with(workarounds), convolve_with(torch.nn.functional), *inputs)
+    if not isinstance(padding, str):
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        by_windows = functools.partial(workarounds.grouped_conv, **options)
+        assert_agree(by_windows, convolve_with(torch.nn.functional), *inputs)
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,36 @@ USES = {
     "roll": lambda x, k: workarounds.roll(x, (5, -k.shape[3]), (2, 3)),
     "interpolate_nearest": lambda x, k: workarounds.interpolate_nearest(x, (k.shape[2], 82)),
     "interpolate_nearest scaled": lambda x, k: workarounds.interpolate_nearest(x, scale_factor=(1.5, 1.4)),
+    "interpolate_nearest doubled": lambda x, k: workarounds.interpolate_nearest(x, scale_factor=2),
+    "fold dense": lambda x, k: workarounds.fold(workarounds.unfold(x, 3, 1, 1), x.shape[2:], 3, 1, 1),
+    "grouped_conv": lambda x, k: workarounds.grouped_conv(
+        x.flatten(0, 1)[None], x.mean((2, 3), keepdim=True) * k[:1], padding=2, groups=x.shape[0]
+    ),
+    "interpolate": lambda x, k: workarounds.interpolate(x, (k.shape[2], 5), mode="bilinear"),
+    "interpolate cubic": lambda x, k: workarounds.interpolate(x, (3, 5), mode="bicubic", antialias=True),
+    "linspace": lambda x, k: x + workarounds.linspace(-1, 2, x.shape[3]),
+    "affine_grid": lambda x, k: workarounds.affine_grid(x.mean((2, 3))[..., None] * torch.ones(3), x.shape),
+    "layer_norm": lambda x, k: workarounds.layer_norm(x, x.shape[1:]),
+    "instance_norm": lambda x, k: workarounds.instance_norm(x, eps=0.1),
+    "einsum": lambda x, k: workarounds.einsum("bchw,fc->wbfh", x, k[:, :, 0, 0]),
+    "cumprod": lambda x, k: workarounds.cumprod(x, 2),
+    "cdist": lambda x, k: workarounds.cdist(x[:, :, :, 0].transpose(1, 2), k[:1, :, :, 0].transpose(1, 2)),
+    "quantile": lambda x, k: workarounds.quantile(x, 0.3, 3),
+    "searchsorted": lambda x, k: workarounds.searchsorted(k[0, 0, 0].abs().cumsum(0), x),
+    "max_unpool2d": lambda x, k: workarounds.max_unpool2d(
+        *torch.nn.functional.max_pool2d(x.repeat(1, 1, 2, 2), 2, return_indices=True), 2
+    ),
+    "embedding_bag": lambda x, k: workarounds.embedding_bag((x[:, 0, 0] > 0).long(), k[:, 0, 0], padding_idx=0),
+    "istft": lambda x, k: workarounds.istft(torch.stack([x[:, :1, 0].repeat(1, 5, 2)] * 2, 3), 8),
+    "scaled_dot_product_attention": lambda x, k: workarounds.scaled_dot_product_attention(
+        x, x, x, x[:, :, None, :, 0] > 0, scale=0.5
+    ),
+    "index_add": lambda x, k: workarounds.index_add(x[:, :, :1], 2, torch.zeros_like(x[0, 0, :, 0]).long(), x),
+    "scatter_mean": lambda x, k: workarounds.scatter_mean(x, 1, (x > 0).long(), x * x),
     "squeeze": lambda x, k: workarounds.squeeze(x.sum(2, keepdim=True), -2),
 }
+# ScatterElements can add from opset 16.
+FROM_OPSET = {"index_add": 16, "scatter_mean": 16}
 EXPORT_SIZES = (2, 9, 7, 3, 2)
 # All ones; 45 * 1.4, which is just under 63; kernels that fit only thanks to the padding.
 OTHER_SIZES = [(1, 1, 1, 1, 1), (3, 4, 45, 4, 1), (1, 12, 8, 2, 4), (2, 1, 2, 4, 3), (1, 2, 1, 1, 4)]
@@ -46,9 +74,13 @@ OTHER_SIZES = [(1, 1, 1, 1, 1), (3, 4, 45, 4, 1), (1, 12, 8, 2, 4), (2, 1, 2, 4,
 class Uses(torch.nn.Module):
     """One graph for all, because a dynamo export is slow to start."""
 
+    def __init__(self, opset):
+        super().__init__()
+        self.names = [name for name in USES if FROM_OPSET.get(name, 0) <= opset]
+
     def forward(self, x, k):
         # Reading each result's sizes shows whether the exporter froze or miscalculated them.
-        results = [use(x, k) for use in USES.values()]
+        results = [USES[name](x, k) for name in self.names]
         return tuple(result.reshape(result.shape[0], -1) for result in results)
 
 
@@ -81,7 +113,8 @@ def export(path, module, inputs, axes, exporter, opset):
 def exported(request, tmp_path_factory):
     path = str(tmp_path_factory.mktemp("graph") / "uses.onnx")
     axes = {"x": [0, 2, 3], "k": [2, 3]}
-    return path, export(path, Uses(), inputs_of(*EXPORT_SIZES), axes, *request.param)
+    module = Uses(request.param[1])
+    return path, export(path, module, inputs_of(*EXPORT_SIZES), axes, *request.param), module
 
 
 def test_every_public_function_is_exported():
@@ -91,9 +124,10 @@ def test_every_public_function_is_exported():
 @pytest.mark.parametrize("sizes", OTHER_SIZES, ids=str)
 def test_the_graph_agrees_with_eager_at_other_shapes(exported, sizes):
     x, k = inputs_of(*sizes)
-    outputs = exported[1].run(None, {"x": x.numpy(), "k": k.numpy()})
-    got = {name: torch.from_numpy(output) for name, output in zip(USES, outputs, strict=True)}
-    torch.testing.assert_close(got, dict(zip(USES, Uses()(x, k), strict=True)))
+    _, session, module = exported
+    outputs = session.run(None, {"x": x.numpy(), "k": k.numpy()})
+    got = {name: torch.from_numpy(output) for name, output in zip(module.names, outputs, strict=True)}
+    torch.testing.assert_close(got, dict(zip(module.names, module(x, k), strict=True)))
 
 
 def test_each_convolution_is_one_conv_node(exported):

@@ -99,7 +99,9 @@ class Suspects:
             return
         values = tensor.array.reshape(-1)[self.places].astype(self._theirs.dtype)
         moved = distance(values, self._theirs)
-        jumped = (moved > self._largest_movement()) & (rerun.can_jump or not self._is_float) | np.isinf(moved)
+        # A jump stands clear of the movements so far. Without that gap, the model is only ill-conditioned.
+        is_far = moved > np.maximum(self._largest_movement(), self.allowed)
+        jumped = is_far & (rerun.can_jump or not self._is_float) | np.isinf(moved)
         explained = MARGIN / rerun.strength * np.where(jumped, 0, moved)
         self.allowed = np.maximum(self.allowed, self._own + explained)
         within = self.errors <= self.allowed

@@ -12,6 +12,8 @@ from everyshape.protocol.request import Request
 LOGGER = "everyshape.remedies"
 # The start of the name of the node that raises in a guarded graph.
 REFUSAL = "everyshape: this graph is right only where"
+# Swaps that are made only by name, each where the faster one that it stands in for does not do.
+SLOWER_SWAPS = {"conv": "grouped_conv"}
 
 
 class Change(NamedTuple):

@@ -10,6 +10,7 @@ from unittest import mock
 import onnx
 import torch
 
+from everyshape.protocol.repair import SLOWER_SWAPS
 from everyshape.remedies.base import Call, Export, Remedy
 from everyshape.remedies.rewrites import REWRITES
 from everyshape.remedies.sites import Sites
@@ -23,7 +24,7 @@ class Swap(Remedy):
         self._functions = functions
 
     def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
-        sites = Sites("Swap", self._functions, {rewrite.name for rewrite in REWRITES.values()})
+        sites = Sites("Swap", self._functions, {r.name for each in REWRITES.values() for r in each})
         if isinstance(call.model, torch.jit.ScriptModule) or not hasattr(
             torch.overrides, "TorchFunctionMode"
         ):
@@ -41,10 +42,11 @@ def _swapping(forward: Callable[..., Any], sites: Sites) -> Callable[..., Any]:
         """A mode sees a call however its function was imported."""
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            rewrite, kwargs = REWRITES.get(function), kwargs or {}
-            if rewrite and (change := sites.here(rewrite.name)):
-                result = rewrite(function, args, kwargs)
-                if result is not NotImplemented:
+            kwargs = kwargs or {}
+            for rewrite in REWRITES.get(function, ()):
+                is_offered = sites.wanted or rewrite.name not in SLOWER_SWAPS.values()
+                change = sites.here(rewrite.name) if is_offered else None
+                if change and (result := rewrite(function, args, kwargs)) is not NotImplemented:
                     sites.made(change)
                     return result
             return calls_torch(function, *args, **kwargs)

@@ -71,9 +71,8 @@ def _best(attempts: Attempts) -> Attempt | None:
 def _depends_on_values(attempts: Attempts) -> bool:
     best = _best(attempts)
     if best and best.passing and not best.is_mixed and best.result.status == "mismatch":
-        with contextlib.suppress(
-            OutOfTime
-        ):  # The search for a condition tries shapes again with other values.
+        # The search for a condition tries shapes again with other values.
+        with contextlib.suppress(OutOfTime):
             best = attempts(best.plan, with_condition=True)
     return bool(best and (best.is_mixed or best.result.values))
 

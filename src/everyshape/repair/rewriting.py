@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from everyshape.protocol.repair import SLOWER_SWAPS
 from everyshape.repair.attempts import Attempt, Attempts
 from everyshape.repair.plan import (
     FORGET_SHAPES,
@@ -30,6 +31,9 @@ def single_exports(attempts: Attempts, exporter: str) -> Iterator[Attempt]:
     # One change that does harm can spoil the rest, so try the blamed ones alone, and all but each kind.
     yield attempts(Plan(exporter, blamed_sites(attempts, everything), steps))
     best = max(everything, bare, key=lambda attempt: attempt.score)
+    slower = frozenset(site._replace(name=SLOWER_SWAPS.get(site.name, site.name)) for site in sites)
+    yield (attempt := attempts(Plan(exporter, slower, steps)))
+    best = max(best, attempt, key=lambda attempt: attempt.score)
     for kind in kinds_of(sites)[:_MOST_KINDS] if len(kinds_of(sites)) > 1 else ():
         yield (attempt := attempts(Plan(exporter, sites - kind, steps)))
         best = max(best, attempt, key=lambda attempt: attempt.score)

@@ -1,7 +1,7 @@
 """Drop-in functions that stay right in an ONNX graph with dynamic shapes. See docs/workarounds.md."""
 
 from .attention import scaled_dot_product_attention
-from .convolution import conv1d, conv2d, conv3d, correlate2d
+from .convolution import conv1d, conv2d, conv3d, correlate2d, grouped_conv
 from .grids import affine_grid, linspace
 from .interpolation import interpolate
 from .normalization import instance_norm, layer_norm
@@ -43,6 +43,7 @@ __all__ = [
     "embedding_bag",
     "floor_divide",
     "fold",
+    "grouped_conv",
     "index_add",
     "instance_norm",
     "interpolate",

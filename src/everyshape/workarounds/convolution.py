@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Union
 
 import torch
 
-from ._arguments import has_batch, known, per_axis
-from ._indexing import positions
+from ._arguments import Size, check_size, has_batch, known, per_axis
+from ._indexing import along, positions
+from .windows import unfold, window_counts
 
 _Ints = Union[int, Sequence[int]]
 _NATIVE: dict[int, Callable[..., torch.Tensor]] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
@@ -56,6 +58,27 @@ def conv3d(
 
 # torch's convolution does not flip the kernel, so it is a cross-correlation already.
 correlate2d = conv2d
+
+
+def grouped_conv(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    groups: Size = 1,
+) -> torch.Tensor:
+    """F.convNd as a matrix product of windows, so that `groups` may be dynamic, as with a kernel for each sample."""
+    filters, _, *kernel = weight.shape
+    if not has_batch(input, len(kernel)):
+        return grouped_conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups)[0]
+    check_size("groups", groups, 1)
+    columns, terms = unfold(input, kernel, dilation, padding, stride), math.prod(weight.shape[1:])
+    columns = columns.reshape(input.shape[0], groups, terms, columns.shape[2])
+    stops = window_counts(list(input.shape[2:]), kernel, dilation, padding, stride)
+    output = (weight.reshape(groups, -1, terms) @ columns).reshape(input.shape[0], filters, *stops)
+    return output if bias is None else output + along(bias, output, 1)
 
 
 def _convolve(

@@ -117,6 +117,10 @@ def fold(
     return output
 
 
+def window_counts(lengths: list[Size], kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Size]:
+    return [window.stops for window in _windows(lengths, kernel, dilation, padding, stride)]
+
+
 def _check_spatial(spatial: int) -> None:
     if not 1 <= spatial <= 3:
         raise ValueError(f"there must be 1 to 3 spatial dims after batch and channels, not {max(spatial, 0)}")

@@ -71,6 +71,12 @@ def _convolve(
     return native(torch.nn.functional.pad(input, pads, value=0.0), weight, bias, stride, 0, dilation, groups)
 
 
+@rewrites("grouped_conv", *(f"conv{rank}d" for rank in _RANKS))
+def _convolve_by_groups(native: Any, *args: Any, **options: Any) -> Any:
+    groups = args[6] if len(args) > 6 else options.get("groups")
+    return workarounds.grouped_conv(*args, **options) if is_size(groups) else NotImplemented
+
+
 @rewrites("conv_transpose", *(f"conv_transpose{rank}d" for rank in _RANKS))
 def _convolve_transposed(
     native: Any,

@@ -24,7 +24,7 @@ class Rewrite(NamedTuple):
             return NotImplemented
 
 
-REWRITES: dict[Any, Rewrite] = {}
+REWRITES: dict[Any, list[Rewrite]] = {}
 
 
 def rewrites(name: str, *paths: str) -> Callable[[_Code], _Code]:
@@ -35,7 +35,7 @@ def rewrites(name: str, *paths: str) -> Callable[[_Code], _Code]:
             steps = path.replace("F.", "nn.functional.").split(".")
             function = functools.reduce(lambda owner, step: getattr(owner, step, None), steps, torch)
             if function is not None:
-                REWRITES[function] = Rewrite(name, code)
+                REWRITES.setdefault(function, []).append(Rewrite(name, code))
         return code
 
     return enter
