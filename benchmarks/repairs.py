@@ -52,9 +52,13 @@ def print_costs(repaired: dict[str, Result]) -> None:
     costs = {name: result.repair["cost"] for name, result in repaired.items()}
     for measure in ("seconds", "bytes"):
         before = f"{measure}_before"
-        ratios = {n: cost[measure] / cost[before] for n, cost in costs.items() if cost[measure] and cost[before]}
+        ratios = {
+            n: cost[measure] / cost[before] for n, cost in costs.items() if cost[measure] and cost[before]
+        }
         worst = ", ".join(f"{n} {ratios[n]:.2f}" for n in sorted(ratios, key=ratios.get, reverse=True)[:3])
-        print(f"{measure}: median {statistics.median(ratios.values()):.2f} times in {len(ratios)}; worst {worst}")
+        print(
+            f"{measure}: median {statistics.median(ratios.values()):.2f} times in {len(ratios)}; worst {worst}"
+        )
 
 
 def main() -> None:
@@ -79,7 +83,9 @@ def main() -> None:
     print("not written:", *(stem(cell) for cell, result in findings if result.repair["status"] == "none"))
     print(f"{len(confirmed)} of {len(findings)} findings are repaired, and right at every shape of the sweep")
     modules = [{result.case for result in each} for each in (confirmed.values(), [r for _, r in findings])]
-    print(f"{len(modules[0])} of their {len(modules[1])} modules are repaired under an exporter that they fail under")
+    print(
+        f"{len(modules[0])} of their {len(modules[1])} modules are repaired under an exporter that they fail under"
+    )
     print_costs(confirmed)
 
 

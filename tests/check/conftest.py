@@ -41,12 +41,12 @@ class Ran:
 
 @pytest.fixture(scope="session")
 def command(tmp_path_factory):
-    """`everyshape check WORDS`, in this process."""
+    """`everyshape check WORDS`, or another `verb`, in this process."""
 
-    def run(*words):
+    def run(*words, verb="check"):
         out, err, file = io.StringIO(), io.StringIO(), tmp_path_factory.mktemp("json") / "results.json"
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-            code = cli.main(["check", "--json", str(file), "--jobs", "1", *map(str, words)])
+            code = cli.main([verb, "--json", str(file), "--jobs", "1", *map(str, words)])
         print(out.getvalue(), err.getvalue())
         results = json.loads(file.read_text())["results"] if file.exists() else []
         return Ran(code, out.getvalue(), err.getvalue(), results)

@@ -85,7 +85,11 @@ class TestAgainstAGraph:
         )
         script = Path(ran.result["reproducer"], "reproduce.py")
         done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
-        assert (done.returncode, "FAULT: " in done.stderr, "import torch" in script.read_text()) == (1, True, False)
+        assert (done.returncode, "FAULT: " in done.stderr, "import torch" in script.read_text()) == (
+            1,
+            True,
+            False,
+        )
 
     def test_float16_is_judged_at_its_own_precision(self, command, graph):
         reference = graph(RIGHT, "reference.onnx")

@@ -136,6 +136,19 @@ def test_a_tie_excuses_its_other_side_and_nothing_else(dtype):
     )
 
 
+@examples(10)
+@given(seeds)
+def test_large_movements_with_no_gap_between_them_are_noise_even_where_a_tie_is_possible(seed):
+    x = normal(seed, (1000, 64))
+
+    def steep(x, shift=0.0):
+        return (2 + np.sin((x.sum(1, dtype=np.float64) + shift) * 20_000)).astype(np.float32)
+
+    reference = Eager(x, steep, can_jump=True)
+    assert verdict(steep(x, normal(seed + 1, 1000) * 5e-7), reference) == "agree"
+    assert verdict(steep(x, 2e-5), reference) == "differ"
+
+
 def test_a_shape_that_rounding_decides_is_not_judged():
     kept = Eager(np.array([1.0, 2.0, 0.5], np.float32), lambda x: x[x > 1], can_jump=True)
     assert verdict(np.array([1.0, 2.0], np.float32), kept) == "untried"

@@ -60,7 +60,9 @@ def test_norms(shape, axes):
 
 
 @quick
-@given(st.sampled_from(["bik,bjk->bij", "ij,jk->ki", "bi,bj->jbi", "bij,bij->b", "bijk,kl->lbji"]), ints(0, 3, 5))
+@given(
+    st.sampled_from(["bik,bjk->bij", "ij,jk->ki", "bi,bj->jbi", "bij,bij->b", "bijk,kl->lbji"]), ints(0, 3, 5)
+)
 def test_einsum(equation, sizes):
     size_of = dict(zip("bijkl", sizes, strict=True))
     operands = [noise(*map(size_of.get, term)) for term in equation.partition("-")[0].split(",")]
@@ -119,11 +121,15 @@ def test_attention_with_queries_that_see_no_key(lengths, masking, grouped):
     hidden = noise(2, 1, *lengths) > 0
     mask = {"bool": ~hidden, "float": noise(*hidden.shape).masked_fill(hidden, -torch.inf)}.get(masking)
     options = {"is_causal": masking == "causal", "enable_gqa": grouped}
-    assert_stands_in("scaled_dot_product_attention", lambda f, q, k: f(q, k, k * 2, mask, **options), query, key)
+    assert_stands_in(
+        "scaled_dot_product_attention", lambda f, q, k: f(q, k, k * 2, mask, **options), query, key
+    )
 
 
 @quick
-@given(st.sampled_from([8, 9, 16]), st.integers(2, 4), st.integers(3, 7), flags, st.none() | st.integers(2, 9))
+@given(
+    st.sampled_from([8, 9, 16]), st.integers(2, 4), st.integers(3, 7), flags, st.none() | st.integers(2, 9)
+)
 @pytest.mark.filterwarnings("ignore:The length of signal is shorter")
 def test_istft(n_fft, hop, frames, normalized, length):
     pairs, window = noise(2, n_fft // 2 + 1, frames, 2), torch.hamming_window(n_fft, dtype=torch.float64)

@@ -55,12 +55,16 @@ USES = {
     "max_unpool2d": lambda x, k: workarounds.max_unpool2d(
         *torch.nn.functional.max_pool2d(x.repeat(1, 1, 2, 2), 2, return_indices=True), 2
     ),
-    "embedding_bag": lambda x, k: workarounds.embedding_bag((x[:, 0, 0] > 0).long(), k[:, 0, 0], padding_idx=0),
+    "embedding_bag": lambda x, k: workarounds.embedding_bag(
+        (x[:, 0, 0] > 0).long(), k[:, 0, 0], padding_idx=0
+    ),
     "istft": lambda x, k: workarounds.istft(torch.stack([x[:, :1, 0].repeat(1, 5, 2)] * 2, 3), 8),
     "scaled_dot_product_attention": lambda x, k: workarounds.scaled_dot_product_attention(
         x, x, x, x[:, :, None, :, 0] > 0, scale=0.5
     ),
-    "index_add": lambda x, k: workarounds.index_add(x[:, :, :1], 2, torch.zeros_like(x[0, 0, :, 0]).long(), x),
+    "index_add": lambda x, k: workarounds.index_add(
+        x[:, :, :1], 2, torch.zeros_like(x[0, 0, :, 0]).long(), x
+    ),
     "scatter_mean": lambda x, k: workarounds.scatter_mean(x, 1, (x > 0).long(), x * x),
     "squeeze": lambda x, k: workarounds.squeeze(x.sum(2, keepdim=True), -2),
 }

@@ -86,7 +86,7 @@ def _file(planner: Planner, export: Export, left: Left | None) -> ScriptFile:
         left.path if left else export.folder,
         tuple(planner.job.mapped.items()),
         export.record.exporter,
-        left and left.info.opset,
+        left.info.opset if left else export.record.asked_opset,
         export.record,
         written.path if written and is_changed else None,
         bool(left and left.lasts),

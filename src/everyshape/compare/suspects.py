@@ -17,6 +17,8 @@ _PATIENCE = 24
 _CROWD = 32
 # With this many jumps that were each seen once, there are more valid answers than reruns can list.
 _MANY_JUMPS = 4
+# Jumps that are apart by this share of the longest are different ones, however noisy the element is.
+_FINEST_SHARE = 64
 _MOST_FOLLOWED = 1 << 16
 _SMALLEST_STEP = {"float16": 2.0**-24, "float64": 2.0**-1022}
 # Runtimes flush subnormal numbers to zero.
@@ -138,9 +140,10 @@ class Suspects:
             return
         jumps = np.sort(np.array(self._jumps, np.float64), 0)
         with np.errstate(all="ignore"):
-            apart = ~(np.diff(jumps, axis=0, prepend=np.nan, append=np.nan) <= self._nearness())
-            alone = (apart[:-1] & apart[1:] & np.isfinite(jumps)).sum(0)
             reach = np.where(np.isfinite(jumps), np.abs(jumps - self._theirs), 0).max(0)
+            nearness = np.minimum(self._nearness(), reach / _FINEST_SHARE)
+            apart = ~(np.diff(jumps, axis=0, prepend=np.nan, append=np.nan) <= nearness)
+            alone = (apart[:-1] & apart[1:] & np.isfinite(jumps)).sum(0)
         countless = (alone >= _MANY_JUMPS) & (self.errors <= 2 * reach)
         self.ties += int(countless.sum()) * self.stands_for
         self._keep(~countless)

@@ -81,6 +81,7 @@ class ExportRecord:
     graph: str | None = None
     failure: LibraryError | None = None
     options: str | None = None
+    asked_opset: int | None = None
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,11 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self._workspace = graph.workspace.with_settings(shapes=shapes, budget=None)
         self._session = SubjectSession(self._workspace)
         self.learn(run.result)
+        if run.result.is_finding and not self.original.is_users and opset in (None, graph.opset):
+            plan = Plan(self.original.exporter)
+            self.made[plan] = dataclasses.replace(
+                self._attempt(plan, run, False), condition=run.result.condition
+            )
 
     def __exit__(self, *exception: object) -> None:
         self._session.__exit__()

@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from everyshape.engine.watcher import watching_branches
@@ -11,6 +11,7 @@ from everyshape.repair.attempts import Attempt, Attempts
 from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, Region
 from everyshape.repair.shapes import shape_in, telling_shape
 from everyshape.search.branches import breaking
+from everyshape.search.probe import Shape
 from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
@@ -79,28 +80,41 @@ class Splitter:
             attempt = self._attempts(self.best.plan, with_condition=True)
             # A condition that was only fitted to a sample must not be all that stands before a wrong answer.
             is_sure = self._signature.domain.points(len(attempt.passing) + len(attempt.failing)) is not None
-            path = [] if is_sure else [region.condition for region in self._paths(most=1)]
+            path = [] if is_sure else self._tests_never_broken(attempt.passing)
             tests = [*([_negated(attempt.condition)] if attempt.condition else []), *path]
             with contextlib.suppress(InputError):
                 if tests and shape_in(self._signature, self._attempts.domain(*tests)):
                     yield self._attempts(replace(attempt.plan, guard=_all_of(tests)))
         yield from (attempt for _, attempt in self._pinned())
 
-    def _paths(self, most: int = _MOST_BRANCHES) -> tuple[Region, ...]:
-        """The path of the example, then of a shape that is on none so far. There are none where they are too many."""
-        regions: list[Region] = []
-        shape, domain = self._example, self._signature.domain
+    def _tests_never_broken(self, passing: Sequence[dict[str, int]]) -> list[str]:
+        """The tests on the example's path, less those on whose other side the graph was seen to be right."""
         with (
             contextlib.suppress(LibraryError, WorkerLost, InputError),
             watching_branches(self._attempts.graph) as tests_at,
         ):
-            while tests := [t for t in tests_at(dict(shape)) if any(breaking(domain, dict(shape), [t]))]:
+            tests = self._decisive(tests_at(dict(self._example)), self._example)
+            return [test for test in tests if all(map(Expression(test), passing))]
+        return []
+
+    def _decisive(self, tests: Iterable[str], shape: Shape) -> list[str]:
+        return [test for test in tests if any(breaking(self._signature.domain, dict(shape), [test]))]
+
+    def _paths(self) -> tuple[Region, ...]:
+        """The path of the example, then of a shape that is on none so far. There are none where they are too many."""
+        regions: list[Region] = []
+        shape = self._example
+        with (
+            contextlib.suppress(LibraryError, WorkerLost, InputError),
+            watching_branches(self._attempts.graph) as tests_at,
+        ):
+            while tests := self._decisive(tests_at(dict(shape)), shape):
                 regions.append(Region(_all_of(tests), shape))
                 rest = self._attempts.domain(*(_negated(region.condition) for region in regions))
                 following = shape_in(self._signature, rest)
-                if following is None or most == 1:
+                if following is None:
                     return tuple(regions)
-                if len(regions) == most or following == shape:
+                if len(regions) == _MOST_BRANCHES or following == shape:
                     break
                 shape = following
         return ()

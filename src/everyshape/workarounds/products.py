@@ -45,8 +45,10 @@ def cumprod(input: torch.Tensor, dim: int) -> torch.Tensor:
     return torch.where(is_negative, -magnitude, magnitude)
 
 
-def cdist(x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0) -> torch.Tensor:
-    """torch.cdist, from the differences of all pairs."""
+def cdist(
+    x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: str | None = None
+) -> torch.Tensor:
+    """torch.cdist, from the differences of all pairs in any `compute_mode`."""
     if not 0 < p < math.inf:
         raise ValueError(f"p must be positive and finite, not {p}")
     gaps = (x1.unsqueeze(x1.dim() - 1) - x2.unsqueeze(x2.dim() - 2)).abs()

@@ -117,7 +117,9 @@ def fold(
     return output
 
 
-def window_counts(lengths: list[Size], kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Size]:
+def window_counts(
+    lengths: list[Size], kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+) -> list[Size]:
     return [window.stops for window in _windows(lengths, kernel, dilation, padding, stride)]
 
 

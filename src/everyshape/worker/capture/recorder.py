@@ -107,6 +107,7 @@ class Recorder:
         is_dynamo = bool(given.get("dynamo")) or isinstance(given["model"], self.program_classes)
         model = self._given_model(given, folder / MODEL)
         record = model.record(is_dynamo, list(given.get("input_names") or ()), given.get("dynamic_axes"))
+        record = dataclasses.replace(record, asked_opset=given.get("opset_version"))
         options = {name: value for name, value in given.maps[0].items() if name not in _NOT_OPTIONS}
         if is_dynamo:
             options.update(dynamo=True, dynamic_shapes=model.dynamic_shapes)

@@ -1,0 +1,240 @@
+"""`fix`. Each file that it writes is held to eager by a plain loop over every shape."""
+
+import itertools
+import re
+import runpy
+import shlex
+import textwrap
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import everyshape
+
+pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.filterwarnings("ignore")]
+
+FLAGS = "--input x=float32[batch,t,16] --dim batch=1..3,t=1..12 --example batch=2,t=8 --exporter torchscript"
+SHAPES = list(itertools.product(range(1, 4), range(1, 13)))
+NET = """
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = torch.nn.Linear(16, 16)
+
+    def harmless(self, x):
+        return x.roll(1, 2)
+
+    def forward(self, x):
+        x = self.layer(self.harmless(x))
+{}
+"""
+TWO_FAULTS = """
+x = torch.roll(x, 5, 1)
+return x / len(x)
+"""
+SCRIPT = """
+torch.onnx.export(
+    Net().eval(), (torch.randn(2, 8, 16),), "shipped.onnx", input_names=["frames"], output_names=["scores"],
+    dynamic_axes={"frames": {0: "batch", 1: "t"}}, opset_version=14, dynamo=False,
+)
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def net(write):
+    """The file of a linear layer that these lines follow."""
+    return lambda lines: write(NET.format(textwrap.indent(textwrap.dedent(lines).strip(), " " * 8)))
+
+
+@pytest.fixture
+def fix(command):
+    def run(model, flags=FLAGS, out="fixed.onnx"):
+        return command(model, "--out", out, "--shapes", 60, *shlex.split(flags), verb="fix")
+
+    return run
+
+
+def build(file):
+    return runpy.run_path(str(file))["Net"]().eval()
+
+
+def outcomes(graph, file, shapes=SHAPES):
+    """By shape: "right", "wrong", or the error."""
+    model, session, found = build(file), onnxruntime.InferenceSession(str(graph)), {}
+    for shape in shapes:
+        x = torch.randn(*shape, 16, generator=torch.Generator().manual_seed(1))
+        expected = model(x).detach().numpy()
+        try:
+            (got,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+        except Exception as error:
+            found[shape] = str(error)
+        else:
+            is_right = got.shape == expected.shape and np.allclose(got, expected, atol=1e-5)
+            found[shape] = "right" if is_right else "wrong"
+    return found
+
+
+def assert_right(graph, file, shapes=SHAPES):
+    assert set(outcomes(graph, file, shapes).values()) == {"right"}
+
+
+def test_two_faults_get_a_remedy_each_at_their_lines_and_the_lines_shown_do_the_same(fix, net):
+    file = net(TWO_FAULTS)
+    source = file.read_text()
+    ran = fix(f"{file}:Net")
+    repair = ran.result["repair"]
+    assert (ran.code, ran.result["status"], repair["status"]) == (0, "mismatch", "repaired")
+    assert repair["remedies"] == [
+        "kept len() symbolic at model.py:15",
+        "swapped roll for a workaround at model.py:14",
+    ]
+    assert (repair["verified"]["seed"], repair["verified"]["shapes"]["exhaustive"]) == (1, True)
+    assert re.search(r"time .* times the faulty graph's\n +size .* times the faulty graph's", ran.out)
+    assert file.read_text() == source
+    assert_right("fixed.onnx", file)
+
+    shown = textwrap.dedent(ran.out.partition("your own export script:")[2])
+    exec(
+        shown, {"torch": torch, "model": build(file), "example": (torch.randn(2, 8, 16),), "path": "own.onnx"}
+    )
+    assert_right("own.onnx", file)
+
+
+def test_dynamo_gets_a_translation_of_floor_division(fix, net):
+    file = net("return torch.nn.functional.pad(x, (0, 0, 0, -(-x.shape[1] // 3) * 3 - x.shape[1]))")
+    ran = fix(f"{file}:Net", FLAGS.replace("torchscript", "dynamo"))
+    assert ran.result["repair"]["remedies"] == ["translated // on sizes so that it rounds down"]
+    assert_right("fixed.onnx", file)
+
+
+def test_each_side_of_a_branch_is_exported_and_they_share_the_weights(fix, net):
+    file = net("return x.cumsum(1)[:, 1:] if x.shape[1] % 3 == 2 else self.layer(x.tanh())")
+    assert fix(f"{file}:Net").code == 0
+    assert_right("fixed.onnx", file, [*SHAPES, (5, 20), (5, 21)])
+    graph = onnx.load("fixed.onnx").graph
+    assert [node.op_type for node in graph.node].count("If") == 1
+    assert [list(weight.dims) for weight in graph.initializer] == [[16, 16]]
+
+
+def test_groups_that_follow_the_batch_need_no_regions(fix, net):
+    file = net("return torch.conv1d(x.reshape(1, -1, 16), x[..., :3], groups=x.shape[0])")
+    ran = fix(f"{file}:Net")
+    assert ran.result["repair"]["remedies"] == ["swapped grouped_conv for a workaround at model.py:14"]
+    assert_right("fixed.onnx", file, [*SHAPES, (9, 4)])
+
+
+def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
+    file = net("return x * float(str(int(x.shape[1])))")
+    ran = fix(
+        f"{file}:Net", FLAGS.replace("batch=1..3,t=1..12", "batch=2,t=1..50").replace("batch=2,t=8", "t=8")
+    )
+    assert (ran.code, ran.result["repair"]["status"]) == (1, "guarded")
+    for (_, t), outcome in outcomes("fixed.onnx", file, [(2, t) for t in range(1, 51)]).items():
+        assert outcome == "right" if t == 8 else "this graph is right only where t == 8" in outcome
+
+
+def test_a_fault_of_values_writes_nothing_and_says_why(fix, net, tmp_path):
+    (tmp_path / "fixed.onnx").write_text("an earlier file")
+    ran = fix(f"{net('return x.flip(2) if x.sum() > 0 else x * 2')}:Net")
+    assert (ran.code, ran.result["repair"]["status"]) == (1, "none")
+    assert "depends on the inputs' values" in ran.out
+    assert (tmp_path / "fixed.onnx").read_text() == "an earlier file"
+
+
+def test_a_model_with_no_fault_is_exported_as_it_is(fix, net):
+    ran = fix(f"{(file := net('return x'))}:Net")
+    assert (ran.code, ran.result["repair"]["status"], ran.result["repair"]["remedies"]) == (
+        0,
+        "unchanged",
+        [],
+    )
+    assert_right("fixed.onnx", file)
+
+
+def test_no_time_writes_no_file(fix, net, tmp_path):
+    ran = fix(f"{net(TWO_FAULTS)}:Net", f"{FLAGS} --budget 0.001s")
+    assert ran.code == 1
+    assert "raise --budget" in ran.out
+    assert not (tmp_path / "fixed.onnx").exists()
+
+
+class TestUsersOwnExport:
+    @staticmethod
+    def assert_is_as_shipped(file):
+        graph = onnx.load("fixed.onnx")
+        names = [value.name for value in [*graph.graph.input, *graph.graph.output]]
+        assert (names, graph.opset_import[0].version) == (["frames", "scores"], 14)
+        assert_right("fixed.onnx", file)
+
+    def test_check_gives_the_command_and_it_keeps_the_scripts_names_opset_and_exporter(
+        self, command, net, write
+    ):
+        file = net(TWO_FAULTS)
+        write(SCRIPT, "export.py", header="import torch\nfrom model import Net\n")
+        checked = command("export.py", "--shapes", 30, "--dim", "batch=1..3,t=1..12", "--no-diagnose")
+        *words, out = shlex.split(re.search(r"everyshape fix (.*)", checked.out)[1])
+        ran = command(*words, "fixed.onnx", verb="fix")
+        assert (words[-1], out.endswith(".onnx"), ran.code) == ("--out", True, 0)
+        assert "torchscript@14" in ran.result["repair"]["verified"]["target"]
+        self.assert_is_as_shipped(file)
+
+        own = compile(SCRIPT, "export.py", "exec")
+        names = {"torch": torch, "Net": type(build(file))}
+        exec(ran.result["repair"]["lines"], {"your_export": lambda: exec(own, names)})
+        assert_right("shipped.onnx", file)
+
+    def test_a_file_is_made_anew_under_its_names(self, fix, net):
+        file = net(TWO_FAULTS)
+        exec(SCRIPT, {"torch": torch, "Net": type(build(file))})
+        flags = f"--against {file}:Net --dim batch=1..3,t=1..12"
+        fix("shipped.onnx", flags, out="shipped.onnx").assert_refused("a file that is being checked")
+        fix("shipped.onnx", "").assert_refused("needs the torch model", "--against")
+        assert fix("shipped.onnx", flags).code == 0
+        self.assert_is_as_shipped(file)
+
+    def test_a_script_whose_export_raises_is_repaired(self, fix, net, write):
+        file = net("return x.unfold(1, 1, 2).sum(3)")
+        write(SCRIPT, "export.py", header="import torch\nfrom model import Net\n")
+        assert fix("export.py", "--dim batch=1..3,t=1..12").code == 0
+        self.assert_is_as_shipped(file)
+
+    def test_a_live_model_takes_the_exporters_own_arguments(self, net):
+        class Live(torch.nn.Module):
+            def forward(self, x):
+                return torch.roll(x, 5, 1)
+
+        report = everyshape.fix(
+            Live(),
+            args=(torch.randn(2, 8, 16),),
+            input_names=["x"],
+            dynamic_axes={"x": {1: "t"}},
+            dynamo=False,
+            shapes=30,
+            out="fixed.onnx",
+        )
+        assert report.passed
+        assert "REPAIRED  wrote fixed.onnx" in repr(report)
+        x = torch.randn(2, 3, 16)
+        got = onnxruntime.InferenceSession("fixed.onnx").run(None, {"x": x.numpy()})
+        np.testing.assert_array_equal(got[0], Live()(x))
+
+
+@pytest.mark.parametrize(
+    ("out", "more", "cause"),
+    [
+        ("model.py", "", "ends in .onnx"),
+        ("model.py/fixed.onnx", "", "model.py"),
+        ("fixed.onnx", "--opset 13 --opset 17", "fix writes one graph"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(fix, net, out, more, cause):
+    fix(f"{net('return x')}:Net", f"{FLAGS} {more}", out).assert_refused(cause)
