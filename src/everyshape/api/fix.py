@@ -103,9 +103,8 @@ def run_fix(job: Job, choice: Choice, settings: Settings, listener: Listener) ->
         run = _first_run(workspace, cells, started + seconds * _SHARE_FOR_THE_CHECK, alive)
         assert run.graph is not None
         exporters = _exporters(workspace, run.cell, choice)
-        is_allowed = run.graph.exporter.name in exporters and run.graph.opset in (
-            choice.opsets or [run.graph.opset]
-        )
+        has_the_opset = not choice.opsets or run.graph.opset in choice.opsets
+        is_allowed = has_the_opset and run.graph.exporter.name in exporters
         verified: list[Cell] = []
 
         def keep(passed: CellRun) -> None:

@@ -98,7 +98,7 @@ class _Joined:
             "else_branch": self._choice(made, tests, middle, end),
         }
         outputs = self._unshaped(f"{name}/out:")
-        node = helper.make_node("If", [test], [output.name for output in outputs], name, **sides)  # type: ignore[arg-type]
+        node = helper.make_node("If", [test], [output.name for output in outputs], name, **sides)
         return helper.make_graph([node], name, [], outputs)
 
     def _share(self, tensor: onnx.TensorProto) -> str:
@@ -143,4 +143,6 @@ class _Joined:
 
 def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     """A part of a graph would keep the whole graph in memory."""
-    return onnx.ValueInfoProto.FromString(value.SerializeToString())
+    copy = onnx.ValueInfoProto()
+    copy.CopyFrom(value)
+    return copy

@@ -53,7 +53,7 @@ def _swapping(forward: Callable[..., Any], sites: Sites) -> Callable[..., Any]:
 
     @functools.wraps(forward)
     def swapped(*args: Any, **kwargs: Any) -> Any:
-        with Swapping():  # type: ignore[no-untyped-call]
+        with Swapping():
             return forward(*args, **kwargs)
 
     return swapped

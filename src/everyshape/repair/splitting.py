@@ -44,7 +44,7 @@ class Splitter:
         if len(paths := self._paths()) > 1:
             yield from (self._attempts(replace(base, regions=paths)) for base in self._bases)
         for base in self._bases:
-            regions = (Region("1", self._example),)
+            regions: tuple[Region, ...] = (Region("1", self._example),)
             attempt = self._attempts(base)
             for _ in range(_MOST_ROUNDS):
                 if not (attempt.passing and attempt.failing) or self._frozen_dims(attempt):

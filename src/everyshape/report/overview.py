@@ -124,7 +124,7 @@ def _repairs(cases: Sequence[CaseSummary]) -> Iterator[str]:
     ]
     if rows:
         yield "## What `everyshape fix` repairs"
-        yield "Each finding under its own exporter and opset. A cell is empty where there is none, or where it was not tried."
+        yield "Each finding under its own exporter and opset. An empty cell has none, or was not tried."
         yield markup.table(["case", *(markup.text(str(target)) for target in targets)], rows)
 
 

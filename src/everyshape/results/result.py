@@ -203,7 +203,7 @@ class Verification(TypedDict):
 
 
 class _RepairDetails(TypedDict, total=False):
-    """The `reason` why there is no graph, or else: the `guard` outside which it raises, and the `lines` that make it."""
+    """The `reason` why there is no graph, or the `guard` outside which it raises and the `lines` that make it."""
 
     reason: str
     guard: str | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,7 +40,9 @@ def interpolate(
     scales = repeated("scale_factor", scale_factor, spatial)
     if size is None:
         size = [_scaled(length, scale) for length, scale in zip(input.shape[2:], scales)]
-    resize = _antialiased if antialias else _cubic if mode == "bicubic" else _linear
+    resize: Callable[..., torch.Tensor] = (
+        _antialiased if antialias else _cubic if mode == "bicubic" else _linear
+    )
     options = {"is_cubic": mode == "bicubic"} if antialias else {"align_corners": bool(align_corners)}
     for axis, (count, scale) in enumerate(zip(per_axis("size", size, spatial, 1), scales), 2):
         scale = None if recompute_scale_factor else scale

@@ -150,7 +150,7 @@ def _add_shifted(input: torch.Tensor, windows: list[_Window]) -> torch.Tensor:
     """With a stride of 1, each tap along dim 2 adds a whole image, moved by its place in the window."""
     places = itertools.product(*(range(window.taps) for window in windows))
     moved = []
-    for image, place in zip(input.split([1] * math.prod(w.taps for w in windows), 2), places):
+    for image, place in zip(torch.split(input, [1] * math.prod(w.taps for w in windows), 2), places):
         befores = [(w, tap * w.dilation) for w, tap in zip(windows, place)]
         pads = [side - w.padding for w, before in reversed(befores) for side in (before, w.span - 1 - before)]
         moved.append(torch.nn.functional.pad(image, pads, value=0))

@@ -56,7 +56,9 @@ class RepairedGraph(Graph):
         try:
             with self.open_exporter(example.inputs, source.until) as worker:
                 self.lines = self._lines()
-                request = RunLines(self.lines, str(self.path), source.script and source.script.options)
+                request = RunLines(
+                    self.lines, str(self.path), source.script.options if source.script else None
+                )
                 changes, self.failure = worker.call(request, source.until)
             self.changes = tuple(dict.fromkeys(changes))
             if not self.failure:
@@ -69,7 +71,7 @@ class RepairedGraph(Graph):
         info, script = info or self.info, self.source.script
         assert info is not None
         mapped = {name: ours for name, ours in self.source.names if name in [*info.inputs, *info.outputs]}
-        slots = script and slots_of(info, script.slots, script.example.tensors)
+        slots = slots_of(info, script.slots, script.example.tensors) if script else None
         if not script:
             mapped = {**bind_own_export(self.signature, info).inputs, **mapped}
         outputs = list(self.example.outputs)

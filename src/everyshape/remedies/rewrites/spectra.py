@@ -28,11 +28,10 @@ def _stft(native: Any, *args: Any, return_complex: bool | None = None, **options
 
 @rewrites("spectrum", "complex")
 def _complex(native: Any, real: Any, imag: Any) -> Any:
-    return (
-        _with_pairs(torch.stack(torch.broadcast_tensors(real, imag), real.dim()))
-        if is_tracing()
-        else NotImplemented
-    )  # type: ignore[no-untyped-call]
+    if not is_tracing():
+        return NotImplemented
+    parts = torch.broadcast_tensors(real, imag)  # type: ignore[no-untyped-call]
+    return _with_pairs(torch.stack(parts, parts[0].dim()))
 
 
 @rewrites("spectrum", "istft", "Tensor.istft")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +32,9 @@ def rewrites(name: str, *paths: str) -> Callable[[_Code], _Code]:
     def enter(code: _Code) -> _Code:
         for path in paths:
             steps = path.replace("F.", "nn.functional.").split(".")
-            function = functools.reduce(lambda owner, step: getattr(owner, step, None), steps, torch)
+            function: Any = torch
+            for step in steps:
+                function = getattr(function, step, None)
             if function is not None:
                 REWRITES.setdefault(function, []).append(Rewrite(name, code))
         return code
