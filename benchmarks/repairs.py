@@ -41,8 +41,9 @@ def repair_all(workspace: Workspace, cells: list[Cell], folder: Path, jobs: int 
     return [read_file(folder / f"{stem(cell)}.json")[0] for cell in cells]
 
 
-def swept(cells: list[Cell], folder: Path) -> list[dict[str, int]]:
-    pairs = "".join(f"{cell.subject.path}\t{folder / stem(cell)}.onnx\n" for cell in cells)
+def swept(cells: list[Cell], modules: Path | None, graphs: Path) -> list[dict[str, int]]:
+    files = [modules / f"{cell.subject.id}.py" if modules else cell.subject.path for cell in cells]
+    pairs = "".join(f"{file}\t{graphs / stem(cell)}.onnx\n" for file, cell in zip(files, cells, strict=True))
     script = [sys.executable, str(Path(__file__).with_name("sweep.py"))]
     lines = subprocess.run(script, input=pairs, stdout=subprocess.PIPE, text=True, check=True).stdout
     return [json.loads(line) for line in lines.splitlines()]
@@ -74,8 +75,8 @@ def main() -> None:
         results = repair_all(workspace, cells, arguments.keep, arguments.jobs)
     findings = [(cell, result) for cell, result in zip(cells, results, strict=True) if result.repair]
     written = [(cell, result) for cell, result in findings if result.repair["status"] != "none"]
-    confirmed = {}
-    for (cell, result), counts in zip(written, swept([c for c, _ in written], arguments.keep), strict=True):
+    confirmed, sweeps = {}, swept([cell for cell, _ in written], arguments.folder, arguments.keep)
+    for (cell, result), counts in zip(written, sweeps, strict=True):
         if result.repair["status"] == "repaired" and counts.keys() == {"right"}:
             confirmed[stem(cell)] = result
         else:

@@ -39,6 +39,8 @@ from everyshape.spec.errors import InputError
 
 # Of the time limit, what the first search and its diagnosis may take.
 _SHARE_FOR_THE_CHECK = 0.3
+# A diagnosis finds its line first. The condition, which takes longer, is searched for when a remedy needs it.
+_SECONDS_FOR_THE_BLAME = 30.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +95,8 @@ def run_fix(job: Job, choice: Choice, settings: Settings, listener: Listener) ->
     job, seconds = dataclasses.replace(job, is_a_fix=True), settings.budget or DEFAULT_SECONDS
     if max(len(choice.opsets), len(choice.runtimes), len(choice.torches) + len(choice.pythons)) > 1:
         raise InputError("fix writes one graph: name at most one torch, one opset and one runtime")
-    settings = dataclasses.replace(settings, threads=min(usable_cores(), 8))
+    diagnosis = min(settings.diagnose, _SECONDS_FOR_THE_BLAME)
+    settings = dataclasses.replace(settings, threads=min(usable_cores(), 8), diagnose=diagnosis)
     with Workspace(settings, listener) as workspace, contextlib.ExitStack() as alive:
         saver, started = Saver(workspace, job), time.monotonic()
         as_it_is = dataclasses.replace(choice, exporters=(), opsets=()) if brings_its_graph(job) else choice

@@ -17,6 +17,8 @@ import onnx
 import torch
 
 from everyshape.remedies.base import Call, Export, Remedy
+from everyshape.sources.shipped import PACKAGE
+from everyshape.worker.nodes import graphs_in
 
 # A protobuf holds up to 2 GiB.
 _LARGEST_FILE_BYTES = 2_000_000_000
@@ -77,7 +79,16 @@ def _export(plain: Callable[..., Any], call: Call) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory(prefix="everyshape-export-") as folder:
         path = str(Path(folder, "model.onnx"))
         plain(call.model, args, path, **options)
-        return onnx.load(path)
+        graph = onnx.load(path)
+    _drop_our_traces(graph)
+    return graph
+
+
+def _drop_our_traces(graph: onnx.ModelProto) -> None:
+    """dynamo notes a stack trace on each node. One that leads through the remedies is long, and tells of no fault."""
+    for node in (node for part in graphs_in(graph.graph) for node in part.node):
+        if any(str(PACKAGE) in note.value for note in getattr(node, "metadata_props", ())):
+            node.ClearField("metadata_props")
 
 
 def _save(graph: onnx.ModelProto, target: Any) -> None:

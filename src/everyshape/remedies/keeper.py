@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from everyshape.internals.torch import unscripted
-from everyshape.remedies.rewrites.table import is_tracing
+from everyshape.remedies.rewrites.table import is_size, is_tracing
 from everyshape.remedies.sites import Sites
 from everyshape.remedies.symbolic_source import CONVERSIONS
 
@@ -100,6 +100,10 @@ class Keeper:
             return kept() if kept and self._changes(plain.__name__) else function(*arguments)
 
         return call
+
+    def remainder(self, left: Any, right: Any) -> Any:
+        """Padding by a stride of 1 then stays a constant, which a runtime can fuse into its convolution."""
+        return 0 if type(right) is int and right == 1 and is_size(left) else left % right
 
     def is_open(self, test: Any) -> bool:
         return (_is_traced(test) or isinstance(test, _SYMBOLS)) and self._sites.here("branch") is not None

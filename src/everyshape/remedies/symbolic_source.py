@@ -50,6 +50,11 @@ class _Rewriter(ast.NodeTransformer):
             node.func = ast.copy_location(_ask("instead_of", node.func), node.func)
         return node
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        is_remainder = isinstance(node.op, ast.Mod)
+        return ast.copy_location(_ask("remainder", node.left, node.right), node) if is_remainder else node
+
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         is_arithmetic = _is_arithmetic(node.body) and _is_arithmetic(node.orelse)
         self.generic_visit(node)
