@@ -69,10 +69,11 @@ def quick(command):
 def example(command):
     """Run the command in an example's docstring. Later flags override or add to it."""
 
-    def run(name, *more, replacing=("", "")):
+    def run(name, *more, replacing=("", ""), verb="check"):
         text = (ROOT / "examples" / name).read_text().replace("\\\n", " ").replace(*replacing)
         model, *words = shlex.split(re.search(r"^everyshape check (.*)", text, re.MULTILINE)[1])
-        return command(ROOT / model, *words, "--no-diagnose", *more)
+        brief = ["--no-diagnose"] if verb == "check" else []
+        return command(ROOT / model, *words, *brief, *more, verb=verb)
 
     return run
 

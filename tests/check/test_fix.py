@@ -4,6 +4,7 @@ import itertools
 import re
 import runpy
 import shlex
+import subprocess
 import textwrap
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import everyshape
+from everyshape.stacks.catalog import STACKS
 
 pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.filterwarnings("ignore")]
 
@@ -238,3 +240,30 @@ class TestUsersOwnExport:
 )
 def test_bad_input_is_refused_with_its_cause(fix, net, out, more, cause):
     fix(f"{net('return x')}:Net", f"{FLAGS} {more}", out).assert_refused(cause)
+
+
+ON_TENSORFLOW = """
+import sys, numpy, onnx, onnx_tf.backend
+converted = onnx_tf.backend.prepare(onnx.load("fixed.onnx"))
+for name in sys.argv[1:]:
+    numpy.save(name, converted.run(numpy.load(name))[0])
+"""
+
+
+@pytest.mark.slow
+def test_regions_and_guards_are_converted_by_onnx_tf(fix, net):
+    flags = "--input x=float32[batch,4,16] --dim batch=1..4 --example batch=2 --exporter torchscript"
+    flags += " --opset 12 --runtime onnx-tf"
+    file = net("return x.squeeze().transpose(0, 1).flatten()")
+    assert fix(f"{file}:Net", flags).code == 0
+    inputs = {f"{batch}.npy": torch.randn(batch, 4, 16) for batch in range(1, 5)}
+    for name, x in inputs.items():
+        np.save(name, x.numpy())
+    subprocess.run([STACKS["onnx-tf"].interpreter, "-c", ON_TENSORFLOW, *inputs], check=True)
+    for name, x in inputs.items():
+        np.testing.assert_allclose(np.load(name), build(file)(x).detach(), atol=1e-5)
+
+    file = net("return x * float(str(int(x.shape[0])))")
+    ran = fix(f"{file}:Net", flags.replace("1..4", "1..60"), "guarded.onnx")
+    assert ran.result["repair"]["status"] == "guarded"
+    assert "right_only_where_batch_is_2" in outcomes("guarded.onnx", file, [(3, 4)])[3, 4]

@@ -11,6 +11,7 @@ from everyshape.remedies.layout import Input
 from everyshape.remedies.omitted_inputs import TrimOmittedInputs
 from everyshape.remedies.regions import Regions
 from everyshape.remedies.rename import Rename
+from everyshape.remedies.suit_tensorflow import SuitTensorFlow
 from everyshape.remedies.swap import Swap
 from everyshape.remedies.translate import Translate
 from everyshape.remedies.unoptimized import Unoptimized
@@ -26,6 +27,7 @@ __all__ = [
     "Regions",
     "Remedy",
     "Rename",
+    "SuitTensorFlow",
     "Swap",
     "Translate",
     "TrimOmittedInputs",

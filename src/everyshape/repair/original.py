@@ -21,7 +21,7 @@ class Original:
         record = source.record if isinstance(source, ScriptFile) else None
         self.exporter, self._opset, self._graph = graph.exporter.name, opset or graph.opset, graph
         self._script = record if record and record.options else None
-        self.is_users = isinstance(source, UserFile)
+        self.is_users, self._runtime = isinstance(source, UserFile), run.cell.target.runtime
         # The names that callers go by, and what the exporter calls each of our inputs and outputs.
         self._names: dict[str, str] = {}
         if self.is_users and graph.info:
@@ -43,7 +43,9 @@ class Original:
             )
 
     def source(self, plan: Plan, until: float | None) -> RepairedExport:
-        remedies = [*self._renaming(), *plan.outer_source(), *self._switch(plan), *plan.inner_source()]
+        suited = ["SuitTensorFlow(inputs)"] if self._must_suit_tensorflow(plan) else []
+        outer = [*self._renaming(), *suited, *plan.outer_source()]
+        remedies = [*outer, *self._switch(plan), *plan.inner_source()]
         signature = self._graph.signature
         own_names = {} if self._script else {name: ours for ours, name in self._own_outputs.items()}
         return RepairedExport(
@@ -74,6 +76,9 @@ class Original:
         if self.is_users and not self._script:
             words.append("exported the model anew, under the file's names")
         return words
+
+    def _must_suit_tensorflow(self, plan: Plan) -> bool:
+        return self._runtime == "onnx-tf" and bool(plan.guard or len(plan.regions) > 1)
 
     def _input(self, path: str, tensor: TensorSpec) -> str:
         name = self._inputs[path]
