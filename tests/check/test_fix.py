@@ -6,6 +6,7 @@ import runpy
 import shlex
 import subprocess
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from everyshape.stacks.catalog import STACKS
 
 pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.filterwarnings("ignore")]
 
+REGISTRY = Path(__file__).parents[2] / "cases"
 FLAGS = "--input x=float32[batch,t,16] --dim batch=1..3,t=1..12 --example batch=2,t=8 --exporter torchscript"
 SHAPES = list(itertools.product(range(1, 4), range(1, 13)))
 NET = """
@@ -267,3 +269,12 @@ def test_regions_and_guards_are_converted_by_onnx_tf(fix, net):
     ran = fix(f"{file}:Net", flags.replace("1..4", "1..60"), "guarded.onnx")
     assert ran.result["repair"]["status"] == "guarded"
     assert "right_only_where_batch_is_2" in outcomes("guarded.onnx", file, [(3, 4)])[3, 4]
+
+
+def test_a_graph_that_does_not_load_has_no_time_to_compare_with(fix):
+    model = f"{REGISTRY}/signal/istft.py:Synthesize"
+    inputs = "--input real=float32[2,9,t] --input imaginary=float32[2,9,t] --dim t=2..6"
+    ran = fix(model, f"{inputs} --exporter dynamo --opset 18 --no-diagnose")
+    cost = ran.result["repair"]["cost"]
+    assert (ran.code, ran.result["stage"], cost["seconds_before"]) == (0, "load", None)
+    assert cost["seconds"] > 0

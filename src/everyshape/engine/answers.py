@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -56,6 +58,8 @@ class Answer:
         is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES
         done, count = 0, 2 if is_small else 1
         while done < len(seeds):
+            if time.monotonic() > self._answers.reruns_until:
+                raise TimeoutError
             with _lost_at(self.probe):
                 reruns = self._answers.reference.rerun(self.inputs, seeds[done : done + count], preferred)
             if not reruns:
@@ -121,6 +125,8 @@ class Answers:
         self._bytes = 0
         self._usual_noise: dict[str, UsualNoise | None] | None = None
         self._earlier_call: Tensors | None = None
+        # After this time, a comparison that asks for a rerun raises TimeoutError.
+        self.reruns_until = math.inf
         self.facts = reference.open()
         self.is_costly = self.facts.weight_bytes > _COSTLY_BYTES
         if self.facts.follows_operators:

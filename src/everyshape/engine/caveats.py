@@ -1,7 +1,9 @@
 """Differences at extreme values, which are told beside a pass and do not change it."""
 
 import contextlib
+import math
 import time
+from collections.abc import Iterator
 
 from everyshape.engine.answers import Answers
 from everyshape.engine.references.base import ReferenceLost
@@ -28,33 +30,35 @@ def safe_classes(answers: Answers, classes: Classes) -> Classes:
 
 
 def find_caveats(session: RuntimeSession, trials: Trials) -> list[Caveat]:
-    """The first failure in each class of extreme values, at a few of the shapes that have passed."""
+    """The first failure in each class of extreme values, as far as a minute reaches."""
+    answers, until = session.graph.answers, time.monotonic() + _SECONDS
+    caveats: list[Caveat] = []
+    answers.reruns_until = until
+    try:
+        with session.off_the_record(until), contextlib.suppress(TimeoutError):
+            for caveat in _caveats(session, trials):
+                caveats.append(caveat)
+    finally:
+        answers.reruns_until = math.inf
+    return caveats
+
+
+def _caveats(session: RuntimeSession, trials: Trials) -> Iterator[Caveat]:
+    """At a few of the shapes that have passed."""
     graph = session.graph
     passed = [dict(shape) for shape, kind in trials.by_shape().items() if kind == "pass"]
     example, smallest, middling, _ = telling_shapes(graph.signature, passed)
     points = [smallest, example, *([] if graph.answers.is_costly else [middling])]
     shapes = dict.fromkeys(tuple(point.items()) for point in points)
-    caveats: list[Caveat] = []
-    with session.off_the_record(until=time.monotonic() + _SECONDS):
-        for name, each in safe_classes(graph.answers, extreme_classes(graph.signature)).items():
-            for probe in (
-                Probe(shape, graph.answers.seed, values=values) for shape in shapes for values in each
-            ):
-                with contextlib.suppress(InputError, ReferenceLost):
-                    outcome = session.attempt_one(graph.answers.at(probe))
-                    if session.transient:
-                        return caveats
-                    if outcome.failed:
-                        replay = Replay(
-                            seed=probe.seed, values={n: list(recipe) for n, recipe in probe.values}
-                        )
-                        caveats.append(
-                            Caveat(
-                                values=name,
-                                message=outcome.message,
-                                counterexample=probe.sizes,
-                                replay=replay,
-                            )
-                        )
-                        break
-    return caveats
+    for name, each in safe_classes(graph.answers, extreme_classes(graph.signature)).items():
+        for probe in (Probe(shape, graph.answers.seed, values=values) for shape in shapes for values in each):
+            with contextlib.suppress(InputError, ReferenceLost):
+                outcome = session.attempt_one(graph.answers.at(probe))
+                if session.transient:
+                    return
+                if outcome.failed:
+                    replay = Replay(seed=probe.seed, values={n: list(recipe) for n, recipe in probe.values})
+                    yield Caveat(
+                        values=name, message=outcome.message, counterexample=probe.sizes, replay=replay
+                    )
+                    break

@@ -21,7 +21,8 @@ def measure(before: CellRun, after: CellRun) -> Cost:
     for _ in range(_TURNS):
         for run, seconds in zip((before, after), times, strict=True):
             with contextlib.suppress(LibraryError, WorkerLost):
-                replies = run.session.call_each(_timing, [before.graph.example]) if run.session else []
+                session = None if run.result.stage == "load" else run.session
+                replies = session.call_each(_timing, [before.graph.example]) if session else []
                 seconds += [reply for reply in replies if isinstance(reply, float)]
     return Cost(
         seconds=min(times[1], default=None),
