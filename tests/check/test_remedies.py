@@ -64,6 +64,21 @@ def test_swaps_and_symbolic_sizes_last_only_for_the_export():
         np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], model(x), atol=1e-6)
 
 
+class Numerical(torch.nn.Module):
+    def forward(self, x):
+        a, b = x.shape
+        scale = np.sqrt(b) + np.ceil(b / 4) + np.floor(a / 2) + np.prod(x.shape) + math.log(b)
+        sizes = torch.tensor([[a, 1], [b / 2, 3]]) + x.new_tensor([b, a]) + torch.tensor(a)
+        return x.sum() * sizes * scale + math.ceil(math.log2(b))
+
+
+def test_sizes_stay_dynamic_through_numpy_and_in_new_tensors():
+    session = onnxruntime.InferenceSession(exported(Numerical(), remedies.Swap(), remedies.KeepSymbolic()))
+    for shape in [(1, 1), (5, 13), *((3, 2**power) for power in range(1, 16))]:
+        x = torch.full(shape, 2.0**-20)
+        np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], Numerical()(x), rtol=1e-5)
+
+
 def test_a_remedy_that_no_longer_fits_the_model_says_so():
     with pytest.raises(LookupError, match=r"met no roll to change in Net\.forward"):
         exported(Net(), remedies.Swap(roll=["Net.forward"]))

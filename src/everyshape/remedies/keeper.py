@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from everyshape.internals.torch import unscripted
-from everyshape.remedies.rewrites.table import is_size, is_tracing
+from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing
 from everyshape.remedies.sites import Sites
 from everyshape.remedies.symbolic_source import CONVERSIONS
 
@@ -56,12 +57,19 @@ _TRACED: dict[Any, Callable[..., Any]] = {
     round: _whole(torch.round),
     math.ceil: _whole(torch.ceil),
     math.floor: _whole(torch.floor),
-    math.sqrt: lambda number: number.float().sqrt(),
+    np.ceil: lambda number: number.float().ceil(),
+    np.floor: lambda number: number.float().floor(),
+    **dict.fromkeys((math.sqrt, np.sqrt), lambda number: number.float().sqrt()),
+    **dict.fromkeys((math.log, np.log), lambda number: number.float().log()),
+    # ONNX divides two logarithms, which in float32 puts some powers of two beside their exponent.
+    **dict.fromkeys((math.log2, np.log2), lambda number: (number.double().log() / math.log(2)).float()),
 }
 _SYMBOLIC: dict[Any, Callable[..., Any]] = {
     int: lambda number: torch.sym_int(number),  # type: ignore[no-untyped-call]
     float: lambda number: torch.sym_float(number),  # type: ignore[no-untyped-call]
-    math.sqrt: lambda number: torch.sym_float(number) ** 0.5,  # type: ignore[no-untyped-call]
+    np.ceil: lambda number: _SYMBOLIC[float](math.ceil(number)),
+    np.floor: lambda number: _SYMBOLIC[float](math.floor(number)),
+    **dict.fromkeys((math.sqrt, np.sqrt), lambda number: _SYMBOLIC[float](number) ** 0.5),
 }
 
 
@@ -74,6 +82,8 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
         (value,) = arguments
         if function is len and isinstance(value, torch.Tensor) and value.dim():
             return None if type(value.shape[0]) is int else lambda: value.shape[0]
+        if function is np.prod and isinstance(value, (tuple, list)) and has_size(value):
+            return lambda: math.prod(value)
         if function in _TRACED and _is_traced(value):
             return lambda: _TRACED[function](value.reshape(()) if value.dim() else value)
         if function in _SYMBOLIC and isinstance(value, _SYMBOLS):
@@ -91,8 +101,10 @@ class Keeper:
         if unscripted(function):
             return unscripted(function) if is_tracing() and self._changes("script_if_tracing") else function
         # Under dynamo, torch has put wrappers of its own in the place of some.
-        plain = getattr(function, "__wrapped__", function)
-        if not any(plain is known for known in (len, min, max, *_TRACED)):
+        forms = (function, getattr(function, "__wrapped__", None))
+        known = (len, min, max, np.prod, *_TRACED)
+        plain = next((form for form in forms if any(form is each for each in known)), None)
+        if plain is None:
             return function
 
         def call(*arguments: Any) -> Any:

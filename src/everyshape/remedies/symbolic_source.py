@@ -12,7 +12,9 @@ from everyshape.spec.parsing import parse_module
 
 # The global under which rewritten code finds its keeper.
 KEEPER = "_everyshape_keeper"
-CONVERSIONS = frozenset({"len", "int", "float", "min", "max", "round", "ceil", "floor", "sqrt"})
+CONVERSIONS = frozenset(
+    {"len", "int", "float", "min", "max", "round", "ceil", "floor", "sqrt", "log", "log2", "prod"}
+)
 _ARITHMETIC = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Tuple, ast.IfExp),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop, ast.Load),

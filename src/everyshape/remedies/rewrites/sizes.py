@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -42,6 +43,31 @@ def _item(native: Any, input: Any) -> Any:
 @rewrites("item", "Tensor.tolist")
 def _tolist(native: Any, input: Any) -> Any:
     return list(input.unbind(0)) if is_tracing() and input.dim() == 1 else NotImplemented
+
+
+@rewrites("tensor", "tensor", "as_tensor")
+def _tensor(native: Any, data: Any, dtype: Any = None, device: Any = None) -> Any:
+    """The tracer takes `torch.tensor([h, w])` for a constant."""
+    if not (is_tracing() and _holds_a_number(data)):
+        return NotImplemented
+    if isinstance(data, torch.Tensor):
+        return data.to(dtype or data.dtype)
+    parts = [
+        _tensor(native, part, dtype) if _holds_a_number(part) else native(part, dtype=dtype) for part in data
+    ]
+    common = functools.reduce(torch.promote_types, (part.dtype for part in parts))
+    return torch.stack([part.to(common) for part in parts])
+
+
+@rewrites("tensor", "Tensor.new_tensor")
+def _new_tensor(native: Any, input: Any, data: Any, dtype: Any = None, device: Any = None) -> Any:
+    return _tensor(torch.tensor, data, dtype or input.dtype)
+
+
+def _holds_a_number(data: Any) -> bool:
+    if isinstance(data, (tuple, list)):
+        return any(map(_holds_a_number, data))
+    return isinstance(data, torch.Tensor) and data.dim() == 0
 
 
 @rewrites("as_strided", "Tensor.stride")
