@@ -68,6 +68,7 @@ class Numerical(torch.nn.Module):
     def forward(self, x):
         a, b = x.shape
         scale = np.sqrt(b) + np.ceil(b / 4) + np.floor(a / 2) + np.prod(x.shape) + math.log(b)
+        scale = scale + sum(divmod(int(b), 4))
         sizes = torch.tensor([[a, 1], [b / 2, 3]]) + x.new_tensor([b, a]) + torch.tensor(a)
         return x.sum() * sizes * scale + math.ceil(math.log2(b))
 

@@ -78,6 +78,8 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
     if function in (min, max):
         if len(arguments) > 1 and all(map(_is_number, arguments)) and any(map(torch.is_tensor, arguments)):
             return lambda: _extreme(torch.lt if function is min else torch.gt, *arguments)
+    elif function is divmod and has_size(arguments):
+        return lambda: (arguments[0] // arguments[1], arguments[0] % arguments[1])
     elif len(arguments) == 1:
         (value,) = arguments
         if function is len and isinstance(value, torch.Tensor) and value.dim():
@@ -102,7 +104,7 @@ class Keeper:
             return unscripted(function) if is_tracing() and self._changes("script_if_tracing") else function
         # Under dynamo, torch has put wrappers of its own in the place of some.
         forms = (function, getattr(function, "__wrapped__", None))
-        known = (len, min, max, np.prod, *_TRACED)
+        known = (len, min, max, divmod, np.prod, *_TRACED)
         plain = next((form for form in forms if any(form is each for each in known)), None)
         if plain is None:
             return function

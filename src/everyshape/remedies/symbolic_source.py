@@ -13,7 +13,7 @@ from everyshape.spec.parsing import parse_module
 # The global under which rewritten code finds its keeper.
 KEEPER = "_everyshape_keeper"
 CONVERSIONS = frozenset(
-    {"len", "int", "float", "min", "max", "round", "ceil", "floor", "sqrt", "log", "log2", "prod"}
+    {"len", "int", "float", "min", "max", "round", "ceil", "floor", "sqrt", "log", "log2", "prod", "divmod"}
 )
 _ARITHMETIC = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Tuple, ast.IfExp),

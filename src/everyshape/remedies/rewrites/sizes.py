@@ -118,6 +118,13 @@ def _chunk(native: Any, input: Any, chunks: int, dim: int = 0) -> Any:
     return tuple(input[(*before, slice(start, start + width))] for start in starts if start < length)
 
 
+@rewrites("cross", "cross", "Tensor.cross")
+def _cross(native: Any, input: Any, other: Any, dim: int | None = None) -> Any:
+    """Without a dim, eager takes the first axis of size 3 and the exporters the last. Other axes take regions."""
+    threes = [axis for axis, size in enumerate(input.shape) if size == 3] if dim is None else []
+    return native(input, other, dim=threes[0]) if threes else NotImplemented
+
+
 @rewrites("arange", "arange")
 def _arange(native: Any, *bounds: Any, dtype: Any = None, **options: Any) -> Any:
     """ONNX has no Range of 16-bit floats."""
