@@ -42,7 +42,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "case": {**_REPEATABLE, "help": "an id, a family or a file; repeatable"},
     "torch": {**_REPEATABLE, "help": "a pinned torch version; repeatable"},
     "python": {**_REPEATABLE, "help": "an interpreter that has torch; repeatable"},
-    "exporter": {**_REPEATABLE, "help": "torchscript, dynamo or dynamo-axes; repeatable"},
+    "exporter": {**_REPEATABLE, "help": "torchscript, dynamo, dynamo-axes or transformers; repeatable"},
     "opset": {**_REPEATABLE, "help": "an ONNX opset; repeatable"},
     "runtime": {**_REPEATABLE, "help": f"{DEFAULT_RUNTIME}, ort-cuda, onnx-tf, ...; repeatable"},
     "matrix": {"action": "store_true", "help": "the full matrix; the options above then filter it"},

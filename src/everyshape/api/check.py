@@ -13,8 +13,10 @@ from everyshape.api.job import Job
 from everyshape.api.planner import Planner
 from everyshape.api.plans import plan
 from everyshape.api.saving import Saver
+from everyshape.api.unsafe_operators import note_unsafe_operators
 from everyshape.diagnose.folders import default_reproducers
 from everyshape.engine.cell import Cell
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.settings import Settings
 from everyshape.engine.subject_session import check_memory
@@ -123,7 +125,12 @@ def run_check(
             replay=tuple(probe for subject in subjects.values() for probe in replay(subject.case)),
         )
         folder = reproducers or default_reproducers()
-        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=folder, on_run=saver.keep)
+
+        def on_run(run: CellRun) -> None:
+            saver.keep(run)
+            note_unsafe_operators(run)
+
+        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=folder, on_run=on_run)
         if type(graph := cells[0].graph_source) is UserFile:
             with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
                 graph.describe(workspace)

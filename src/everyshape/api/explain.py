@@ -8,7 +8,7 @@ from everyshape.report.case_summary import CaseSummary
 from everyshape.report.explanation import KnownCase
 from everyshape.results.record import Record
 from everyshape.results.result import Result
-from everyshape.sources.registry import case_files, load_cases
+from everyshape.sources.registry import load_known
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 
@@ -34,8 +34,7 @@ def known_like(findings: Sequence[Result], folder: Path = REPORTS) -> list[list[
 
 
 def _known(matches: Sequence[Match], text: str, record: Record) -> list[KnownCase]:
-    names = sorted({match.case for match in matches} & case_files().keys()) if matches else []
-    subjects = {subject.id: subject for subject in load_cases(names).subjects} if names else {}
+    subjects = {subject.id: subject for subject in load_known(match.case for match in matches).subjects}
     return [
         KnownCase(CaseSummary(case, record.of_case(case), subjects.get(case)), how, own, message)
         for case, how, own, message in rank(matches, text, subjects)

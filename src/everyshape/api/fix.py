@@ -20,7 +20,7 @@ from everyshape.api.saving import Saver
 from everyshape.diagnose.diagnosis import diagnose
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
-from everyshape.engine.exporters import DYNAMO, TORCHSCRIPT
+from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT
 from everyshape.engine.graphs.by_runtime import ExportByRuntime
 from everyshape.engine.graphs.export import Export
 from everyshape.engine.settings import Settings
@@ -95,6 +95,8 @@ def run_fix(job: Job, choice: Choice, settings: Settings, listener: Listener) ->
     job, seconds = dataclasses.replace(job, is_a_fix=True), settings.budget or DEFAULT_SECONDS
     if max(len(choice.opsets), len(choice.runtimes), len(choice.torches) + len(choice.pythons)) > 1:
         raise InputError("fix writes one graph: name at most one torch, one opset and one runtime")
+    for name in (name for name in choice.exporters if not EXPORTERS[name].is_torchs):
+        raise InputError(f"fix works around torch's own exporters, and not around that of {name}")
     diagnosis = min(settings.diagnose, _SECONDS_FOR_THE_BLAME)
     settings = dataclasses.replace(settings, threads=min(usable_cores(), 8), diagnose=diagnosis)
     with Workspace(settings, listener) as workspace, contextlib.ExitStack() as alive:

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from everyshape.report.terminal import printable
+from everyshape.sources.atlas.catalog import FAMILIES, left_out
 from everyshape.sources.registry import load_cases
 
 
@@ -19,6 +20,9 @@ def main(arguments: argparse.Namespace) -> int:
     for subject in selection.subjects:
         workarounds = f" [workarounds: {', '.join(subject.case.variants)}]" if subject.case.variants else ""
         print(printable(f"{subject.id:<{width}}  {subject.summary}{workarounds}"))
+    for family in (name.strip("/ ") for name in arguments.cases if name.strip("/ ") in FAMILIES):
+        for case_id, reason in left_out(family).items():
+            print(f"{case_id:<{width}}  No spec: {reason}.")
     for error in selection.broken:
         print(f"everyshape: broken case: {printable(str(error))}", file=sys.stderr)
     return 2 if selection.broken else 0

@@ -21,7 +21,9 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "append", "default": []}
     targets.add_argument("--torch", metavar="VERSION", help="a pinned stack, such as 2.13", **many)
     targets.add_argument("--python", metavar="PATH", help="any interpreter that has torch", **many)
-    targets.add_argument("--exporter", metavar="NAME", help="torchscript, dynamo or dynamo-axes", **many)
+    targets.add_argument(
+        "--exporter", metavar="NAME", help="torchscript, dynamo, dynamo-axes or transformers", **many
+    )
     targets.add_argument("--opset", metavar="N", help="the ONNX opset to ask for", **many)
     targets.add_argument(
         "--runtime",

@@ -12,7 +12,7 @@ from everyshape.report.terminal import printable
 from everyshape.results.merge import merge
 from everyshape.results.record import read_results
 from everyshape.results.result import Result
-from everyshape.sources.registry import case_files, load_cases
+from everyshape.sources.registry import load_known
 from everyshape.sources.shipped import REPORTS
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
@@ -69,10 +69,7 @@ def _read(record: Path) -> list[Result]:
 
 
 def _subjects(results: Sequence[Result]) -> list[Subject]:
-    names = sorted({result.case for result in results} & case_files().keys())
-    if not names:
-        return []
-    selection = load_cases(names)
+    selection = load_known(result.case for result in results)
     for error in selection.broken:
         print(printable(f"everyshape: shown without its source: {error}"), file=sys.stderr)
     return selection.subjects

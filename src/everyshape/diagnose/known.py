@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from everyshape.diagnose.messages import PastedText, Wording
 from everyshape.results.result import Result
+from everyshape.sources.atlas.catalog import FAMILIES
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
 
@@ -86,7 +87,16 @@ def rank(matches: Sequence[Match], text: str, subjects: Mapping[str, Subject]) -
         module = subject.case.module if subject else None
         length = len(module.code) if isinstance(module, Definition) else 0
         named = (not any(map(paste.mentions, packages)), not paste.mentions(family))
-        return *named, -spread[family], family, -len({r.torch for r in match.results}), length, match.case
+        # A case that was written by hand has a workaround to offer.
+        return (
+            family in FAMILIES,
+            *named,
+            -spread[family],
+            family,
+            -len({r.torch for r in match.results}),
+            length,
+            match.case,
+        )
 
     return sorted(matches, key=order)
 

@@ -26,6 +26,7 @@ from everyshape.stacks.catalog import Runtime
 SCRIPT = "reproduce.py"
 # A graph that is larger is left out, where the script can export it again or finds it in its own place.
 MOST_COPIED_BYTES = 32 * 2**20
+_EXPORT_WITH_TRANSFORMERS = "everyshape.worker.exporters.transformers.export_with_transformers"
 # From a finding and the text of its script to more files for the folder, by name.
 Describe = Callable[[Result, str], Mapping[str, str]]
 
@@ -88,6 +89,7 @@ def _contents(
         *([] if stored else ["everyshape.worker.calls.split_example"] * survey.has_example),
         *([] if stored or survey.plain else ["everyshape.worker.trees.flatten"]),
         *(["everyshape.spec.trees.unflatten"] if nested and not stored else []),
+        *([_EXPORT_WITH_TRANSFORMERS] if exports and not graph.exporter.is_torchs else []),
         *([f"everyshape.worker.{runtime.service}.Service"] if binding else []),
         *(["everyshape.worker.runtimes.base.tensors_in"] if binding else []),
     ]

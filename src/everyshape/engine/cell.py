@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from everyshape.protocol.request import Preload
 from everyshape.results.result import Key, Result, Status, Target
 from everyshape.sources.subject import Subject
 from everyshape.stacks.catalog import Runtime
@@ -34,6 +35,11 @@ class Cell:
     @property
     def key(self) -> Key:
         return Key(self.subject.id, self.variant, self.target)
+
+    @property
+    def preload(self) -> Preload:
+        """The fork server that its torch workers come from."""
+        return self.graph_source.preload.importing(self.subject.source.imports)
 
     def result(self, status: Status, **details: Any) -> Result:
         fields: dict[str, Any] = {**self.target._asdict(), **details}

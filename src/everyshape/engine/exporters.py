@@ -16,6 +16,7 @@ class Exporter:
     """One way of calling `torch.onnx.export`, whose code is `module` in worker/exporters/.
 
     `family` names the exporter that does the work. One that `traces` has no program that it could translate again.
+    Remedies go around `torch.onnx.export`, so `fix` needs one that `is_torchs`.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Exporter:
     traces: bool = False
     first_torch: str = "0"
     packages: tuple[str, ...] = ()
+    is_torchs: bool = True
 
     @property
     def service(self) -> str:
@@ -48,5 +50,13 @@ class Exporter:
 TORCHSCRIPT = Exporter("torchscript", "torchscript", "torchscript", traces=True)
 DYNAMO = Exporter("dynamo", "dynamo", "dynamo", first_torch="2.5", packages=("onnxscript",))
 DYNAMO_AXES = Exporter("dynamo-axes", "dynamo_axes", "dynamo", first_torch="2.5", packages=("onnxscript",))
-EXPORTERS = {exporter.name: exporter for exporter in (TORCHSCRIPT, DYNAMO, DYNAMO_AXES)}
+TRANSFORMERS = Exporter(
+    "transformers",
+    "transformers",
+    "transformers",
+    first_torch="2.11",
+    packages=("onnxscript", "transformers"),
+    is_torchs=False,
+)
+EXPORTERS = {exporter.name: exporter for exporter in (TORCHSCRIPT, DYNAMO, DYNAMO_AXES, TRANSFORMERS)}
 TORCH_ALONE = Preload(_TORCH_MODULE)

@@ -38,7 +38,7 @@ class Settings:
     replay: tuple[Probe, ...] = ()
 
     def shapes_for(self, subject: Subject) -> int:
-        return (subject.extras and subject.extras.shapes) or self.shapes
+        return (subject.extras and subject.extras.shapes) or math.ceil(self.shapes * subject.share_of_shapes)
 
     def __post_init__(self) -> None:
         if self.values not in ("ordinary", "extreme"):

@@ -94,7 +94,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
                 return cell.result("skip", message=f"the case needs torch {case.min_torch} or later")
             if reason := cell.graph_source.why_unusable(cell, torch) or torch.lacks(case.requires):
                 return cell.result("skip", message=reason)
-            workspace.workers.prepare(torch, cell.graph_source.preload)
+            workspace.workers.prepare(torch, cell.preload)
         check_memory(cell, settings.memory)
         workspace.require_runtime(cell.runtime)
 

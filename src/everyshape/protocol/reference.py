@@ -142,6 +142,13 @@ class SurveyModel(Request[Survey]):
 
 
 @dataclass(frozen=True)
+class ListFunctions(Request["dict[str, list[str]]"]):
+    """Name the torch functions that one call uses, each with the strings that it was given."""
+
+    inputs: Tensors
+
+
+@dataclass(frozen=True)
 class MeasureCall(Request[Measure]):
     """Count the work of one call."""
 

@@ -36,11 +36,17 @@ class UseService(Request[None]):
 class Preload(Request["str | None"]):
     """A fork server's first request: import a module of `everyshape.worker`, and have `warm_up` export once.
 
+    `imports` are other libraries that its workers will need.
+
     The reply says why this process cannot be forked, or is None where it can.
     """
 
     module: str
     warm_up: str | None = None
+    imports: tuple[str, ...] = ()
+
+    def importing(self, imports: tuple[str, ...]) -> Preload:
+        return Preload(self.module, self.warm_up, tuple(dict.fromkeys([*self.imports, *imports])))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from everyshape.report.repairs import in_short
 from everyshape.report.source import excerpt
 from everyshape.results.advice import advise, by_case, history
 from everyshape.results.result import Result, Target
+from everyshape.sources.atlas.catalog import FAMILIES
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
 from everyshape.spec.domain import format_sizes
@@ -96,13 +97,15 @@ class CaseSummary:
 
     @property
     def code(self) -> str:
-        """The original module, without its workarounds."""
+        """The original module, without its workarounds. For an operator, its calls."""
+        if self.subject and len(self.subject.parts) > 1:
+            return "\n".join("  # ".join(part.label.split(" on ", 1)) for part in self.subject.parts)
         return self._excerpt(self.subject.case.module) if self.subject else ""
 
     @property
     def spec(self) -> list[str]:
         """The inputs, the range of each dim and the rules between them."""
-        if self.subject is None:
+        if self.subject is None or len(self.subject.parts) > 1:
             return []
         signature = self.subject.case.signature
         return [
@@ -113,7 +116,20 @@ class CaseSummary:
 
     def status(self, target: Target) -> str:
         """The original's status. A missing result is a skip: it was not run."""
-        return self.original[target].status if target in self.original else "skip"
+        result = self.original.get(target)
+        return "skip" if result is None else "unsupported" if result.lacks_its_operator else result.status
+
+    def verdict(self, target: Target) -> str:
+        status = self.status(target)
+        return {"skip": "not run", "unsupported": status}.get(status) or self.original[target].verdict
+
+    @property
+    def is_generated(self) -> bool:
+        return self.family in FAMILIES and (self.subject is None or self.subject.path is None)
+
+    @property
+    def has_faults(self) -> bool:
+        return any(self.status(target) in ("mismatch", "fail", "invalid") for target in self.original)
 
     def describe(self, targets: Collection[Target]) -> list[str]:
         return describe_targets(
@@ -249,6 +265,9 @@ def _is_id(case: str) -> bool:
 
 
 def _facts(result: Result) -> Iterator[Fact]:
+    calls = result.calls
+    if calls and "shown" in calls:
+        yield Fact("Call", calls["shown"], True)
     if result.counterexample is not None:
         yield Fact("Smallest shape", format_sizes(result.counterexample), True)
     if result.values:
@@ -275,5 +294,10 @@ def _facts(result: Result) -> Iterator[Fact]:
     for other in result.other_failures:
         yield Fact(
             "Also", f"{other['status']} at {format_sizes(other['counterexample'])}: {other['message']}", True
+        )
+    if calls and calls["tried"] > 1 and not result.unsupported:
+        yield Fact("Calls", f"{calls.get('passed', 0)} of {calls['tried']} pass")
+        yield from (
+            Fact("Also", f"{each['verdict']}: {each['call']}", True) for each in calls.get("others", ())
         )
     yield from (Fact("Note", note) for note in result.notes)

@@ -75,6 +75,8 @@ def _case(known: KnownCase) -> Iterator[str]:
             yield from _field("error", [known.message])
         else:
             yield from _field("finding", [finding.shown.describe()])
+        if finding.shown.calls and "shown" in finding.shown.calls:
+            yield from _field("call", [finding.shown.calls["shown"]])
         yield from _field("fails on", finding.where)
         yield from _field("advice", [remedy.sentence for remedy in finding.remedies if remedy.advice])
     shown = {result.target for finding in findings for result in finding.results}

@@ -11,8 +11,8 @@ from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 MAIN_RUNTIME = DEFAULT_RUNTIME
 SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
-WORDS = {"mismatch": "mismatch", "fail": "fail", "invalid": "invalid", "pass": "pass", "skip": "not run"}
-MARKS = {"mismatch": "≠", "fail": "✗", "invalid": "?", "pass": "✓", "skip": "·"}
+MARKS = {"mismatch": "≠", "fail": "✗", "unsupported": "∅", "invalid": "?", "pass": "✓", "skip": "·"}
+WORDS = {**{status: status for status in MARKS}, "skip": "not run"}
 MEANINGS = {
     "pass": "every shape tried agrees with eager torch",
     "mismatch": "it runs, and the answer is wrong",
@@ -20,6 +20,7 @@ MEANINGS = {
     "invalid": "the case itself is at fault",
     "skip": "no result here",
 }
+ATLAS_MEANINGS = {**MEANINGS, "unsupported": "the exporter has no translation of the operator"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,20 @@ class Column:
         for target in self.targets:
             groups[case.status(target)].append(target)
         return groups
+
+
+def meanings(cases: Iterable[CaseSummary]) -> dict[str, str]:
+    """The statuses that a table of these cases may show."""
+    return ATLAS_MEANINGS if any(case.is_generated for case in cases) else MEANINGS
+
+
+def apart(cases: Sequence[CaseSummary]) -> tuple[list[CaseSummary], list[CaseSummary]]:
+    """The cases that are written by hand, and the atlas's, which are many and run on fewer targets."""
+    return [case for case in cases if not case.is_generated], [case for case in cases if case.is_generated]
+
+
+def results_of(cases: Iterable[CaseSummary]) -> list[Result]:
+    return [result for case in cases for result in case.results]
 
 
 def columns_of(results: Iterable[Result]) -> list[Column]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from everyshape.report import markup
+from everyshape.report import atlas, markup
 from everyshape.report.case_summary import CaseSummary, Finding, Variant, by_family, summarise_cases
 from everyshape.report.generated import NOTICE, GeneratedFiles, slug
-from everyshape.report.grid import MAIN_RUNTIME, WORDS, by_export, on_other_runtimes
+from everyshape.report.grid import MAIN_RUNTIME, WORDS, apart, by_export, on_other_runtimes, results_of
 from everyshape.report.overview import ICONS, family_page_name, overview_page
+from everyshape.report.phrases import count
 from everyshape.results.result import Result, Target
 from everyshape.sources.shipped import CASES
 from everyshape.sources.subject import Subject
@@ -19,11 +20,21 @@ def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subj
 
 
 def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFiles:
-    cases, targets = summarise_cases(results, subjects), sorted({r.target for r in results}, key=Target.order)
-    files = {"README.md": _page(overview_page(cases, results))}
-    for family, members in by_family(cases).items():
-        files[family_page_name(family)] = _page(_family(family, members, targets))
-    return GeneratedFiles(files, ["families/*.md"])
+    written, generated = apart(summarise_cases(results, subjects))
+    pointer = f"[The atlas]({atlas.PAGE}) has {count(len(generated), 'generated case')}: operators and architectures."
+    files = {"README.md": _page(overview_page(written, results_of(written), pointer if generated else ""))}
+    if generated:
+        files[atlas.PAGE] = _page(atlas.atlas_page(generated))
+    for family, members in by_family(written).items():
+        files[family_page_name(family)] = _page(_family(family, members, _targets(written)))
+    for family, members in by_family(generated).items():
+        faulty = [case for case in members if case.has_faults]
+        files[family_page_name(family)] = _page(_family(family, faulty, _targets(members)))
+    return GeneratedFiles(files, ["families/*.md", atlas.PAGE])
+
+
+def _targets(cases: Sequence[CaseSummary]) -> list[Target]:
+    return sorted({result.target for result in results_of(cases)}, key=Target.order)
 
 
 def _page(paragraphs: Iterable[str]) -> str:
@@ -44,7 +55,7 @@ def _family(family: str, members: Sequence[CaseSummary], targets: Sequence[Targe
             f"- **{turn.kind.capitalize()} in {markup.text(turn.torch)}**: {markup.text(turn.exports)}"
             for turn in case.milestones
         )
-        for finding in case.findings:
+        for finding in (each for each in case.findings if not each.shown.lacks_its_operator):
             yield from _finding(finding)
         if case.repairs:
             yield "### What `everyshape fix` makes of it"
@@ -55,7 +66,7 @@ def _family(family: str, members: Sequence[CaseSummary], targets: Sequence[Targe
 
 def _introduction(case: CaseSummary) -> Iterator[str]:
     yield markup.prose(case.summary)
-    if case.subject:
+    if case.subject and case.spec:
         shipped = case.subject.path == CASES / f"{case.id}.py"
         link = f"[Source](../../cases/{case.id}.py). " if shipped else ""
         yield link + ", ".join(map(markup.code, case.spec))
@@ -66,7 +77,7 @@ def _tables(case: CaseSummary, targets: Sequence[Target]) -> Iterator[str]:
         if target not in targets:
             return ""
         status = case.status(target)
-        return WORDS[status] if status == "skip" else f"{ICONS[status]} {case.original[target].verdict}"
+        return WORDS[status] if status == "skip" else f"{ICONS[status]} {case.verdict(target)}"
 
     torches, lines = by_export(targets)
     if lines:

@@ -15,6 +15,7 @@ from everyshape.report.grid import (
     WORDS,
     Column,
     columns_of,
+    meanings,
     never_ran,
     runtime_versions,
     sections,
@@ -26,12 +27,12 @@ from everyshape.report.terminal import printable
 from everyshape.results.result import Result, Target
 
 # Each has its own shape as well as its own colour.
-ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "invalid": "❔", "skip": "·"}
+ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "unsupported": "⬜", "invalid": "❔", "skip": "·"}
 _MOST_COLUMNS_IN_WORDS = 6
 
 
-def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result]) -> Iterator[str]:
-    """The paragraphs of README.md."""
+def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atlas: str = "") -> Iterator[str]:
+    """The paragraphs of README.md. `atlas` is the one that points to the atlas's page."""
     columns, families, absent = columns_of(results), by_family(cases), never_ran(results)
     yield "# Dynamic-shape compatibility of PyTorch-to-ONNX exports"
     yield (
@@ -43,18 +44,19 @@ def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result]) -> It
         f"- {ICONS[status]} **{WORDS[status]}**: {meaning}" for status, meaning in MEANINGS.items()
     )
     yield _how_to_read(columns)
+    yield atlas
     yield "Families: " + ", ".join(_family_link(family) for family in families)
     for title, own in sections(columns).items():
         rows = []
         for family, members in families.items():
             rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
-            rows += [[_case_link(case, case.name), *_cells(case, own, ICONS)] for case in members]
+            rows += [[case_link(case, case.name), *_cells(case, own, ICONS)] for case in members]
         headers = [
-            "<br>".join(map(markup.text, _heading(column))) + "<br>*not run*" * (column.runtime in absent)
+            "<br>".join(map(markup.text, heading(column))) + "<br>*not run*" * (column.runtime in absent)
             for column in own
         ]
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
-    yield from _repairs(cases)
+    yield from repairs_table(cases)
     yield from _milestones(cases)
     headers, rows = _totals(cases, columns, results)
     yield "## What ran"
@@ -67,11 +69,12 @@ def overview_text(cases: Sequence[CaseSummary], results: Sequence[Result]) -> st
     columns = columns_of(results)
     parts = []
     for title, own in sections(columns).items():
-        headers = ["case", *("\n".join(_heading(column)) for column in own)]
+        headers = ["case", *("\n".join(heading(column)) for column in own)]
         rows = [[case.id, *_cells(case, own, MARKS)] for case in cases]
         parts.append(f"{title}\n\n{tabulate(rows, headers, disable_numparse=True)}")
     parts.append(
-        "   ".join(f"{MARKS[status]} {WORDS[status]}" for status in MEANINGS) + f"\n{_how_to_read(columns)}"
+        "   ".join(f"{MARKS[status]} {WORDS[status]}" for status in meanings(cases))
+        + f"\n{_how_to_read(columns)}"
     )
     headers, rows = _totals(cases, columns, results)
     parts.append(tabulate(rows, headers, disable_numparse=True))
@@ -87,7 +90,7 @@ def _family_link(family: str) -> str:
     return f"[{markup.text(family)}]({family_page_name(family)})"
 
 
-def _case_link(case: CaseSummary, label: str) -> str:
+def case_link(case: CaseSummary, label: str) -> str:
     return f"[{markup.text(label)}]({family_page_name(case.family)}#{slug(case.name)})"
 
 
@@ -103,7 +106,7 @@ def _how_to_read(columns: Sequence[Column]) -> str:
     )
 
 
-def _heading(column: Column) -> list[str]:
+def heading(column: Column) -> list[str]:
     runtime = [] if column.runtime == MAIN_RUNTIME else [column.runtime]
     return [*runtime, SHORT.get(column.exporter, column.exporter), column.torch]
 
@@ -114,11 +117,11 @@ def _cells(case: CaseSummary, columns: Sequence[Column], marks: Mapping[str, str
     return [", ".join(f"{marks[s]} {WORDS[s]}" for s in column.statuses(case)) for column in columns]
 
 
-def _repairs(cases: Sequence[CaseSummary]) -> Iterator[str]:
+def repairs_table(cases: Sequence[CaseSummary]) -> Iterator[str]:
     tried = {case: {t: r.repair for t, r in case.original.items() if r.repair} for case in cases}
     targets = sorted({target for own in tried.values() for target in own}, key=Target.order)
     rows = [
-        [_case_link(case, case.id), *(markup.text(in_short(own[t])) if t in own else "" for t in targets)]
+        [case_link(case, case.id), *(markup.text(in_short(own[t])) if t in own else "" for t in targets)]
         for case, own in tried.items()
         if own
     ]
@@ -134,7 +137,7 @@ def _milestones(cases: Sequence[CaseSummary]) -> Iterator[str]:
         yield "Against the torch version tried before it, with the same exporter, opset and runtime."
     for (torch, kind), own in milestones.items():
         yield f"### {kind.capitalize()} in {markup.text(torch)}"
-        yield "\n".join(f"- {_case_link(case, case.id)}: {markup.text(turn.exports)}" for case, turn in own)
+        yield "\n".join(f"- {case_link(case, case.id)}: {markup.text(turn.exports)}" for case, turn in own)
 
 
 def _totals(
@@ -145,6 +148,11 @@ def _totals(
         counts = totals(cases, [column])
         runtime = f"{column.runtime} {versions.get(column.runtime, '')}".strip()
         rows.append(
-            [runtime, *describe_exports(column.targets), column.torch, *(str(counts[s]) for s in MEANINGS)]
+            [
+                runtime,
+                *describe_exports(column.targets),
+                column.torch,
+                *(str(counts[s]) for s in meanings(cases)),
+            ]
         )
-    return ["runtime", "exporter@opset", "torch", *(WORDS[status] for status in MEANINGS)], rows
+    return ["runtime", "exporter@opset", "torch", *(WORDS[status] for status in meanings(cases))], rows

@@ -20,16 +20,41 @@ from everyshape.report.picture import region_svg
 from everyshape.results.result import Region, Result, Target
 from everyshape.sources.subject import Subject
 
+_INDEX, _ATLAS = "index.html", "atlas.html"
 _ASSETS = ("site.css", "site.js")
 
 
 def site(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFiles:
-    cases, columns = summarise_cases(results, subjects), grid.columns_of(results)
-    targets = sorted({result.target for result in results}, key=Target.order)
-    environment = _environment()
-    index = environment.get_template("index.html").render(
+    written, generated = grid.apart(summarise_cases(results, subjects))
+    tables = {
+        name: cases
+        for name, cases in ((_INDEX, written), (_ATLAS if written else _INDEX, generated))
+        if cases
+    }
+    environment, files = _environment(), {}
+    for name, cases in tables.items():
+        files[name] = _table_page(
+            environment, cases, other=next((other for other in tables if other != name), None)
+        )
+        targets = sorted({result.target for result in grid.results_of(cases)}, key=Target.order)
+        for case in cases:
+            page = environment.get_template("case.html")
+            files[_page_name(case)] = page.render(root="../", table=name, case=case, targets=targets)
+    for name in _ASSETS:
+        asset = importlib.resources.files("everyshape.report") / "templates" / name
+        files[name] = f"/* {NOTICE} */\n{asset.read_text(encoding='utf-8')}"
+    return GeneratedFiles(files, ["cases/*.html", _ATLAS])
+
+
+def _table_page(environment: jinja2.Environment, cases: Sequence[CaseSummary], other: str | None) -> str:
+    """`other` is the page of the other table, where there are two."""
+    results = grid.results_of(cases)
+    columns, targets = grid.columns_of(results), {result.target for result in results}
+    return environment.get_template("index.html").render(
         root="",
+        other=other,
         cases=cases,
+        meanings=grid.meanings(cases),
         families=by_family(cases),
         columns=columns,
         runtimes=_spans((column.runtime,) for column in columns),
@@ -41,14 +66,6 @@ def site(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFil
         versions=grid.runtime_versions(results),
         never_ran=grid.never_ran(results),
     )
-    files = {"index.html": index}
-    page = environment.get_template("case.html")
-    for case in cases:
-        files[_page_name(case)] = page.render(root="../", case=case, targets=targets)
-    for name in _ASSETS:
-        asset = importlib.resources.files("everyshape.report") / "templates" / name
-        files[name] = f"/* {NOTICE} */\n{asset.read_text(encoding='utf-8')}"
-    return GeneratedFiles(files, ["cases/*.html"])
 
 
 def _environment() -> jinja2.Environment:

@@ -10,6 +10,7 @@ from everyshape.spec.domain import format_sizes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WORDS = {"pass": "pass", "fail": "FAIL", "mismatch": "MISMATCH", "skip": "not run", "invalid": "INVALID"}
+_UNSUPPORTED = "unsupported"
 _MOST_COLUMNS, _MOST_BOUND = 8, 6
 _LAYERS = {
     "capture": "when torch captured the model, before any ONNX",
@@ -40,8 +41,8 @@ def table(results: Sequence[Result]) -> str:
 
 
 def totals(results: Sequence[Result]) -> str:
-    counts = collections.Counter(result.status for result in results)
-    parts = [f"{counts[status]} {word.lower()}" for status, word in _WORDS.items() if counts[status]]  # type: ignore[index]
+    counts = collections.Counter(_UNSUPPORTED if r.lacks_its_operator else _WORDS[r.status] for r in results)
+    parts = [f"{counts[word]} {word.lower()}" for word in [*_WORDS.values(), _UNSUPPORTED] if counts[word]]
     cached = sum(result.cached for result in results)
     source = f"; {cached} from the cache" if cached else ""
     return f"{len(results)} cells: {', '.join(parts)}{source}" if results else "no cells"
@@ -58,7 +59,8 @@ def detail(result: Result) -> str:
     """The verdict on one cell, for a person in a hurry."""
     stage = f" at {result.stage}" if result.stage else ""
     version = f" ({result.versions['runtime']})" if "runtime" in result.versions else ""
-    return labelled(f"{_WORDS[result.status].upper()}{stage}  {result.target}{version}", _facts(result))
+    verdict = _UNSUPPORTED.upper() if result.lacks_its_operator else f"{_WORDS[result.status].upper()}{stage}"
+    return labelled(f"{verdict}  {result.target}{version}", _facts(result))
 
 
 def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> str:
@@ -73,7 +75,9 @@ def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
     for result in sorted(results, key=lambda result: result.key.order()):
         if result.target in targets:
             rows[result.case, result.variant][result.target] = (
-                f"{_WORDS[result.status]} {result.stage or ''}".strip()
+                _UNSUPPORTED
+                if result.lacks_its_operator
+                else f"{_WORDS[result.status]} {result.stage or ''}".strip()
             )
 
     def label(case: str, variant: str) -> str:
@@ -91,6 +95,9 @@ def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
 
 
 def _facts(result: Result) -> Iterator[tuple[str, str]]:
+    calls = result.calls
+    if calls and "shown" in calls:
+        yield "call", calls["shown"]
     if result.counterexample is not None:
         masks = (result.replay or {}).get("masks", {})
         rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
@@ -150,6 +157,9 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
             "also",
             f"{other['status']} at {format_sizes(other['counterexample'])}{count}: {other['message']}",
         )
+    if calls and calls["tried"] > 1 and "passed" in calls:
+        yield "calls", f"{calls['passed']} of {calls['tried']} pass"
+        yield from (("also", f"{each['verdict']}: {each['call']}") for each in calls.get("others", ()))
     if result.provider_share is not None:
         yield "provider", f"ran {result.provider_share:.0%} of the nodes"
     yield from (("note", note) for note in result.notes)

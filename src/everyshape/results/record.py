@@ -43,6 +43,11 @@ class _TargetFile:
         except (ValueError, RecursionError) as error:
             raise not_results(path, error) from None
 
+    @property
+    def target(self) -> Target:
+        case, variants = next(iter(self.rows.items()))
+        return self.result(case, next(iter(variants))).target
+
     def result(self, case: str, variant: str) -> Result:
         status, row = self.rows[case][variant]
         if isinstance(row, str):
@@ -94,6 +99,9 @@ class Record(Mapping[Key, Result]):
 
     def __len__(self) -> int:
         return sum(len(variants) for file in self._open_all() for variants in file.rows.values())
+
+    def targets(self) -> list[Target]:
+        return [file.target for file in self._open_all() if file.rows]
 
     def read_now(self) -> None:
         """Index every file, so that damage shows at once and later changes to the folder do not."""

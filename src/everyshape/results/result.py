@@ -17,6 +17,11 @@ SCHEMA = 1
 EAGER = "eager"
 # In place of a version of torch, for a graph that is checked without any.
 NO_TORCH = "none"
+# In the words of the TorchScript exporter, and of dynamo's.
+_LACKING = re.compile(
+    r"(?:Exporting the operator|failed on an operator with unrecognized namespace) '?([\w:]+)"
+    r"|No ONNX function found for <?(?:OpOverload\(op=')?([\w.]+)"
+)
 
 Status = Literal["pass", "fail", "mismatch", "skip", "invalid"]
 Stage = Literal["export", "load", "run"]
@@ -219,6 +224,27 @@ class Repair(_RepairDetails):
     remedies: list[str]
 
 
+class FailedCall(TypedDict):
+    """A call of an operator that does not pass."""
+
+    call: str
+    verdict: str
+
+
+class _CallDetails(TypedDict, total=False):
+    """Where the calls ran one by one: how many `passed`, the one that is `shown`, and the `others` that fail."""
+
+    passed: int
+    shown: str
+    others: list[FailedCall]
+
+
+class Calls(_CallDetails):
+    """The calls behind the verdict on an operator of the atlas."""
+
+    tried: int
+
+
 @dataclass(frozen=True)
 class Result:
     """The verdict on one cell, with its evidence and diagnosis. docs/results.md describes each field."""
@@ -270,6 +296,7 @@ class Result:
     binding: dict[str, str] | None = None
     precision: Precision | None = None
     repair: Repair | None = None
+    calls: Calls | None = None
 
     @property
     def target(self) -> Target:
@@ -292,6 +319,22 @@ class Result:
     def verdict(self) -> str:
         """All that a run is held to: "pass", "mismatch", "fail at export" and so on."""
         return f"{self.status} at {self.stage}" if self.stage else self.status
+
+    @property
+    def unsupported(self) -> str | None:
+        """The operator that the exporter says it lacks, where that is why the export failed."""
+        found = _LACKING.search(self.message or "") if self.stage == "export" else None
+        return found and (found[1] or found[2])
+
+    @property
+    def lacks_its_operator(self) -> bool:
+        """Whether it is of an atlas operator that the exporter does not have, which is shown apart from faults."""
+        return bool(self.calls and self.unsupported)
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, with an operator that is missing told apart from a fault."""
+        return "unsupported" if self.unsupported else self.verdict
 
     def describe(self) -> str:
         """One line: the verdict, the smallest shape and the reason."""

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from everyshape.diagnose.folders import folder_name
 from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
+from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.export import Export
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.subject_session import SubjectSession
@@ -26,6 +27,7 @@ from everyshape.repair.repairing import DEFAULT_SECONDS, repair
 from everyshape.report.bug_report import describe_finding
 from everyshape.results.result import Key, Result
 from everyshape.scheduler.cache import CacheEntry
+from everyshape.scheduler.parts import settle_parts
 from everyshape.scheduler.pruning import prune_cache
 from everyshape.search.probe import Probe
 from everyshape.spec.case import ORIGINAL
@@ -124,7 +126,7 @@ class Runner:
                 ):
                     now = time.monotonic()
                     until = None if self._ends is None else now + (self._ends - now) / (len(ordered) - index)
-                    with session.run(cell, replay, until) as run:
+                    with self._running(session, cell, replay, until) as run:
                         self.on_run(run)
                         result, whole = diagnose(run, until)
                         result = self._with_reproducer(run, result)
@@ -135,7 +137,33 @@ class Runner:
                     result = dataclasses.replace(result, reproducer=None)
                 report(cell, result)
 
+    @contextlib.contextmanager
+    def _running(
+        self, session: SubjectSession, cell: Cell, replay: Sequence[Probe], until: float | None
+    ) -> Iterator[CellRun]:
+        """The run that gives a cell its verdict. For a subject with parts, that may be the run of one of them."""
+        with session.run(cell, replay, until) as run, contextlib.ExitStack() as alive:
+            if cell.subject.parts:
+                part, result = settle_parts(cell, run.result, self._run_alone)
+                if part is not cell and result.is_finding and self._is_looked_into(result):
+                    run = alive.enter_context(alive.enter_context(SubjectSession(self.workspace)).run(part))
+                    result = dataclasses.replace(run.result, calls=result.calls)
+                elif part is not cell or result.unsupported:
+                    run = CellRun(part, result)
+                run.result = result
+            yield run
+
+    def _run_alone(self, cell: Cell) -> Result:
+        with SubjectSession(self.workspace) as session, session.run(cell) as run:
+            return run.result
+
+    def _is_looked_into(self, result: Result) -> bool:
+        """Of an operator that the exporter lacks there is no more to learn."""
+        return bool(self.workspace.settings.diagnose or self.on_repair) and not result.unsupported
+
     def _is_repaired(self, cell: Cell, result: Result) -> bool:
+        if result.lacks_its_operator or (result.exporter and not EXPORTERS[result.exporter].is_torchs):
+            return False
         is_an_export = isinstance(cell.graph_source, Export) and cell.variant == ORIGINAL
         return self.on_repair is not None and is_an_export and result.is_finding and not result.transient
 
@@ -153,6 +181,7 @@ class Runner:
         if (
             recorded is None
             or recorded.counterexample is None
+            or len(cell.subject.parts) > 1  # The record has the sizes of one part.
             or recorded.counterexample.keys() != names.keys()
         ):
             return []
@@ -167,7 +196,8 @@ class Runner:
         return None
 
     def _folder_for(self, cell: Cell, result: Result) -> Path | None:
-        if self.reproducers and self.workspace.settings.diagnose and result.is_finding:
+        is_told = result.is_finding and not result.lacks_its_operator
+        if self.reproducers and self.workspace.settings.diagnose and is_told:
             return self.reproducers.absolute() / folder_name(cell.subject, result)
         return None
 

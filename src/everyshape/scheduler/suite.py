@@ -16,7 +16,8 @@ from everyshape.results.record_match import RecordMatch, match_record
 from everyshape.results.result import Key, Result
 from everyshape.scheduler.runner import Runner
 from everyshape.scheduler.targets import Choice, registry_cells, shard
-from everyshape.sources.registry import case_files, load_cases
+from everyshape.sources.atlas.catalog import is_in_atlas
+from everyshape.sources.registry import case_files, load_cases, load_known
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import find_runtime
 
@@ -106,4 +107,6 @@ def write_record(cases_folder: Path, record_folder: Path, results: Sequence[Resu
     variants = {subject.id: subject.variants for subject in subjects}
     valid = [result for result in results if result.status != "invalid"]
     update_record(record_folder, valid, lambda old: old.variant not in variants.get(old.case, [old.variant]))
-    write_pages(record_folder, Record(record_folder).results(), subjects)
+    recorded = Record(record_folder).results()
+    generated = load_known({result.case for result in recorded if is_in_atlas(result.case)} - variants.keys())
+    write_pages(record_folder, recorded, [*subjects, *generated.subjects])

@@ -43,6 +43,11 @@ class ModelSource(abc.ABC):
     def home(self) -> str:
         """Where it lives on this machine, which tells two models of one name apart."""
 
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """Libraries that `load` needs, and that are slow enough for a fork server to import them beforehand."""
+        return ()
+
     @abc.abstractmethod
     def load(self) -> ModelCode:
         """Import the model's code. Only a worker calls this. Raises InputError."""

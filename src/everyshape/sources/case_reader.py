@@ -35,16 +35,21 @@ def read_case(path: Path, case_id: str) -> Subject:
             raise CaseFileError(case_id, path, 1, f"a case file may have {MAX_BYTES} bytes")
         with tokenize.open(path) as file:
             text = file.read()
-        tree = parse_module(text)
+        return parse_case(case_id, CaseFile(str(path.resolve()), text), path)
     except CaseFileError:
         raise
     except SyntaxError as error:
         raise CaseFileError(case_id, path, error.lineno or 1, f"syntax error: {error.msg}") from None
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise CaseFileError(case_id, path, 1, f"cannot read the file: {error}") from None
-    case = _Reader(case_id, path, text, tree).case()
+
+
+def parse_case(case_id: str, source: CaseFile, path: Path | None = None) -> Subject:
+    """`path` is the file as the user named it. Raises CaseFileError, or SyntaxError."""
+    tree = parse_module(source.text)
+    case = _Reader(case_id, path or Path(source.path), source.text, tree).case()
     summary = " ".join((ast.get_docstring(tree) or "").split())
-    return Subject(case_id, case, CaseFile(str(path.resolve()), text), summary, path, text)
+    return Subject(case_id, case, source, summary, path, source.text)
 
 
 class _Reader:

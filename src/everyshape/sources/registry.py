@@ -1,11 +1,12 @@
-"""Find cases by id, family, file or folder."""
+"""Find cases by id, family, file or folder. Those of the atlas come only when they are named."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from everyshape.sources.atlas import catalog
 from everyshape.sources.case_reader import CaseFileError, read_case
 from everyshape.sources.shipped import CASES
 from everyshape.sources.subject import Subject
@@ -37,7 +38,11 @@ def load_cases(names: Sequence[str] = (), root: Path = CASES) -> Selection:
     """Read the named cases, or all of them."""
     known = case_files(root)
     chosen: dict[str, Path] = {} if names else known
+    generated: set[str] = set()
     for name in names:
+        if root == CASES and (found := _in_atlas(name.strip().rstrip("/"))):
+            generated.update(found)
+            continue
         for case_id, path in _find(name, known).items():
             if chosen.setdefault(case_id, path).resolve() != path.resolve():
                 raise InputError(f"{chosen[case_id]} and {path} are both case {case_id!r}: rename one")
@@ -47,7 +52,40 @@ def load_cases(names: Sequence[str] = (), root: Path = CASES) -> Selection:
             selection.subjects.append(read_case(path, case_id))
         except CaseFileError as error:
             selection.broken.append(error)
+    selection.subjects += map(catalog.atlas_subject, sorted(generated))
     return selection
+
+
+def load_known(case_ids: Iterable[str]) -> Selection:
+    """Those of these cases that ship with everyshape. A record may also have others."""
+    shipped = {
+        *case_files(),
+        *(case_id for family in catalog.FAMILIES for case_id in catalog.atlas_ids(family)),
+    }
+    names = sorted(shipped.intersection(case_ids))
+    return load_cases(names) if names else Selection()
+
+
+def _in_atlas(name: str) -> list[str]:
+    """A family, one case, or an operator's variants: `op/div` stands for `op/div.floor_rounding` and the rest."""
+    if name in catalog.FAMILIES:
+        return catalog.atlas_ids(name)
+    family = name.partition("/")[0]
+    if family not in catalog.FAMILIES or Path(name).exists():
+        return []
+    if catalog.is_in_atlas(name):
+        return [name]
+    ids = catalog.atlas_ids(family)
+    if variants := [case_id for case_id in ids if case_id.startswith(f"{name}.")]:
+        return variants
+    if name.endswith(".py"):
+        return []
+    endings = [
+        case_id for case_id in ids if case_id.endswith(f".{name.rpartition('/')[2].rpartition('.')[2]}")
+    ]
+    raise InputError(
+        f"the atlas has no {name!r}: " + (f"did you mean {endings[0]}?" if endings else hint(name, ids))
+    )
 
 
 def _find(name: str, known: dict[str, Path]) -> dict[str, Path]:

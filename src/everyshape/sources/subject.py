@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from everyshape.sources.base import ModelSource
 from everyshape.spec.case import ORIGINAL, Case
@@ -37,11 +37,20 @@ class Extras:
     shapes: int | None = None
 
 
+class Part(NamedTuple):
+    """One of the calls that a subject makes. Where an exporter lacks an operator, all calls of one `kind` meet that."""
+
+    label: str
+    kind: int
+    subject: Callable[[], Subject]
+
+
 @dataclass(frozen=True)
 class Subject:
     """A model under test: its name in results, its declared inputs and workarounds, and its source.
 
     `summary`, `path` and `text` are those of its case file, where it has one. `extras` come only with `check`.
+    An operator of the atlas has `parts`, each of which can be run alone under the same id.
     """
 
     id: str
@@ -51,6 +60,8 @@ class Subject:
     path: Path | None = None
     text: str = field(default="", repr=False)
     extras: Extras | None = field(default=None, repr=False, compare=False)
+    parts: Sequence[Part] = field(default=(), repr=False, compare=False)
+    share_of_shapes: float = 1.0
 
     @property
     def family(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import socket
 import sys
@@ -37,6 +38,8 @@ class _ForkServer:
     def preload(self, request: Preload) -> str | None:
         import_module(request.module)
         try:
+            for library in request.imports:
+                importlib.import_module(library)
             if request.warm_up:
                 import_module(request.warm_up).Service.warm_up()
             if not _children_can_use_cuda():

@@ -117,7 +117,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     def open_exporter(self, inputs: Tensors, until: float | None = None) -> Worker:
         """A fresh worker that has built the module, and is ready to export it with these inputs."""
         workspace, exporter = self.workspace, self.exporter
-        worker = workspace.workers.start(workspace.torch_of(self.cell), exporter.service, exporter.preload)
+        preload = exporter.preload.importing(self.cell.subject.source.imports)
+        worker = workspace.workers.start(workspace.torch_of(self.cell), exporter.service, preload)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             plain, threads = self.answers.survey.plain, workspace.settings.threads

@@ -89,7 +89,7 @@ class ExportedGraph(Graph):
         workers, torch, exporter = self.workspace.workers, self.workspace.torch_of(self.cell), self.exporter
 
         def why_unusable() -> str | None:
-            if workers.is_warm(torch, exporter.preload):
+            if workers.is_warm(torch, self.cell.preload):
                 return None
             with workers.start(torch, exporter.service, exporter.preload) as worker:
                 try:

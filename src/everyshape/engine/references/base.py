@@ -78,6 +78,10 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
         """What a call costs, or None where it rejects the inputs."""
         return None
 
+    def functions(self, inputs: Tensors) -> dict[str, list[str]]:
+        """The torch functions that the model calls, each with the strings that it is given."""
+        return {}
+
     def fingerprints(self) -> list[Fingerprint]:
         """Those of the weights that a right graph holds."""
         return []

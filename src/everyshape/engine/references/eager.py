@@ -12,6 +12,7 @@ from everyshape.protocol.reference import (
     Fingerprint,
     FingerprintWeights,
     FollowData,
+    ListFunctions,
     Measure,
     MeasureCall,
     ModelFacts,
@@ -41,7 +42,7 @@ class EagerReference(Reference):
     def open(self) -> ModelFacts:
         workspace, cell = self.workspace, self.cell
         # Any server that has torch will do, so take the one that the graph needs in any case.
-        worker = workspace.workers.start(workspace.torch_of(cell), self.service, cell.graph_source.preload)
+        worker = workspace.workers.start(workspace.torch_of(cell), self.service, cell.preload)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             try:
@@ -70,6 +71,10 @@ class EagerReference(Reference):
     def measure(self, inputs: Tensors) -> Measure | None:
         (reply,) = self._ask([MeasureCall(inputs)])
         return None if isinstance(reply, LibraryError) else reply
+
+    def functions(self, inputs: Tensors) -> dict[str, list[str]]:
+        (reply,) = self._ask([ListFunctions(inputs)])
+        return {} if isinstance(reply, LibraryError) else reply
 
     def fingerprints(self) -> list[Fingerprint]:
         return self._living_worker().call(FingerprintWeights())

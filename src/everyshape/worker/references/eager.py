@@ -18,6 +18,7 @@ from everyshape.protocol.reference import (
     Fingerprint,
     FingerprintWeights,
     FollowData,
+    ListFunctions,
     Measure,
     MeasureCall,
     ModelFacts,
@@ -37,6 +38,7 @@ from everyshape.worker.coarse_noise import CoarseNoise
 from everyshape.worker.constants import ConstantCollector
 from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
+from everyshape.worker.functions import noting_functions
 from everyshape.worker.jitter import Jitter
 from everyshape.worker.model import Model
 from everyshape.worker.operators import tensors_in
@@ -102,6 +104,13 @@ class Service:
             numbers = list(dict.fromkeys(collector.numbers(module)))[:_MOST_NUMBERS]
             plain, has_example = self.model.is_plain(returned), self.model.example_call is not None
             return Survey(plain, self.model.positional, collector.constants(module), numbers, has_example)
+
+    @ListFunctions.handler
+    def list_functions(self, request: ListFunctions) -> dict[str, list[str]]:
+        leaves = self.model.leaves(request.inputs)
+        with self._restoring(), self.model.inference(), library_call(), noting_functions() as called:
+            self.model.call(leaves)
+        return called
 
     @MeasureCall.handler
     def measure(self, request: MeasureCall) -> Measure:

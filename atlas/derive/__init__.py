@@ -1,0 +1,1 @@
+"""Derive the atlas's specs from torch's OpInfo database and from transformers' configs."""

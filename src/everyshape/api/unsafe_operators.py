@@ -1,0 +1,56 @@
+"""The operators in a user's model that the atlas knows to be unsafe on the same target."""
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from everyshape.engine.cell_search import CellRun
+from everyshape.engine.references.base import ReferenceLost
+from everyshape.protocol.errors import WorkerLost
+from everyshape.results.record import Record
+from everyshape.results.result import Key, Target
+from everyshape.sources.atlas.catalog import OPERATORS, atlas_ids
+from everyshape.sources.shipped import REPORTS
+from everyshape.spec.case import ORIGINAL
+
+_MOST_NAMED = 8
+
+
+def note_unsafe_operators(run: CellRun) -> None:
+    """Add a note to the run's result, where there are any."""
+    if run.graph is None or run.graph.failure or run.result.status == "invalid":
+        return
+    called: Mapping[str, Sequence[str]] = {}
+    with contextlib.suppress(WorkerLost, ReferenceLost):
+        called = run.graph.answers.reference.functions(run.graph.example.inputs)
+    # A user's own file has no exporter in its target, though the graph tells which made it.
+    target = run.result.target._replace(exporter=run.result.exporter or run.graph.exporter.name)
+    if named := list(_unsafe(target, called, Record(REPORTS))) if called else []:
+        listed = ", ".join(named[:_MOST_NAMED]) + f", and {len(named) - _MOST_NAMED} more" * (
+            len(named) > _MOST_NAMED
+        )
+        note = f"the atlas has other calls of its operators that go wrong on this target: {listed}"
+        run.result = dataclasses.replace(run.result, notes=[*run.result.notes, note])
+
+
+def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:
+    """`called` has the functions that the model calls, each with the strings that it is given."""
+    targets = [t for t in record.targets() if t._replace(opset=None) == own._replace(opset=None)]
+    targets.sort(key=lambda target: target.opset != own.opset)
+    for case_id in atlas_ids(OPERATORS):
+        name = case_id.partition("/")[2]
+        strings = called.get(name, called.get(name.rpartition(".")[0]))
+        if strings is None:
+            continue
+        known = next(filter(None, (record.get(Key(case_id, ORIGINAL, target)) for target in targets)), None)
+        # An export that fails does so for the user too, so only the faults that wait for some input are news.
+        is_late = known and known.verdict in ("mismatch", "fail at run")
+        if known and known.calls and is_late and _strings_in(known.calls.get("shown", "")) <= set(strings):
+            yield f"{case_id} ({known.verdict}{'' if known.opset == own.opset else f', at opset {known.opset}'})"
+
+
+def _strings_in(call: str) -> set[str]:
+    """A mode such as 'circular' picks another kernel, which a model that never names it does not run."""
+    nodes = ast.walk(ast.parse(call.partition(" on ")[0]))
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}

@@ -1,0 +1,65 @@
+"""The atlas's subjects by id, from the specs that ship with everyshape."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from typing import Any
+
+from everyshape.sources.atlas import models, operators
+from everyshape.sources.atlas.generated import GeneratedCase
+from everyshape.sources.case_reader import parse_case
+from everyshape.sources.shipped import ATLAS
+from everyshape.sources.subject import Part, Subject
+from everyshape.spec.errors import InputError
+
+OPERATORS, MODELS = "op", "model"
+_FILES = {OPERATORS: "operators.json", MODELS: "models.json"}
+FAMILIES = tuple(_FILES)
+# There are many of these cases, and an operator's faults show at few shapes.
+_SHARE_OF_SHAPES = 0.1
+
+
+def is_in_atlas(case_id: str) -> bool:
+    family, _, name = case_id.partition("/")
+    return family in _FILES and name in _specs(family)
+
+
+def atlas_ids(family: str) -> list[str]:
+    """Those that can be run."""
+    return [f"{family}/{name}" for name, spec in _specs(family).items() if not isinstance(spec, str)]
+
+
+def left_out(family: str) -> dict[str, str]:
+    """Those that have no spec, each with the reason."""
+    return {f"{family}/{name}": spec for name, spec in _specs(family).items() if isinstance(spec, str)}
+
+
+def atlas_subject(case_id: str) -> Subject:
+    """Raises InputError where it has no spec."""
+    family, _, name = case_id.partition("/")
+    spec = _specs(family)[name]
+    if isinstance(spec, str):
+        raise InputError(f"{case_id} has no spec: {spec}")
+    if family == MODELS:
+        return _subject(case_id, models.ModelSpec(**spec).case_file(name), models.LIBRARIES)
+    calls = [operators.CallSpec(**call) for call in spec]
+    parts = [Part(str(call), call.kind, functools.partial(_one_call, case_id, name, call)) for call in calls]
+    whole = parts[0].subject() if len(calls) == 1 else _subject(case_id, operators.all_calls(name, calls))
+    return dataclasses.replace(whole, parts=parts)
+
+
+def _one_call(case_id: str, name: str, call: operators.CallSpec) -> Subject:
+    return _subject(case_id, operators.one_call(name, call))
+
+
+def _subject(case_id: str, text: str, libraries: tuple[str, ...] = ()) -> Subject:
+    source = GeneratedCase(f"{case_id}.py", text, libraries)
+    return dataclasses.replace(parse_case(case_id, source), share_of_shapes=_SHARE_OF_SHAPES)
+
+
+@functools.cache
+def _specs(family: str) -> dict[str, Any]:
+    specs: dict[str, Any] = json.loads((ATLAS / _FILES[family]).read_bytes())["specs"]
+    return specs
