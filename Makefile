@@ -21,7 +21,6 @@ test: setup
 	$(BIN)/pytest tests/ -n 2 $(ARGS)
 
 test-slow: setup
-	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(FIND_LINKS) --group pinned --group models
 	$(BIN)/pytest tests/ -m slow $(ARGS)
 
 lint: setup

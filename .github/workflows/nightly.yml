@@ -42,6 +42,30 @@ jobs:
           path: runs
           overwrite: true
 
+  atlas:
+    name: atlas on torch ${{ matrix.torch }}, shard ${{ matrix.shard }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["2.13.0", "2.16.0"]
+        shard: [1, 2, 3, 4]
+    env:
+      SHARDS: 4
+      SHARD: ${{ matrix.shard }}
+      TORCH: ${{ matrix.torch }}
+      NAME: pinned-atlas-${{ matrix.torch }}-${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+      - run: .github/scripts/run-part "$NAME" op model --torch "$TORCH" --shard "$SHARD/$SHARDS"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: run-${{ env.NAME }}
+          path: runs
+          overwrite: true
+
   # In the matrix, ortmodule covers the founding families.
   ortmodule:
     runs-on: ubuntu-24.04
@@ -71,7 +95,7 @@ jobs:
           overwrite: true
 
   publish:
-    needs: [matrix, ortmodule, gpu]
+    needs: [matrix, atlas, ortmodule, gpu]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20

@@ -51,7 +51,9 @@ _POSITIONS = r"max_position_embeddings|n_positions|max_(source|target)_positions
 
 def shrunk(default: Any, positions: int, most_layers: int) -> dict[str, Any]:
     """The fields to change. A model keeps one layer of each type that it has, up to `most_layers`."""
-    fields: dict[str, Any] = {field.name: getattr(default, field.name, None) for field in dataclasses.fields(default)}
+    fields: dict[str, Any] = {
+        field.name: getattr(default, field.name, None) for field in dataclasses.fields(default)
+    }
     types = list(dict.fromkeys(fields.get("layer_types") or ()))[:most_layers]
     changes: dict[str, Any] = {}
     for name, old in fields.items():

@@ -125,7 +125,7 @@ class CaseSummary:
 
     @property
     def is_generated(self) -> bool:
-        return self.family in FAMILIES and (self.subject is None or self.subject.path is None)
+        return self.subject.is_generated if self.subject else self.family in FAMILIES
 
     @property
     def has_faults(self) -> bool:

@@ -7,19 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT
+from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT, TRANSFORMERS
 from everyshape.engine.graphs.base import GraphSource
 from everyshape.engine.graphs.by_runtime import ExportByRuntime
 from everyshape.engine.graphs.export import Export
 from everyshape.engine.references import REFERENCES
 from everyshape.engine.references.graph import GraphReference
 from everyshape.results.result import NO_TORCH, Result, Target
+from everyshape.sources.atlas.catalog import MODELS
 from everyshape.sources.graph_file import GraphModel
 from everyshape.sources.registry import FOUNDING_FAMILIES, case_files
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
-from everyshape.stacks.catalog import DEFAULT_TORCH, RUNTIMES, TORCH_STACKS, find_runtime, torch_version
+from everyshape.stacks.catalog import (
+    DEFAULT_TORCH,
+    RUNTIMES,
+    TORCH_STACKS,
+    at_least,
+    find_runtime,
+    torch_version,
+)
 from everyshape.stacks.interpreters import Interpreters
 
 # By the names that stacks.toml uses. Each is made from an exporter's name and an opset.
@@ -27,7 +35,7 @@ _GRAPH_SOURCES: dict[str, Callable[[str, int | None], GraphSource]] = {
     "export": Export,
     "runtime": ExportByRuntime,
 }
-_EXTRA_ON_DEFAULT_TORCH = (("dynamo", 20), ("dynamo", 23), ("dynamo-axes", 18))
+_EXTRA_ON_DEFAULT_TORCH = (("dynamo", 20), ("dynamo", 23), ("dynamo-axes", 18), ("transformers", 18))
 
 # A torch version, and the interpreter that has it (None for its pinned stack).
 _Torch = tuple[str, str | None]
@@ -88,7 +96,14 @@ def registry_cells(subjects: Sequence[Subject], choice: Choice, interpreters: In
         targets = [(t, python) for version, python in torches for t in _product(version, choice, runtimes)]
     slow_subset = _one_per_family() if choice.is_default else set()
 
-    def wanted(subject: Subject, runtime: str) -> bool:
+    def wanted(subject: Subject, target: Target) -> bool:
+        runtime = target.runtime
+        if choice.matrix and subject.is_generated:
+            return target in atlas_targets(subject.family, target.torch)
+        if choice.matrix and target.exporter == TRANSFORMERS.name:
+            return False
+        if choice.is_default and subject.is_generated:
+            return runtime == DEFAULT_RUNTIME
         if choice.is_default and runtime == "onnx-tf":
             return subject.id in slow_subset
         return subject.family in FOUNDING_FAMILIES or not (
@@ -100,9 +115,18 @@ def registry_cells(subjects: Sequence[Subject], choice: Choice, interpreters: In
         for subject in subjects
         for variant in subject.variants
         for target, python in targets
-        if wanted(subject, target.runtime)
+        if wanted(subject, target)
     ]
     return list({cell.key: cell for cell in cells}.values())
+
+
+def atlas_targets(family: str, torch: str) -> list[Target]:
+    """The atlas's part of the matrix. Only the default torch has transformers, and old ones are not asked about."""
+    if family == MODELS:
+        exporters = [TORCHSCRIPT, DYNAMO, TRANSFORMERS] if torch == DEFAULT_TORCH else []
+    else:
+        exporters = [TORCHSCRIPT, DYNAMO] if torch == "latest" or at_least(torch, DEFAULT_TORCH) else []
+    return [Target(torch, each.name, each.usual_opset(torch), DEFAULT_RUNTIME) for each in exporters]
 
 
 def check_cells(

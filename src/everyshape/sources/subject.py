@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from everyshape.sources.atlas.generated import GeneratedCase
 from everyshape.sources.base import ModelSource
 from everyshape.spec.case import ORIGINAL, Case
 from everyshape.spec.signature import Signature
@@ -66,6 +67,11 @@ class Subject:
     @property
     def family(self) -> str:
         return self.id.partition("/")[0]
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is a case of the atlas."""
+        return isinstance(self.source, GeneratedCase)
 
     @property
     def variants(self) -> list[str]:
