@@ -65,6 +65,8 @@ def _gist(spec: dict[str, Any]) -> object:
 
 
 def _spec(call: Call, habits: dict[str, str], kept: list[str]) -> dict[str, Any]:
+    if reason := overrides.reason_to_drop(call.code()):
+        raise NoSpec(reason)
     kept = [each.name for each in call.operands if each.name in kept and each.is_integer]
     indices = values.settle_values(call, habits, kept)
     lines, inputs = dims.derive_lines(call), {}

@@ -6,8 +6,12 @@ LEFT_OUT = {
     r"(new_)?empty\w*|resize_(as_)?": "its result is uninitialised memory",
     r"jiterator_\w+|bmm\.triton_optimized": "it runs only on a GPU",
     r"zero_|normal\.in_place|uniform|cauchy|exponential|geometric|log_normal": "it only writes into its input",
+    r"broadcast_shapes": "it takes and gives shapes, and no tensor",
     r"\w+_backward(_data)?": "it is a part of autograd, which no exported model calls",
 }
+
+# Calls whose result torch leaves open, by a pattern of their code.
+UNDEFINED = {r"unique\(.*sorted=False": "the order of the result is not promised"}
 
 # Operands that keep the sample's values, since eager takes invalid ones without a word.
 KEPT = {
@@ -41,6 +45,10 @@ def fixed_axes(name: str) -> list[int]:
 
 def reason_to_leave_out(name: str) -> str | None:
     return next((reason for pattern, reason in LEFT_OUT.items() if re.fullmatch(pattern, name)), None)
+
+
+def reason_to_drop(code: str) -> str | None:
+    return next((reason for pattern, reason in UNDEFINED.items() if re.search(pattern, code)), None)
 
 
 def kept_operands(name: str) -> list[str]:

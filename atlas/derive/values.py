@@ -16,6 +16,8 @@ _SPANS = {
     (0, math.inf): (0.05, 9.0),
     (-1, math.inf): (-0.95, 9.0),
 }
+# What may move a result that plain values leave still: some zeros, or a larger scale.
+_STIRRED = ("{0} * ({0}.abs() > 0.6)", "{0} * 1000")
 _NON_FINITE = "{0} / ({0} * 9).round().remainder(2) * ({0}.abs() > 0.3)"
 
 
@@ -141,14 +143,18 @@ def _make_informative(call: Call) -> None:
 
     def varies() -> bool:
         zeros = {each.name: torch.zeros_like(each.sample) for each in call.inputs}
-        each = [r for r in [*(call.result({}) for _ in range(6)), call.result({}, **zeros)] if r is not None]
+        each = [r for r in [*(call.result({}) for _ in range(30)), call.result({}, **zeros)] if r is not None]
         return not all(are_equal(each[0], other) for other in each[1:])
 
     first = call.inputs[0]
     if varies() or any(each.is_integer for each in call.inputs) or not first.sample.is_floating_point():
         return
-    structure, first.structure = first.structure, _NON_FINITE
-    if not varies():
-        first.structure, call.reads_only_sizes = structure, True
-        if len(call.result({}) or ()) != 1:
-            raise NoSpec("its result does not depend on its inputs' values")
+    # NaN is ordinary input only to a test for it. Elsewhere it would turn a caveat into the verdict.
+    is_test = all(result.dtype == torch.bool for result in call.result({}) or ())
+    structure = first.structure
+    for first.structure in [*_STIRRED, *([_NON_FINITE] if is_test else [])]:
+        if varies():
+            return
+    first.structure, call.reads_only_sizes = structure, True
+    if len(call.result({}) or ()) != 1:
+        raise NoSpec("its result does not depend on its inputs' values")

@@ -117,6 +117,8 @@ class Jitter:
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         """Values between -1 and 1. A slice of a pool costs nothing, where drawing would cost more than the model."""
+        if like.is_complex():
+            return torch.complex(self._noise(like.real), self._noise(like.real))
         count, start = like.numel(), int(self._rng.random() * _POOL_SIZE)
         pool = _pool(max(2 * _POOL_SIZE, 1 << (count + _POOL_SIZE).bit_length()))
         noise = torch.from_numpy(pool[start : start + count].reshape(like.shape))

@@ -31,6 +31,7 @@ class Service(Exporter):
 
     lowest_default_opset = 18
     _program: Any = None
+    _unnamed = _UNNAMED
 
     @classmethod
     def trial_options(cls) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class Service(Exporter):
         def spell(axis: Expression) -> str:
             linear = self._linear(axis)
             if linear is None:
-                return f"torch.export.Dim.{_UNNAMED}"
+                return f"torch.export.Dim.{self._unnamed}"
             name, slope, offset = linear
             low, high = self.model.signature.domain.ranges[name]
             root = f"torch.export.Dim({self._symbols()[name]!r}, min={low}, max={high})"
@@ -153,7 +154,7 @@ class Service(Exporter):
         def declare(axis: Expression) -> Any:
             linear = self._linear(axis)
             if loose or linear is None:
-                return getattr(torch.export.Dim, "AUTO" if loose else _UNNAMED)
+                return getattr(torch.export.Dim, "AUTO" if loose else self._unnamed)
             name, slope, offset = linear
             dim = roots[name] if slope == 1 else slope * roots[name]
             return dim + offset if offset > 0 else dim - -offset if offset < 0 else dim

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from everyshape.protocol.exporter import Assumptions, WriteGraph
+from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters import dynamo
 
@@ -47,7 +48,9 @@ def export_with_transformers(
 
 
 class Service(dynamo.Service):
-    """`OnnxExporter().export(model, inputs, OnnxConfig(dynamic_shapes=))`."""
+    """`OnnxExporter().export(model, inputs, OnnxConfig(dynamic_shapes=))`, with `Dim.AUTO` as its `dynamic=True` has."""
+
+    _unnamed = "AUTO"
 
     @classmethod
     def _export_a_linear_layer(cls) -> None:
@@ -82,6 +85,9 @@ class Service(dynamo.Service):
 
     def describe_arguments(self) -> str:
         return super().describe_arguments().removesuffix(", dynamo=True")
+
+    def _linear(self, axis: Expression) -> None:
+        return None
 
     def _takes_varargs(self) -> bool:
         return False
