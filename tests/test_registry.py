@@ -8,6 +8,7 @@ from everyshape.results.advice import advise, by_case
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Result, Target
 from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, is_in_atlas
 from everyshape.sources.registry import FOUNDING_FAMILIES, load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
@@ -35,7 +36,7 @@ def record():
 
 @pytest.fixture(scope="module")
 def results_of(record):
-    return by_case(record.values())
+    return by_case(result for result in record.values() if not is_in_atlas(result.case))
 
 
 def findings(results):
@@ -197,5 +198,6 @@ def test_the_record_covers_every_case(torch, runtime, registry, record):
 
 def test_the_record_has_no_invalid_cell_and_none_of_a_case_that_is_gone(registry, record):
     declared = {(subject.id, variant) for subject in registry.subjects for variant in subject.variants}
+    declared |= {(case_id, ORIGINAL) for family in FAMILIES for case_id in atlas_ids(family)}
     assert {(key.case, key.variant) for key in record} - declared == set()
     assert [str(key) for key, result in record.items() if result.status == "invalid"] == []

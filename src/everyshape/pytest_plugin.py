@@ -204,7 +204,8 @@ class CellTest:
         result = suite.result(self._cell, self._selected(), whole=not _is_xdist_worker(self._request.config))
         recorded = suite.record.get(result.key)
         match = match_record(result, recorded)
-        sent = [str(suite.cases_folder), str(suite.record_folder), match.value, result.to_json()]
+        folders = [_from_root(self._request.config, own) for own in (suite.cases_folder, suite.record_folder)]
+        sent = [*folders, match.value, result.to_json()]
         self._request.node.user_properties.append((_PROPERTY, json.dumps(sent)))
 
         if result.status == "invalid":
@@ -226,6 +227,12 @@ class CellTest:
             param = getattr(getattr(item, "callspec", None), "params", {}).get("cell")
             if isinstance(param, tuple) and param[0] is self._suite and not isinstance(param[1], InputError):
                 yield param[1]
+
+
+def _from_root(config: pytest.Config, folder: Path) -> str:
+    """An xdist worker on another machine may have its checkout elsewhere."""
+    root = config.rootpath.resolve()
+    return str(folder.relative_to(root) if folder.is_relative_to(root) else folder)
 
 
 @pytest.fixture
@@ -257,9 +264,10 @@ class _Summary:
         for (cases, record), results in self._results.items() if _options(self._config).update_record else ():
             from everyshape.scheduler.suite import write_record
 
+            root = self._config.rootpath.resolve()
             try:
-                write_record(Path(cases), Path(record), results)
-                self._updates.append(f"updated the record in {record}")
+                write_record(root / cases, root / record, results)
+                self._updates.append(f"updated the record in {root / record}")
             except InputError as error:
                 self._updates.append(f"ERROR: could not finish updating the record: {error}")
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from publish.made_up import HOSTILE, blame, record, result
 
 from everyshape.results.record import read_results
+from everyshape.sources.atlas.catalog import is_in_atlas
 from everyshape.sources.registry import case_files
 from everyshape.sources.shipped import REPORTS
 
@@ -41,7 +42,7 @@ def test_the_committed_pages_are_those_of_the_record(everyshape):
 def test_each_cell_of_the_overview_is_the_recorded_verdict(recorded):
     expected = collections.defaultdict(set)
     for r in recorded:
-        if r.variant == "original" and r.status != "skip":
+        if r.variant == "original" and r.status != "skip" and not is_in_atlas(r.case):
             expected[r.case, r.runtime, r.exporter, r.torch].add(r.status)
     shown = overview_cells((REPORTS / "README.md").read_text(encoding="utf-8"))
     assert {cell: statuses - {"skip"} for cell, statuses in shown if statuses != {"skip"}} == expected
@@ -53,8 +54,9 @@ def test_each_family_page_has_the_shapes_and_workarounds_of_its_findings(recorde
         for page in REPORTS.glob("families/*.md")
         for section in page.read_text(encoding="utf-8").split("\n## ")[1:]
     }
-    assert sections.keys() == {r.case for r in recorded} <= case_files().keys()
-    findings = {(r.case, r.target): r for r in recorded if r.variant == "original" and r.is_finding}
+    faults = [r for r in recorded if r.variant == "original" and r.is_finding and not r.lacks_its_operator]
+    findings = {(r.case, r.target): r for r in faults}
+    assert sections.keys() == case_files().keys() | {r.case for r in faults}
     for r in findings.values():
         sizes = ", ".join(f"{dim}={size}" for dim, size in (r.counterexample or {}).items())
         assert f"`{sizes}`" in sections[r.case] or not sizes, r.key

@@ -302,6 +302,14 @@ class ResizedBytes(nn.Module):
         return functional.interpolate(image.float(), (12, 12), mode="bilinear").round().to(torch.uint8)
 
 
+@truly("pass", {"x": "float32[t]"}, {"t": (6, 40)})
+class SpectrumWithExactZeros(nn.Module):
+    """Eager's first and last bins have no imaginary part at all, and a runtime's have some rounding."""
+
+    def forward(self, x):
+        return torch.stft(x, n_fft=10, return_complex=False)
+
+
 @truly("pass")
 class QuantisedActivations(nn.Module):
     def __init__(self):

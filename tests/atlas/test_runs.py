@@ -1,0 +1,80 @@
+"""Cases of the atlas go through the real exporters and runtime as any case does."""
+
+import shutil
+
+import pytest
+from harness.support import ROOT, Command, by_name, run_cases
+
+from everyshape.engine.settings import Settings
+from everyshape.engine.workspace import Workspace
+from everyshape.report.terminal import detail
+
+OPERATORS = ["op/cross", "op/split", "op/nn.functional.logsigmoid", "op/linalg.inv", "op/add"]
+
+
+@pytest.fixture(scope="module")
+def workspace(warmed):
+    with warmed():
+        shared = Workspace(Settings(diagnose=0))
+    with shared:
+        yield shared
+
+
+@pytest.fixture(scope="module")
+def operators(workspace):
+    return by_name(run_cases(workspace, *OPERATORS))
+
+
+def test_a_cross_product_takes_the_wrong_axis_of_a_square(operators):
+    cross = operators["cross"]
+    assert (cross.status, cross.counterexample) == ("mismatch", {"a": 3})
+    assert "torch.cross(x, other) on x: float32[a, 3]" in detail(cross)
+    assert 0 < cross.calls["passed"] < cross.calls["tried"]
+
+
+def test_a_split_fails_away_from_its_exported_length(operators):
+    split = operators["split"]
+    assert split.verdict == "fail at run"
+    assert 0 < split.shapes["failed"] < split.shapes["run"]
+
+
+def test_an_extreme_value_is_a_caveat_that_names_its_call(operators):
+    result = operators["nn.functional.logsigmoid"]
+    assert (result.status, result.caveats[0]["values"]) == ("pass", "large magnitudes")
+    assert "it is -inf" in result.caveats[0]["message"]
+
+
+def test_an_operator_that_the_exporter_lacks_is_no_fault(operators):
+    assert (operators["linalg.inv"].outcome, operators["split"].outcome) == ("unsupported", "fail at run")
+
+
+def test_a_pass_covers_every_call(operators):
+    assert (operators["add"].status, operators["add"].calls["tried"] > 5) == ("pass", True)
+
+
+def test_an_architecture_is_wrong_at_odd_sizes(workspace):
+    (result,) = run_cases(workspace, "model/mobilenet_v1")
+    assert result.status == "mismatch"
+    assert {result.counterexample["height"] % 2, result.counterexample["width"] % 2} != {0}
+
+
+@pytest.mark.slow
+def test_the_exporter_of_transformers(workspace):
+    results = by_name(run_cases(workspace, "model/mobilenet_v1", "model/gpt2", exporters=["transformers"]))
+    assert (results["mobilenet_v1"].status, results["gpt2"].status) == ("mismatch", "pass")
+
+
+@pytest.mark.slow
+def test_two_gateways_that_share_nothing_give_the_record_of_one_process(tmp_path):
+    def record(name, *options):
+        shutil.copytree(ROOT / "conformance", tmp_path / name / "conformance")
+        (tmp_path / name / "cases").mkdir()
+        words = ["-p", "everyshape.pytest_plugin", "--exporter", "torchscript", "--update-record"]
+        words += ["--case", ",".join(OPERATORS), "--rootdir", tmp_path / name, "conformance"]
+        command = Command("-m", "pytest", *words, *options, cwd=tmp_path / name).finish()
+        assert command.code == 0, command.output
+        return {file.name: file.read_bytes() for file in (tmp_path / name / "reports").rglob("*.*")}
+
+    gateways = [f"--tx=popen//env:EVERYSHAPE_CACHE={tmp_path / name}" for name in ("first", "second")]
+    assert record("apart", "--dist=load", *gateways) == record("alone", "--no-cache") != {}
+    assert all(any((tmp_path / name / "results").iterdir()) for name in ("first", "second"))

@@ -1,0 +1,68 @@
+"""The atlas's specs, and the generator that derives them."""
+
+import json
+import sys
+
+import pytest
+
+from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, atlas_subject, left_out
+from everyshape.sources.registry import load_cases
+from everyshape.sources.shipped import ATLAS
+from everyshape.spec.errors import InputError
+
+
+def shipped(file):
+    return json.loads((ATLAS / file).read_bytes())["specs"]
+
+
+@pytest.fixture
+def derive(monkeypatch):
+    monkeypatch.syspath_prepend(ATLAS.parent)
+    # The folder of these tests has the same name.
+    monkeypatch.delitem(sys.modules, "atlas", raising=False)
+    from atlas.derive import operators
+
+    return lambda name: json.loads(json.dumps(operators.derive(name)))
+
+
+@pytest.mark.parametrize(("family", "least"), [(OPERATORS, 550), (MODELS, 100)])
+def test_every_spec_is_a_case(family, least):
+    selection = load_cases([family])
+    assert selection.broken == []
+    assert len(selection.subjects) == len(atlas_ids(family)) >= least
+
+
+def test_the_default_run_leaves_the_atlas_out():
+    assert not [subject.id for subject in load_cases().subjects if subject.is_generated]
+
+
+def test_asking_for_an_operator_with_no_spec_gives_the_reason():
+    assert "uninitialised memory" in left_out(OPERATORS)["op/empty_like"]
+    with pytest.raises(InputError, match=r"op/empty_like has no spec: .*uninitialised"):
+        atlas_subject("op/empty_like")
+
+
+def test_axes_are_tied_only_where_eager_needs_it(derive):
+    specs = derive("mm")
+    assert specs == shipped("operators.json")["mm"]
+    assert ["float32[a, b]", "float32[b, c]"] in [list(spec["inputs"].values()) for spec in specs]
+
+
+def test_a_structured_sample_keeps_its_structure(derive):
+    assert all("@" in next(iter(spec["structures"].values())) for spec in derive("linalg.cholesky"))
+
+
+def test_an_index_is_kept_within_its_axis():
+    spans = {spec["inputs"]["index"].partition(":")[2] for spec in shipped("operators.json")["index_select"]}
+    assert spans <= {f"0..{dim}-1" for dim in "abcde"}
+
+
+def test_only_a_test_for_nan_is_given_nan_as_ordinary_input():
+    given = [name for name, spec in shipped("operators.json").items() if "remainder(2)" in str(spec)]
+    assert "isnan" in given
+    assert all(name.startswith("is") for name in given)
+
+
+def test_a_models_thresholds_lie_among_the_sizes_tried():
+    mistral = shipped("models.json")["mistral"]
+    assert mistral["config"]["sliding_window"] < mistral["dims"]["past"][1]
