@@ -25,7 +25,7 @@ class Mean(torch.nn.Module):
 
 
 def test_the_public_names():
-    assert everyshape.__all__ == ["Case", "CheckReport", "InputError", "Result", "Workaround", "check"]
+    assert " ".join(everyshape.__all__) == "Case CheckReport FixReport InputError Result Workaround check fix"
     assert all(getattr(everyshape, name).__name__ == name for name in everyshape.__all__)
 
 

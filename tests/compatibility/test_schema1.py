@@ -30,7 +30,8 @@ def test_every_argument_keeps_its_name_place_and_default(name):
         assert kind == "KEYWORD_ONLY" or list(now)[place] == argument
         assert default is None or repr(now[argument].default) == default
     added = now.keys() - {argument for argument, _, _ in released}
-    assert [argument for argument in added if now[argument].default is inspect.Parameter.empty] == []
+    required = [now[argument] for argument in added if now[argument].default is inspect.Parameter.empty]
+    assert [each.name for each in required if each.kind is not each.VAR_KEYWORD] == []
 
 
 @pytest.mark.parametrize("name", SURFACE["attributes"])

@@ -19,11 +19,6 @@ def test_the_pinned_group_is_the_default_stacks():
     assert set(pinned) == {*TORCH_STACKS[DEFAULT_TORCH].packages, *runtime}
 
 
-def test_the_public_surface():
-    assert everyshape.__all__ == ["Case", "CheckReport", "InputError", "Result", "Workaround", "check"]
-    assert [getattr(everyshape, name).__name__ for name in everyshape.__all__] == everyshape.__all__
-
-
 def test_every_runtime_has_its_file_and_the_manual_names_every_runtime_and_stack():
     manual = (ROOT / "docs" / "runtimes.md").read_text()
     for runtime in RUNTIMES.values():

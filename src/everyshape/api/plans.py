@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from everyshape.sources.graph_file import GraphModel
 from everyshape.sources.live import LiveModel
 from everyshape.sources.named import NamedModel, locate
 from everyshape.sources.subject import Subject
-from everyshape.spec.errors import InputError
+from everyshape.spec.errors import InputError, hint
 from everyshape.spec.names import as_path, match_names
 
 EXAMPLE = "everyshape check model.py:Net --input 'x=float32[batch,3,h,w]' --dim batch=1..4,h=4..40,w=4..40"
@@ -217,6 +218,10 @@ def _bound(graph: GraphInfo, draft: Draft, mapped: Mapping[str, str]) -> dict[st
 def _paths_for(names: list[str], parameters: list[str], mapped: Mapping[str, str]) -> dict[str, str]:
     """The parameter of `forward` that each name stands for: as mapped, by its name, or the next that is free."""
     paths = {name: path for name, path in mapped.items() if name in names}
+    given = {_argument(path) for path in paths.values()}
+    # Any other name may be meant for `**kwargs`.
+    for word in (w for w in given - {*parameters} if difflib.get_close_matches(w, {*parameters} - given)):
+        raise InputError(f"--map names {word!r}, which the model does not have: {hint(word, parameters)}")
     paths.update(
         match_names([n for n in names if n not in paths], [p for p in parameters if p not in paths.values()])
     )

@@ -128,7 +128,7 @@ def repairs_table(cases: Sequence[CaseSummary]) -> Iterator[str]:
     if rows:
         yield "## What `everyshape fix` repairs"
         yield "Each finding under its own exporter and opset. An empty cell has none, or was not tried."
-        yield markup.table(["case", *(markup.text(str(target)) for target in targets)], rows)
+        yield markup.table(["finding", *(markup.text(str(target)) for target in targets)], rows)
 
 
 def _milestones(cases: Sequence[CaseSummary]) -> Iterator[str]:

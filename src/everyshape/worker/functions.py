@@ -21,6 +21,8 @@ def noting_functions() -> Iterator[dict[str, list[str]]]:
         return
 
     class Mode(torch.overrides.TorchFunctionMode):
+        """Notes each call, and makes it."""
+
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             name = torch.overrides.resolve_name(function) or ""
             strings = called.setdefault(name.removeprefix("torch.").removeprefix("Tensor."), [])

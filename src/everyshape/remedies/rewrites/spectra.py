@@ -1,4 +1,4 @@
-"""Rewrites of spectra. ONNX has no complex numbers, so each complex tensor is given its real `_pairs` too.
+"""Rewrites of spectra. ONNX has no complex numbers, so each complex tensor is given its `real_pairs` too.
 
 Where all that reads it is rewritten to read those, the exporter drops the complex one.
 """
@@ -15,7 +15,7 @@ from everyshape.remedies.rewrites.table import is_tracing, rewrites
 
 def _with_pairs(pairs: Any) -> Any:
     values: Any = torch.view_as_complex(pairs.contiguous())
-    values._pairs = pairs
+    values.real_pairs = pairs
     return values
 
 
@@ -41,12 +41,14 @@ def _istft(
     if onesided is False or return_complex:
         return NotImplemented
     return workarounds.istft(
-        input._pairs if hasattr(input, "_pairs") else torch.view_as_real(input), *args, **options
+        input.real_pairs if hasattr(input, "real_pairs") else torch.view_as_real(input), *args, **options
     )
 
 
 def _reader(read: Any, *paths: str) -> None:
-    rewrites("spectrum", *paths)(lambda native, x: read(x._pairs) if hasattr(x, "_pairs") else NotImplemented)
+    rewrites("spectrum", *paths)(
+        lambda native, x: read(x.real_pairs) if hasattr(x, "real_pairs") else NotImplemented
+    )
 
 
 _reader(lambda pairs: pairs, "view_as_real")

@@ -19,6 +19,8 @@ def by_keyword(module: torch.nn.Module, values: Sequence[Any]) -> tuple[torch.nn
     """That exporter passes inputs by keyword, and reads some keywords as its own flags. These are none of those."""
 
     class ByKeyword(torch.nn.Module):
+        """The module, with its inputs as `x0`, `x1` and so on."""
+
         def __init__(self) -> None:
             super().__init__()
             self.model, self.training = module, False
