@@ -71,7 +71,8 @@ class Operand:
 class Call:
     """A function by its dotted `name`, and the `leaves` of its arguments: operands, axes and plain values.
 
-    One that `reads_only_sizes` has the first input's sum added to its result, which would else never vary.
+    One that `reads_only_sizes` has the first input's sum added to its result, which would else never vary. One
+    that `returns_its_input` is negated, since a graph with no node says nothing of an operator.
     """
 
     name: str
@@ -80,6 +81,7 @@ class Call:
     tree: pytree.TreeSpec
     operands: list[Operand]
     reads_only_sizes: bool = False
+    returns_its_input: bool = False
     fixed: Collection[Axis] = ()
     # Positions in `leaves` of the integers that have been found to follow an axis.
     bound: dict[int, Axis] = field(default_factory=dict)
@@ -100,13 +102,11 @@ class Call:
         }
 
     def run(self, tensors: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
-        def value(leaf: Any) -> Any:
-            if isinstance(leaf, Axis):
-                return tensors[leaf.operand].shape[leaf.position]
-            return tensors[leaf.name].clone() if isinstance(leaf, Operand) else leaf
+        return results_of(self._call({name: tensor.clone() for name, tensor in tensors.items()}))
 
-        args, kwargs = pytree.tree_unflatten([value(leaf) for leaf in self._leaves()], self.tree)
-        return results_of(self.function(*args, **kwargs))
+    def is_identity(self) -> bool:
+        tensors = {operand.name: operand.sample.clone() for operand in self.operands}
+        return self._call(tensors) is tensors[self.inputs[0].name]
 
     def result(self, sizes: Mapping[Axis, int], **given: torch.Tensor) -> list[torch.Tensor] | None:
         """What eager gives for fresh values at these sizes, or None where it refuses them."""
@@ -127,7 +127,18 @@ class Call:
             code = f"{words[0]}.{method.removesuffix('.__get__')}"
         else:
             code = f"{words[0]}.{method}({', '.join(words[1:])})"
-        return f"{code} + {self.inputs[0].name}.sum()" if self.reads_only_sizes else code
+        if self.reads_only_sizes:
+            return f"{code} + {self.inputs[0].name}.sum()"
+        return f"-{code}" if self.returns_its_input else code
+
+    def _call(self, tensors: Mapping[str, torch.Tensor]) -> Any:
+        def value(leaf: Any) -> Any:
+            if isinstance(leaf, Axis):
+                return tensors[leaf.operand].shape[leaf.position]
+            return tensors[leaf.name] if isinstance(leaf, Operand) else leaf
+
+        args, kwargs = pytree.tree_unflatten([value(leaf) for leaf in self._leaves()], self.tree)
+        return self.function(*args, **kwargs)
 
     def _leaves(self) -> Iterator[Any]:
         return (self.bound.get(position, leaf) for position, leaf in enumerate(self.leaves))

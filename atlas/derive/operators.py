@@ -69,6 +69,7 @@ def _spec(call: Call, habits: dict[str, str], kept: list[str]) -> dict[str, Any]
         raise NoSpec(reason)
     kept = [each.name for each in call.operands if each.name in kept and each.is_integer]
     indices = values.settle_values(call, habits, kept)
+    call.returns_its_input = call.inputs[0].sample.is_floating_point() and call.is_identity()
     lines, inputs = dims.derive_lines(call), {}
     for operand in call.inputs:
         span = operand.span and "{:g}..{:g}".format(*operand.span)

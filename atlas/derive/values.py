@@ -92,6 +92,8 @@ def settle_values(call: Call, habits: Mapping[str, str], kept: Collection[str]) 
     for operand in [each for each in call.inputs if each.is_integer and not is_sound(3)]:
         _keep(operand)
     for operand in (each for each in call.operands if each.span and each.sample.is_floating_point()):
+        if operand.name == "running_var":
+            continue  # Training does not read it, so eager would take a negative one.
         narrowest = operand.span
         assert narrowest is not None
         for operand.span in [None, *reversed(_SPANS.values()), narrowest]:

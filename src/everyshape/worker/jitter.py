@@ -82,7 +82,9 @@ class Jitter:
             ]
         result = calls_torch(operator.function, *arguments, **keywords)
         results = [t for t in operators.tensors_in(result) if operators.is_float(t) and t.numel()]
-        if self._is_wide and not (is_basic or operator.writes or operators.is_product(name)):
+        # A batch norm writes only its running statistics, so it can be run again.
+        is_repeatable = not operator.writes or "batch_norm" in name
+        if self._is_wide and is_repeatable and not (is_basic or operators.is_product(name)):
             _compute_in_float64(operator, arguments, keywords, results)
         # A norm also gives its statistics, which only a gradient reads.
         for tensor in results[:1] if name in operators.CENTRING and not torch.is_grad_enabled() else results:

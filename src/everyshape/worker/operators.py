@@ -53,7 +53,7 @@ NEVER_NEGATIVE = _names("sigmoid cdist_forward")
 NEAR_ONE_INSIDE = _names(
     """
     sigmoid tanh erf erfc sin cos tan asin acos atan atan2 sinh asinh acosh atanh log log2 log10 log1p expm1 logit
-    elu celu softplus log_sigmoid_forward hardsigmoid log_softmax logsumexp logaddexp mkldnn_rnn_layer
+    elu celu softplus log_sigmoid_forward hardsigmoid log_softmax logsumexp logaddexp logcumsumexp mkldnn_rnn_layer
     """
 )
 # These are their input times such a function.

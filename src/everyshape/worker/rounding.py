@@ -71,7 +71,9 @@ class Rounding:
             # Its coordinates round, and by more the farther they are from the origin.
             return epsilon * _largest(x) * (_KERNEL_STEPS + max(x.shape[2:], default=1) / 2)
         if name.startswith(operators.FOURIER):
-            return epsilon * _largest(result) * (_KERNEL_STEPS + max(*x.shape, *result.shape) / 4)
+            # A graph transforms one axis after another.
+            passes = len(self._dims(x)) if name.startswith("fft_") else 1
+            return epsilon * _largest(result) * passes * (_KERNEL_STEPS + max(*x.shape, *result.shape) / 4)
         if name in operators.CENTRING and self._terms > 1 and x.shape == result.shape:
             # An error in the mean moves every element, also one that comes out near zero.
             return min(epsilon, _FLOAT32_EPSILON) * result.abs().nan_to_num(0, 0, 0).float().mean() / 2

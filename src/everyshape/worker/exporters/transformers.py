@@ -50,7 +50,7 @@ def export_with_transformers(
 
 
 class Service(dynamo.Service):
-    """`OnnxExporter().export(model, inputs, OnnxConfig(dynamic_shapes=))`, with `Dim.AUTO` as its `dynamic=True` has."""
+    """`OnnxExporter().export(model, inputs, OnnxConfig(dynamic_shapes=))`, with `Dim.AUTO` as is usual there."""
 
     _unnamed = "AUTO"
 
