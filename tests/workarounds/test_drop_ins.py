@@ -78,6 +78,16 @@ def test_reductions(shape, dim, q, keepdim):
     assert_stands_in("quantile", lambda f, x: f(x, q, dim, keepdim), x)
     assert_stands_in("quantile", lambda f, x: f(x, q, keepdim=keepdim), x)
     assert_stands_in("cdist", lambda f, x: f(x, x[:, :2] + 0.3, 1 + 2 * q), x)
+    points = x.round(), x[:, :2].round(), float("inf") if keepdim else 0.0
+    torch.testing.assert_close(workarounds.cdist(*points), torch.cdist(*points))
+
+
+@pytest.mark.parametrize("options", [{"scale_factor": 1.7}, {"scale_factor": 0.6}, {"size": 7}], ids=str)
+def test_nearest_exact(options):
+    for length in range(2, 40):
+        x = noise(1, 2, length)
+        expected = torch.nn.functional.interpolate(x, mode="nearest-exact", **options)
+        assert torch.equal(workarounds.interpolate(x, mode="nearest-exact", **options), expected), length
 
 
 @quick

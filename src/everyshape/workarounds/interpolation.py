@@ -27,11 +27,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> torch.Tensor:
-    """F.interpolate in its nearest, linear and cubic modes. In the last two, a scale may come from a size."""
+    """F.interpolate in any mode but `area`. Outside `nearest`, a scale may come from a size."""
     if mode == "nearest":
         return interpolate_nearest(input, size, scale_factor, recompute_scale_factor=recompute_scale_factor)
     spatial = input.dim() - 2
-    if _SPATIAL_DIMS.get(mode) != spatial:
+    if mode != "nearest-exact" and _SPATIAL_DIMS.get(mode) != spatial:
         raise ValueError(f"mode {mode!r} is not supported for an input of {input.dim()} dims")
     if (size is None) == (scale_factor is None):
         raise ValueError("give either size or scale_factor")
@@ -41,7 +41,7 @@ def interpolate(
     if size is None:
         size = [_scaled(length, scale) for length, scale in zip(input.shape[2:], scales)]
     resize: Callable[..., torch.Tensor] = (
-        _antialiased if antialias else _cubic if mode == "bicubic" else _linear
+        _antialiased if antialias else {"bicubic": _cubic, "nearest-exact": _nearest_exact}.get(mode, _linear)
     )
     options = {"is_cubic": mode == "bicubic"} if antialias else {"align_corners": bool(align_corners)}
     for axis, (count, scale) in enumerate(zip(per_axis("size", size, spatial, 1), scales), 2):
@@ -70,6 +70,11 @@ def _step(target: torch.Tensor, length: Size, count: Size, scale: Any, align_cor
 def _coordinates(step: torch.Tensor, align_corners: bool) -> torch.Tensor:
     target = positions(step.shape[0], step).float()
     return step * target if align_corners else step * (target + 0.5) - 0.5
+
+
+def _nearest_exact(input: torch.Tensor, axis: int, step: torch.Tensor, align_corners: bool) -> torch.Tensor:
+    source = (_coordinates(step, align_corners).clamp(min=0.0) + 0.5).long()
+    return input.index_select(axis, at_most(source, input.shape[axis] - 1))
 
 
 def _linear(input: torch.Tensor, axis: int, step: torch.Tensor, align_corners: bool) -> torch.Tensor:

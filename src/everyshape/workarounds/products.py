@@ -49,8 +49,10 @@ def cdist(
     x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: str | None = None
 ) -> torch.Tensor:
     """torch.cdist, from the differences of all pairs in any `compute_mode`."""
-    if not 0 < p < math.inf:
-        raise ValueError(f"p must be positive and finite, not {p}")
+    if not p >= 0:
+        raise ValueError(f"p must be 0 or more, not {p}")
     gaps = (x1.unsqueeze(x1.dim() - 1) - x2.unsqueeze(x2.dim() - 2)).abs()
     last = gaps.dim() - 1
+    if p in (0, math.inf):
+        return gaps.max(last)[0] if p else (gaps != 0).to(gaps.dtype).sum(last)
     return (gaps * gaps).sum(last).sqrt() if p == 2 else gaps.pow(p).sum(last).pow(1 / p)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
-from everyshape.remedies.rewrites.table import drop_in, has_size, is_size, is_tracing, rewrites
+from everyshape.remedies.rewrites.table import drop_in, each, has_size, is_size, is_tracing, rewrites
 
 _RANKS = (1, 2, 3)
 
@@ -18,15 +18,12 @@ for _name in ("unfold", "fold", "interpolate", "affine_grid", "max_unpool2d", "i
 drop_in("sliding_windows", workarounds.sliding_windows, "Tensor.unfold")
 
 
-def _each(value: Any, count: int) -> list[Any]:
-    listed = list(value) if isinstance(value, (tuple, list)) else [value]
-    return listed * count if len(listed) == 1 else listed
-
-
 @rewrites("adaptive_pool", *(f"F.adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in _RANKS))
 def _adaptive_pool(native: Any, input: Any, output_size: Any, **options: Any) -> Any:
-    if all(type(size) is int and size == 1 for size in _each(output_size, 1)):
-        return NotImplemented
+    if all(type(size) is int and size == 1 for size in each(output_size, 1)):
+        # The tracer's global pooling takes the first axis for a batch.
+        is_unbatched = is_tracing() and input.dim() == int(native.__name__[-2]) + 1
+        return native(input[None], output_size, **options)[0] if is_unbatched else NotImplemented
     return getattr(workarounds, native.__name__)(input, output_size, **options)
 
 
@@ -36,14 +33,12 @@ def _pool(
 ) -> Any:
     """A window is a constant in ONNX, so one that comes from a size is gathered."""
     unusual = [options.get(name) for name in ("ceil_mode", "return_indices", "divisor_override")]
-    is_plain = not any([*unusual, *_each(padding, 1)]) and set(_each(options.get("dilation", 1), 1)) == {1}
+    is_plain = not any([*unusual, *each(padding, 1)]) and set(each(options.get("dilation", 1), 1)) == {1}
     if not (has_size(kernel_size, stride) and is_plain):
         return NotImplemented
     rank = int(native.__name__[-2])
     steps = kernel_size if stride is None or (isinstance(stride, (tuple, list)) and not stride) else stride
-    for axis, (taps, step) in enumerate(
-        zip(_each(kernel_size, rank), _each(steps, rank)), input.dim() - rank
-    ):
+    for axis, (taps, step) in enumerate(zip(each(kernel_size, rank), each(steps, rank)), input.dim() - rank):
         windows = workarounds.sliding_windows(input, axis, taps, step)
         input = windows.mean(input.dim()) if "avg" in native.__name__ else windows.max(input.dim())[0]
     return input
@@ -63,7 +58,7 @@ def _convolve(
     """A layer's own weights are left to torch, whose exporters fold a batch norm into them."""
     if not isinstance(weight, torch.nn.Parameter):
         return getattr(workarounds, native.__name__)(input, weight, bias, stride, padding, dilation, groups)
-    dilations = _each(dilation, weight.dim() - 2)
+    dilations = each(dilation, weight.dim() - 2)
     if padding != "same" or set(dilations) == {1}:
         return NotImplemented
     spans = [step * (int(taps) - 1) for step, taps in zip(dilations, weight.shape[2:])]
@@ -93,9 +88,9 @@ def _convolve_transposed(
     if not has_size(output_padding):
         return NotImplemented
     rank = weight.dim() - 2
-    most = [step - 1 for step in _each(stride, rank)]
+    most = [step - 1 for step in each(stride, rank)]
     output = native(input, weight, bias, stride, padding, most, groups, dilation)
-    for axis, (made, wanted) in enumerate(zip(most, _each(output_padding, rank)), output.dim() - rank):
+    for axis, (made, wanted) in enumerate(zip(most, each(output_padding, rank)), output.dim() - rank):
         output = output.index_select(axis, torch.arange(output.shape[axis] - made + wanted))
     return output
 

@@ -46,6 +46,11 @@ def drop_in(name: str, workaround: _Code, *paths: str) -> None:
     rewrites(name, *paths)(lambda native, *args, **kwargs: workaround(*args, **kwargs))
 
 
+def each(value: Any, count: int) -> list[Any]:
+    listed = list(value) if isinstance(value, (tuple, list)) else [value]
+    return listed * count if len(listed) == 1 else listed
+
+
 def is_tracing() -> bool:
     tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return tracing
