@@ -86,6 +86,10 @@ def test_under_the_tracer(name):
     assert not is_right(TRACED[name], False)
 
 
+def test_the_tracer_takes_the_steps_that_number_packed_sequences():
+    assert is_right(lambda x: (x.diff(dim=0, prepend=x[:1] - 1) != 1).cumsum(-1), False, remedies.Swap())
+
+
 @pytest.mark.parametrize("name", CAPTURED)
 def test_under_dynamo(name):
     assert is_right(CAPTURED[name], True, remedies.Swap())

@@ -91,6 +91,7 @@ def check(command, name, *flags):
     return result
 
 
+@pytest.mark.slow
 def test_an_altered_constant_in_a_users_own_file_is_traced(command, run_reproducer, tmp_path):
     import onnx
     import torch

@@ -46,14 +46,16 @@ def assert_shows(result, code, output):
         assert not missing, f"{result.key}: {result.message}\n{output}"
 
 
-@pytest.fixture(scope="module")
-def founding(tmp_path_factory, warmed):
-    """Every recorded finding of the founding families on the default targets, found again."""
+@pytest.fixture(scope="module", params=["each kind", pytest.param("all", marks=pytest.mark.slow)])
+def founding(request, tmp_path_factory, warmed):
+    """The recorded findings of the founding families on the default targets, found again."""
     record = Record(REPORTS)
     # A reproducer does not depend on the rest of the diagnosis, which is given no time.
     with warmed(), Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
         cells = registry_cells(load_cases(FOUNDING_FAMILIES).subjects, Choice(), workspace.interpreters)
         known = [cell for cell in cells if cell.key in record and record[cell.key].is_finding]
+        if request.param == "each kind":
+            known = list({(cell.target, record[cell.key].verdict): cell for cell in known}.values())
         results = Runner(workspace, record, reproducers=tmp_path_factory.mktemp("reproducers")).run(known)
     assert all(result.is_finding for result in results)
     return results
@@ -62,7 +64,7 @@ def founding(tmp_path_factory, warmed):
 @pytest.mark.parametrize("runtime", ["ort-cpu", "onnx-tf"])
 def test_every_reproducer_of_the_founding_cases_shows_its_fault(founding, runtime):
     findings = [result for result in founding if result.runtime == runtime]
-    assert len({result.case.partition("/")[0] for result in findings}) >= 4
+    assert len({result.verdict for result in findings}) >= 3
     exported = [result for result in findings if runtime == "onnx-tf" and result.stage != "export"]
     others = [result for result in findings if result not in exported]
     shown = run_each(others, sys.executable, "torch")

@@ -81,6 +81,7 @@ class TestWithoutUnix:
         assert command.finish().code == -signal.SIGKILL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_import", ["", "1"], ids=["started by dynamo", "started on import"])
 def test_dynamo_exports_on_a_machine_with_a_gpu(tmp_path, on_import):
     gpu = {"PYTHONPATH": str(MACHINES / "with_gpu"), "CUDA_STARTS": str(tmp_path / "starts")}

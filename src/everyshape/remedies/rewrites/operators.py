@@ -107,6 +107,17 @@ def _bucketize(native: Any, input: Any, boundaries: Any, **options: Any) -> Any:
     return workarounds.searchsorted(boundaries, input, **options)
 
 
+@rewrites("diff", "diff", "Tensor.diff")
+def _diff(native: Any, input: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if not is_tracing() or input.dtype == torch.bool:
+        return NotImplemented
+    joined = torch.cat([part for part in (prepend, input, append) if part is not None], dim)
+    before = (slice(None),) * (dim % input.dim())
+    for _ in range(n):
+        joined = joined[(*before, slice(1, None))] - joined[(*before, slice(None, -1))]
+    return joined
+
+
 @rewrites("einsum", "einsum")
 def _einsum(native: Any, equation: str, *operands: Any) -> Any:
     return workarounds.einsum(

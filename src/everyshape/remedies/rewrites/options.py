@@ -72,6 +72,16 @@ def _matrix_power(native: Any, input: Any, n: int) -> Any:
     return functools.reduce(torch.matmul, [input] * n) if n else identity
 
 
+@rewrites("cumsum", "cumsum", "Tensor.cumsum")
+def _cumsum(native: Any, input: Any, *args: Any, **options: Any) -> Any:
+    """Eager counts bools as int64, and ONNX has no CumSum of them."""
+    return (
+        native(input.long(), *args, **options)
+        if is_tracing() and input.dtype == torch.bool
+        else NotImplemented
+    )
+
+
 @rewrites("index_put", "index_put", "Tensor.index_put")
 def _index_put(native: Any, input: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
     """A mask picks no element twice, so to accumulate through it is to add."""
@@ -87,7 +97,7 @@ def _index_put(native: Any, input: Any, indices: Any, values: Any, accumulate: b
 def _repeat_interleave(native: Any, input: Any, repeats: Any, dim: int | None = None) -> Any:
     if not (is_tracing() and dim is not None and isinstance(repeats, torch.Tensor) and repeats.dim() == 1):
         return NotImplemented
-    ends = repeats.expand(input.shape[dim]).cumsum(0)
+    ends: Any = repeats.expand(input.shape[dim]).cumsum(0)
     return input.index_select(dim, (torch.arange(ends[-1])[:, None] >= ends).sum(1))
 
 
