@@ -1,13 +1,15 @@
 """What the recorded atlas says, and how its readers get it."""
 
 import collections
+import fnmatch
+import re
 
 import pytest
 
 from everyshape.api.check import check
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
-from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids
+from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, is_in_atlas
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import DEFAULT_TORCH
 
@@ -46,3 +48,13 @@ def test_check_names_the_unsafe_operators_that_a_passing_model_calls(warm):
     (result,) = report.results
     assert result.status == "pass"
     assert [note.rpartition(": ")[2] for note in result.notes] == ["op/cross (mismatch)"]
+
+
+def test_the_manual_gives_the_cause_of_every_silent_mismatch(record):
+    manual = (
+        (REPORTS.parent / "docs" / "atlas.md").read_text(encoding="utf-8").partition("## Silent faults")[2]
+    )
+    listed = re.findall(r"`((?:op|model)/\S+)`", manual)
+    silent = {r.case for r in record.values() if r.status == "mismatch" and r.target in (TORCHSCRIPT, DYNAMO)}
+    explained = {case for pattern in listed for case in fnmatch.filter(silent, pattern)}
+    assert {case for case in silent if is_in_atlas(case)} == explained
