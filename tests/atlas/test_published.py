@@ -1,15 +1,14 @@
 """What the recorded atlas says, and how its readers get it."""
 
 import collections
-import fnmatch
-import re
 
 import pytest
 
 from everyshape.api.check import check
+from everyshape.cli import main
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
-from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, is_in_atlas
+from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, cause_of, is_in_atlas
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import DEFAULT_TORCH
 
@@ -47,14 +46,19 @@ def test_check_names_the_unsafe_operators_that_a_passing_model_calls(warm):
     report = check(Normal(), inputs={"x": "float32[n, 3]"}, dims={"n": (1, 5)}, exporter="torchscript")
     (result,) = report.results
     assert result.status == "pass"
-    assert [note.rpartition(": ")[2] for note in result.notes] == ["op/cross (mismatch)"]
+    assert [note.rpartition(": ")[2] for note in result.notes] == ["op/cross (mismatch, at opset 17)"]
 
 
-def test_the_manual_gives_the_cause_of_every_silent_mismatch(record):
-    manual = (
-        (REPORTS.parent / "docs" / "atlas.md").read_text(encoding="utf-8").partition("## Silent faults")[2]
-    )
-    listed = re.findall(r"`((?:op|model)/\S+)`", manual)
-    silent = {r.case for r in record.values() if r.status == "mismatch" and r.target in (TORCHSCRIPT, DYNAMO)}
-    explained = {case for pattern in listed for case in fnmatch.filter(silent, pattern)}
-    assert {case for case in silent if is_in_atlas(case)} == explained
+def test_every_silent_mismatch_leads_to_a_case_that_has_it_too(record):
+    silent = [r for r in record.values() if r.status == "mismatch" and r.target in (TORCHSCRIPT, DYNAMO)]
+    causes = {(r.case, r.target): cause_of(r.case) for r in silent if is_in_atlas(r.case)}
+    assert {case for (case, _), cause in causes.items() if not cause} == {"model/longformer"}
+    own = {(cause, target) for (_, target), cause in causes.items() if cause}
+    assert {cause for cause, _ in own} == {
+        cause for cause, target in own if record[Key(cause, "original", target)].is_finding
+    }
+
+
+def test_explain_points_to_that_case(capsys):
+    assert main(["explain", "op/cross"]) == 0
+    assert "linear_algebra/cross_without_dim has this fault" in capsys.readouterr().out

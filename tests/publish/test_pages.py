@@ -25,7 +25,7 @@ def recorded():
 
 def overview_cells(readme):
     """The statuses that the overview shows, by case, runtime, exporter and torch."""
-    for line in readme.splitlines():
+    for line in readme.partition("## What `everyshape fix` repairs")[0].splitlines():
         first, *cells = line.strip("| ").split(" | ")
         if first == "case":
             names = [["ort-cpu", *cell.removesuffix("<br>*not run*").split("<br>")][-3:] for cell in cells]
@@ -50,7 +50,7 @@ def test_each_cell_of_the_overview_is_the_recorded_verdict(recorded):
 
 def test_each_family_page_has_the_shapes_and_workarounds_of_its_findings(recorded):
     sections = {
-        f"{page.stem}/{section.split()[0]}": section
+        f"{page.stem}/" + re.sub(r"<a .*</a>|\\", "", section.splitlines()[0]): section
         for page in REPORTS.glob("families/*.md")
         for section in page.read_text(encoding="utf-8").split("\n## ")[1:]
     }

@@ -13,6 +13,7 @@ from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import check_writable
+from everyshape.spec.quantities import seconds
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fixed", type=Path, metavar="DIR", help="as --fix, and keep the graphs in this folder"
     )
+    parser.add_argument("--fix-time", metavar="TIME", help="limit for each repair (default: 15m)")
     options.add_shared(parser)
 
 
@@ -84,6 +86,8 @@ def main(arguments: argparse.Namespace) -> int:
         )
         if arguments.fix or arguments.fixed:
             runner.on_repair = functools.partial(_keep_repaired, arguments.fixed)
+        if arguments.fix_time:
+            runner.repair_seconds = seconds(arguments.fix_time)
         progress.expect(len(cells))
 
         def finished(cell: "Cell", result: "Result") -> None:

@@ -15,7 +15,7 @@ _PREAMBLE = re.compile(
 _OPERATOR = re.compile(
     r"""\b(?:aten|prims?|onnx)(?:::|\.)(\w+)
     | \b(?:Op|operator|Optype)\ ?\((\w+)\)
-    | \boperator\ (\w+)(?=,|\ to\ ONNX)
+    | \boperator\ (?:::)?(\w+)(?=,|\ to\ ONNX)
     | \b([A-Z]\w+)\ node\b
     | (?:<function|\btranslating)\ (\w+)
     | <class\ '(?:\w+\.)*(\w+)""",

@@ -13,7 +13,7 @@ from everyshape.report.repairs import in_short
 from everyshape.report.source import excerpt
 from everyshape.results.advice import advise, by_case, history
 from everyshape.results.result import Result, Target
-from everyshape.sources.atlas.catalog import FAMILIES
+from everyshape.sources.atlas.catalog import FAMILIES, cause_of
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
 from everyshape.spec.domain import format_sizes
@@ -205,6 +205,8 @@ class CaseSummary:
         advice = advise(result, self.results)
         if advice.workarounds:
             return [(name, None) for name in advice.workarounds]
+        if result.status == "mismatch" and (cause := cause_of(self.id)):
+            return [(None, f"The case {cause} has this fault, and a workaround.")]
         if advice.exports:
             return [(None, f"Export with {listed(describe_exports(advice.exports), 'or')} instead.")]
         if advice.fixed_in:

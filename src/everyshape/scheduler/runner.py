@@ -58,6 +58,7 @@ class Runner:
     remove_stacks: bool = False
     on_run: Callable[[CellRun], None] = lambda run: None
     on_repair: Callable[[CellRun], None] | None = None
+    repair_seconds: float = DEFAULT_SECONDS
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -170,7 +171,7 @@ class Runner:
     def _with_repair(self, run: CellRun, result: Result) -> Result:
         if self.on_repair is None or not self._is_repaired(run.cell, result):
             return result
-        run.result, seconds = result, self.workspace.settings.budget or DEFAULT_SECONDS
+        run.result, seconds = result, self.workspace.settings.budget or self.repair_seconds
         return dataclasses.replace(
             result, repair=repair(run, [str(result.exporter)], None, seconds, self.on_repair)
         )

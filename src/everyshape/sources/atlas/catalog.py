@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+from fnmatch import fnmatchcase
 from typing import Any
 
 from everyshape.sources.atlas import models, operators
@@ -36,6 +37,12 @@ def left_out(family: str) -> dict[str, str]:
     return {f"{family}/{name}": spec for name, spec in _specs(family).items() if isinstance(spec, str)}
 
 
+def cause_of(case_id: str) -> str | None:
+    """The hand-written case that has the cause of this one's silent fault."""
+    causes = (case for case, patterns in _causes().items() if any(fnmatchcase(case_id, p) for p in patterns))
+    return next(causes, None)
+
+
 def atlas_subject(case_id: str) -> Subject:
     """Raises InputError where it has no spec."""
     family, _, name = case_id.partition("/")
@@ -57,6 +64,12 @@ def _one_call(case_id: str, name: str, call: operators.CallSpec) -> Subject:
 def _subject(case_id: str, text: str, libraries: tuple[str, ...] = ()) -> Subject:
     source = GeneratedCase(f"{case_id}.py", text, libraries)
     return dataclasses.replace(parse_case(case_id, source), share_of_shapes=_SHARE_OF_SHAPES)
+
+
+@functools.cache
+def _causes() -> dict[str, list[str]]:
+    causes: dict[str, list[str]] = json.loads((ATLAS / "causes.json").read_bytes())
+    return causes
 
 
 @functools.cache
