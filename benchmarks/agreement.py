@@ -1,6 +1,6 @@
 """Hold the verdicts on a folder of modules to its truth.json, which a separate script measured, at many seeds.
 
-truth.json maps each module to a torch version, then an exporter, then its `status` and `stage`.
+truth.json maps each module to a torch version, then an exporter, then its `status` and any `stage`.
 """
 
 import argparse
@@ -25,12 +25,13 @@ def main() -> int:
     total = disagreements = 0
     with Workspace(Settings()) as workspace:
         cells = originals(workspace, subjects_in(arguments.folder, []), ["torchscript", "dynamo"])
+        cells = [cell for cell in cells if cell.target.exporter in truth[cell.subject.id][cell.target.torch]]
         for seed in range(arguments.seeds):
             workspace.settings = dataclasses.replace(workspace.settings, seed=seed)
             for result in Runner(workspace, jobs=arguments.jobs, cache=False).run(cells):
                 expected = truth[result.case][result.torch][result.exporter]
                 total += 1
-                if (result.status, result.stage) != (expected["status"], expected.get("stage")):
+                if (result.status, result.stage) != (expected["status"], expected.get("stage", result.stage)):
                     disagreements += 1
                     print(f"seed {seed}: {result.key}: expected {expected}, got {result.describe()}")
             print(f"after seed {seed}: {total - disagreements} of {total} verdicts agree", flush=True)

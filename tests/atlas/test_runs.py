@@ -1,7 +1,5 @@
 """Cases of the atlas go through the real exporters and runtime as any case does."""
 
-import shutil
-
 import pytest
 from harness.support import ROOT, Command, by_name, run_cases
 
@@ -67,13 +65,11 @@ def test_the_exporter_of_transformers(workspace):
 @pytest.mark.slow
 def test_two_gateways_that_share_nothing_give_the_record_of_one_process(tmp_path):
     def record(name, *options):
-        shutil.copytree(ROOT / "conformance", tmp_path / name / "conformance")
-        (tmp_path / name / "cases").mkdir()
-        words = ["-p", "everyshape.pytest_plugin", "--exporter", "torchscript", "--update-record"]
-        words += ["--case", ",".join(OPERATORS), "--rootdir", tmp_path / name, "conformance"]
-        command = Command("-m", "pytest", *words, *options, cwd=tmp_path / name).finish()
+        (tmp_path / name).mkdir()
+        words = ["conformance", "--exporter", "torchscript", "--update-record", f"--record={tmp_path / name}"]
+        command = Command("-m", "pytest", *words, "--case", ",".join(OPERATORS), *options, cwd=ROOT).finish()
         assert command.code == 0, command.output
-        return {file.name: file.read_bytes() for file in (tmp_path / name / "reports").rglob("*.*")}
+        return {file.name: file.read_bytes() for file in (tmp_path / name).rglob("*") if file.is_file()}
 
     gateways = [f"--tx=popen//env:EVERYSHAPE_CACHE={tmp_path / name}" for name in ("first", "second")]
     assert record("apart", "--dist=load", *gateways) == record("alone", "--no-cache") != {}
