@@ -7,6 +7,7 @@ LEFT_OUT = {
     r"jiterator_\w+|bmm\.triton_optimized": "it runs only on a GPU",
     r"zero_|normal\.in_place|uniform|cauchy|exponential|geometric|log_normal": "it only writes into its input",
     r"_native_batch_norm_legit|_batch_norm_with_update": "its kernel takes invalid operands without a word",
+    r"cholesky|qr": "torch 2.16 has removed it, and its namesake in `linalg` has a case",
     r"broadcast_shapes": "it takes and gives shapes, and no tensor",
     r"\w+_backward(_data)?": "it is a part of autograd, which no exported model calls",
 }
