@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
-from everyshape.remedies.rewrites.table import drop_in, each, has_size, is_size, is_tracing, rewrites
+from everyshape.remedies.rewrites.table import drop_in, each, has_size, is_size, is_tracing, rewrites, sliced
 
 _RANKS = (1, 2, 3)
 
@@ -112,9 +112,8 @@ def _diff(native: Any, input: Any, n: int = 1, dim: int = -1, prepend: Any = Non
     if not is_tracing() or input.dtype == torch.bool:
         return NotImplemented
     joined = torch.cat([part for part in (prepend, input, append) if part is not None], dim)
-    before = (slice(None),) * (dim % input.dim())
     for _ in range(n):
-        joined = joined[(*before, slice(1, None))] - joined[(*before, slice(None, -1))]
+        joined = sliced(joined, dim, 1, None) - sliced(joined, dim, None, -1)
     return joined
 
 

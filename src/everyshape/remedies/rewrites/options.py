@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from everyshape.remedies.rewrites.table import each, has_size, is_size, is_tracing, rewrites
+from everyshape.remedies.rewrites.table import each, has_size, is_size, is_tracing, rewrites, sliced
 
 _SOFTMAXES = ("softmax", "log_softmax")
 
@@ -104,13 +104,13 @@ def _repeat_interleave(native: Any, input: Any, repeats: Any, dim: int | None = 
 @rewrites("tensor_split", "tensor_split", "Tensor.tensor_split")
 def _tensor_split(native: Any, input: Any, sections: Any, dim: int = 0) -> Any:
     """dynamo freezes how many pieces take one more."""
-    length, before = input.shape[dim], (slice(None),) * (dim % input.dim())
+    length = input.shape[dim]
     if is_tracing() or type(sections) is not int or not is_size(length):
         return NotImplemented
     ends = [0]
     for piece in range(sections):
         ends.append(ends[-1] + (length + sections - 1 - piece) // sections)
-    return tuple(input[(*before, slice(start, end))] for start, end in zip(ends, ends[1:]))
+    return tuple(sliced(input, dim, start, end) for start, end in zip(ends, ends[1:]))
 
 
 @rewrites("circular_crop", "F.pad")

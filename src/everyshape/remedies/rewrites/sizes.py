@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
-from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing, rewrites
+from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing, rewrites, sliced
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -113,9 +113,9 @@ def _chunk(native: Any, input: Any, chunks: int, dim: int = 0) -> Any:
     length = input.shape[dim]
     if not is_size(length) or has_size(chunks):
         return NotImplemented
-    width, before = (length + chunks - 1) // chunks, (slice(None),) * (dim % input.dim())
+    width = (length + chunks - 1) // chunks
     starts = [piece * width for piece in range(chunks)]
-    return tuple(input[(*before, slice(start, start + width))] for start in starts if start < length)
+    return tuple(sliced(input, dim, start, start + width) for start in starts if start < length)
 
 
 @rewrites("cross", "cross", "Tensor.cross")

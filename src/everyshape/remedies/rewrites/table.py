@@ -51,6 +51,10 @@ def each(value: Any, count: int) -> list[Any]:
     return listed * count if len(listed) == 1 else listed
 
 
+def sliced(input: Any, dim: int, start: Any, end: Any) -> Any:
+    return input[(*[slice(None)] * (dim % input.dim()), slice(start, end))]
+
+
 def is_tracing() -> bool:
     tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return tracing
