@@ -1,6 +1,6 @@
 """Hold the verdicts on a folder of modules to its truth.json, which a separate script measured, at many seeds.
 
-truth.json maps each module to a torch version, then an exporter, then its `status` and any `stage`.
+truth.json maps each module to a torch version, then an exporter, then its `status` and `stage`.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def main() -> int:
             for result in Runner(workspace, jobs=arguments.jobs, cache=False).run(cells):
                 expected = truth[result.case][result.torch][result.exporter]
                 total += 1
-                if (result.status, result.stage) != (expected["status"], expected.get("stage", result.stage)):
+                if (result.status, result.stage) != (expected["status"], expected.get("stage")):
                     disagreements += 1
                     print(f"seed {seed}: {result.key}: expected {expected}, got {result.describe()}")
             print(f"after seed {seed}: {total - disagreements} of {total} verdicts agree", flush=True)
