@@ -179,6 +179,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CONTROLS))
     parser.add_argument("--exporter", default="torchscript")
+    parser.add_argument("--runtime", default="ort-cpu")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--shapes", type=int, default=90)
     arguments = parser.parse_args()
@@ -194,7 +195,7 @@ def main() -> int:
             print(result.case, result.describe(), result.replay, flush=True)
 
     with Workspace(Settings(shapes=arguments.shapes)) as workspace:
-        cells = originals(workspace, subjects, [arguments.exporter])
+        cells = originals(workspace, subjects, [arguments.exporter], arguments.runtime)
         for seed in range(arguments.seeds):
             workspace.settings = dataclasses.replace(workspace.settings, seed=seed)
             Runner(workspace, cache=False).run(cells, show)

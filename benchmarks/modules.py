@@ -20,11 +20,11 @@ def subjects_in(folder: Path | None, only: list[str]) -> list[Subject]:
     return [_subject(path) for path in sorted(folder.glob("*.py")) if not only or path.stem in only]
 
 
-def originals(workspace: Workspace, subjects: list[Subject], exporters: list[str]) -> list[Cell]:
-    """Each subject's own module on ort-cpu, at the usual opsets."""
-    cells = registry_cells(
-        subjects, Choice(exporters=exporters, runtimes=["ort-cpu"]), workspace.interpreters
-    )
+def originals(
+    workspace: Workspace, subjects: list[Subject], exporters: list[str], runtime: str = "ort-cpu"
+) -> list[Cell]:
+    """Each subject's own module, at the usual opsets."""
+    cells = registry_cells(subjects, Choice(exporters=exporters, runtimes=[runtime]), workspace.interpreters)
     return [cell for cell in cells if cell.variant == ORIGINAL]
 
 

@@ -1,7 +1,5 @@
 """`check`: the registry's engine, pointed at a user's own model."""
 
-import contextlib
-import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,23 +7,15 @@ from typing import Any
 
 from everyshape.api.arguments import read_arguments
 from everyshape.api.check_report import CheckReport
+from everyshape.api.head_start import head_start
 from everyshape.api.job import Job
-from everyshape.api.planner import Planner
-from everyshape.api.plans import plan
-from everyshape.api.saving import Saver
-from everyshape.api.unsafe_operators import note_unsafe_operators
-from everyshape.diagnose.folders import default_reproducers
 from everyshape.engine.cell import Cell
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.settings import Settings
-from everyshape.engine.subject_session import check_memory
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener
 from everyshape.events import ignore as show_nothing
 from everyshape.protocol.errors import Unavailable
 from everyshape.results.result import Result
-from everyshape.scheduler.runner import Runner, usable_cores
 from everyshape.scheduler.targets import Choice
 from everyshape.search.probe import Probe
 from everyshape.spec.case import Case
@@ -110,32 +100,9 @@ def run_check(
     replay: Callable[[Case], Sequence[Probe]] = lambda case: (),
 ) -> list[tuple[Cell, Result]]:
     """Each cell of one job, with its result. Raises InputError, or Unavailable where its inputs cannot be inferred."""
-    with Workspace(settings, listener) as workspace, contextlib.ExitStack() as copies:
-        saver = Saver(workspace, job)
-        workspace.settings = dataclasses.replace(settings, threads=min(usable_cores(), 8))
-        cells = plan(Planner(job, choice, workspace), copies)
-        if not cells:
-            raise InputError(f"--only {' '.join(job.only)} is in the name of no file or part")
-        subjects = {cell.subject.id: cell.subject for cell in cells}
-        saver.expect(cells)
-        for cell in cells:
-            check_memory(cell, settings.memory)
-        at_once = min(len({(cell.subject.id, cell.target.exporter) for cell in cells}), jobs or len(cells))
-        workspace.settings = dataclasses.replace(
-            settings,
-            threads=max(1, min(usable_cores() // max(at_once, 1), 8)),
-            replay=tuple(probe for subject in subjects.values() for probe in replay(subject.case)),
-        )
-        folder = reproducers or default_reproducers()
+    with Workspace(settings, listener) as workspace:
+        head_start(workspace, job, choice)
+        # The rest of the engine loads while the servers do.
+        from everyshape.api.checking import check_job
 
-        def on_run(run: CellRun) -> None:
-            saver.keep(run)
-            note_unsafe_operators(run)
-
-        runner = Runner(workspace, jobs=jobs, cache=False, reproducers=folder, on_run=on_run)
-        if type(graph := cells[0].graph_source) is UserFile:
-            with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
-                graph.describe(workspace)
-        outcomes = list(zip(cells, runner.run(cells), strict=True))
-        saver.save(outcomes)
-        return outcomes
+        return check_job(workspace, job, choice, jobs, reproducers, replay)

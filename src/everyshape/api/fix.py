@@ -13,9 +13,10 @@ from typing import Any
 from everyshape.api.arguments import read_arguments
 from everyshape.api.check import check
 from everyshape.api.check_report import CheckReport
+from everyshape.api.head_start import head_start
 from everyshape.api.job import Job
 from everyshape.api.planner import Planner
-from everyshape.api.plans import brings_its_graph, plan
+from everyshape.api.plans import plan
 from everyshape.api.saving import Saver
 from everyshape.diagnose.diagnosis import diagnose
 from everyshape.engine.cell import Cell
@@ -100,8 +101,9 @@ def run_fix(job: Job, choice: Choice, settings: Settings, listener: Listener) ->
     diagnosis = min(settings.diagnose, _SECONDS_FOR_THE_BLAME)
     settings = dataclasses.replace(settings, threads=min(usable_cores(), 8), diagnose=diagnosis)
     with Workspace(settings, listener) as workspace, contextlib.ExitStack() as alive:
+        head_start(workspace, job, choice)
         saver, started = Saver(workspace, job), time.monotonic()
-        as_it_is = dataclasses.replace(choice, exporters=(), opsets=()) if brings_its_graph(job) else choice
+        as_it_is = dataclasses.replace(choice, exporters=(), opsets=()) if job.brings_its_graph else choice
         cells = plan(Planner(job, as_it_is, workspace), alive)
         _require_a_model(job, cells)
         saver.expect(cells)

@@ -39,3 +39,19 @@ class Job:
     save: Path | None = None
     shapes_by_cost: bool = False
     is_a_fix: bool = False
+
+    @property
+    def brings_its_graph(self) -> bool:
+        """Whether the graph on trial is the user's own, and not an export of ours."""
+        is_script = isinstance(self.model, Script) or (
+            isinstance(self.model, (str, Path)) and str(self.model).endswith(".py")
+        )
+        return bool(is_script or self.onnx or self.call or is_graph(self.model))
+
+    @property
+    def has_torch_model(self) -> bool:
+        return any(each is not None and not is_graph(each) for each in (self.model, self.against))
+
+
+def is_graph(model: object) -> bool:
+    return isinstance(model, (str, Path)) and str(model).lower().endswith((".onnx", ".ort"))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from everyshape.api.captured import captured_cells
-from everyshape.api.job import Job
+from everyshape.api.job import is_graph
 from everyshape.api.planner import Planner
 from everyshape.engine.binding import CACHE_SWITCH, fits
 from everyshape.engine.cell import Cell
@@ -33,7 +33,7 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
     """`copies` keeps what is made of a live model. Raises InputError or Unavailable."""
     job = planner.job
     model, file, name = job.model, job.onnx, None
-    if _is_graph(model):
+    if is_graph(model):
         if file:
             raise InputError(
                 f"{model} is a graph already: name what to hold it to with --against, not --onnx"
@@ -44,7 +44,7 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
             "--against goes with a graph, like: everyshape check model.onnx --against model.py:Net"
         )
     graph = UserFile.find(file, job.mapped) if file else None
-    if graph and (model is None or _is_graph(model)):
+    if graph and (model is None or is_graph(model)):
         return _graph_cells(planner, str(name), graph, UserFile.find(Path(str(model))) if model else None)
     is_named = isinstance(model, (str, Path, Script))
     if job.make_inputs is not None and isinstance(job.make_inputs, str) != is_named:
@@ -81,18 +81,6 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
     if job.overrides.inputs and not job.overrides.leaves_ranges_open:
         return planner.cells(planner.declared(name, source), graph)
     return planner.cells(_inferred_model(planner, name, source, graph), graph)
-
-
-def brings_its_graph(job: Job) -> bool:
-    """Whether the graph on trial is the user's own, and not an export of ours."""
-    is_script = isinstance(job.model, Script) or (
-        isinstance(job.model, (str, Path)) and str(job.model).endswith(".py")
-    )
-    return bool(is_script or job.onnx or job.call or _is_graph(job.model))
-
-
-def _is_graph(model: object) -> bool:
-    return isinstance(model, (str, Path)) and str(model).lower().endswith((".onnx", ".ort"))
 
 
 def _as_script(model: object, has_inputs: bool) -> Script | None:

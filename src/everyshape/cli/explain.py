@@ -17,7 +17,7 @@ from everyshape.spec.files import users_path
 
 _MOST_BYTES = 16 * 2**20
 # Not `.log` alone, which `torch.log` ends in too.
-_LOG_NAME = re.compile(r"(?!torch\.|op/)\S+\.(?:log|txt)")
+_LOG_NAME = re.compile(r"(?!(?:torch|Tensor|F|np|math)\.|op/)\S+\.(?:log|txt)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

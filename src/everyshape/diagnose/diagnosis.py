@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import time
-import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
 from everyshape.diagnose.tools import blamed_tool, on_earlier
 from everyshape.engine.cell_search import CellRun
-from everyshape.engine.graphs.base import Graph
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.verdict import count_shapes
 from everyshape.events import Diagnosing, Found
@@ -30,10 +28,6 @@ _TROUBLES = (NoPlace, LibraryError, WorkerLost, ReferenceLost, Unavailable, Inpu
 _MOST_LISTED = 12
 # A domain is tried whole where this many shapes a second would do it in the time allowed.
 _SHAPES_A_SECOND = 40
-# For as long as a graph lives, the fields and notes that blame each of its faults.
-_BLAMED: weakref.WeakKeyDictionary[Graph, dict[object, tuple[dict[str, Any], list[str]]]] = (
-    weakref.WeakKeyDictionary()
-)
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +91,7 @@ class _Diagnosis:
         """Cells that share a graph and a fault share its blame: that of an export holds for every runtime."""
         graph, result, told = experiments.graph, experiments.result, len(self.notes)
         fault = None if graph.failure else (experiments.runtime.name, result.verdict)
-        known = _BLAMED.setdefault(graph, {})
+        known = graph.blamed
         if (key := (fault, experiments.failing.probe)) not in known:
             layer: Layer = "unknown"
             with self._trying("layer"):

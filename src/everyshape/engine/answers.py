@@ -27,6 +27,7 @@ from everyshape.spec.trees import is_within
 
 SMALL_BYTES = 1 << 20
 _COSTLY_BYTES = 16 * 2**20
+_HUGE_BYTES = 2**30
 _REMEMBERED_BYTES = 128 * 2**20
 _RERUNS_AT_THE_EXAMPLE = range(4, 16)
 
@@ -139,6 +140,8 @@ class Answers:
         self.reruns_until = math.inf
         self.facts = reference.open()
         self.is_costly = self.facts.weight_bytes > _COSTLY_BYTES
+        # Whether a second copy of the weights is worth avoiding, at the price of building the model again.
+        self.is_huge = self.facts.weight_bytes >= _HUGE_BYTES
         if self.facts.follows_operators:
             self._declared = with_table_ranges(self._declared, seed, self.follow)
         self.example = self._find_example()
@@ -216,6 +219,10 @@ class Answers:
     def inputs(self, probe: Probe) -> Tensors:
         with _lost_at(probe):
             return self.reference.complete(make_inputs(self._declared, probe, self.samples), probe)
+
+    def forget(self) -> None:
+        """Answers and this point at each other, so their arrays would else wait for a rare full collection."""
+        self._answers, self._given, self._latest, self._bytes = {}, {}, None, 0
 
     def _remember(self, answer: Answer) -> Answer:
         # Cells go over the same probes in the same order, so keep the first ones rather than the latest.

@@ -15,9 +15,6 @@ from everyshape.search.recipes import ALL_INPUTS, step
 from everyshape.search.run import cover_share
 from everyshape.search.value_classes import ValueHints, extreme_classes, ordinary_classes
 
-# Tracing the module takes a second copy of its weights.
-_LARGEST_TRACED_BYTES = 2**30
-
 
 class HintFinder:
     """The hints for the graphs of one subject, whose branches are read once for all of them."""
@@ -46,11 +43,9 @@ class HintFinder:
         ):
             return hints  # Every shape will be tried.
         if self._other_paths is None:
-            small = (
-                graph.answers.facts.weight_bytes < _LARGEST_TRACED_BYTES
-                and graph.answers.reference.has_torch_model
-            )
-            self._other_paths = _other_sides_of_branches(graph) if small else []
+            # Tracing the module takes a second copy of its weights.
+            is_traced = graph.answers.reference.has_torch_model and not graph.answers.is_huge
+            self._other_paths = _other_sides_of_branches(graph) if is_traced else []
         unguarded = breaking(signature.domain, signature.example, graph.assumptions.guards)
         return dataclasses.replace(hints, points=[*unguarded, *self._other_paths])
 

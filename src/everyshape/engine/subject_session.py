@@ -56,6 +56,8 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
     def __exit__(self, *exception: object) -> None:
         self._open_graph.close()
         self._open_reference.close()
+        if self._answers:
+            self._answers.forget()
 
     @contextlib.contextmanager
     def run(self, cell: Cell, replay: Sequence[Probe] = (), until: float | None = None) -> Iterator[CellRun]:
@@ -149,19 +151,16 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         self, run: CellRun, alive: contextlib.ExitStack, replay: Sequence[Probe], until: float | None
     ) -> Result | None:
         """A narrowed graph's limits would excuse some of its export's faults, so that is searched first."""
-        cell = run.cell
+        exported = CellRun(dataclasses.replace(run.cell, after=()), run.result)
         with contextlib.ExitStack() as searched:
-            plain = searched.enter_context(self.run(dataclasses.replace(cell, after=()), replay, until))
-            if not plain.result.is_finding:
+            result = self._run(exported, searched, replay, until)
+            if not result.is_finding:
                 return None
             alive.enter_context(searched.pop_all())
-        vars(run).update(vars(plain), cell=cell)
-        general = [*cell.notes, *(cell.subject.extras.notes if cell.subject.extras else ())]
-        notes = [
-            *plain.result.notes[len(general) :],
-            "this is the graph as it was exported, before any tool has run",
-        ]
-        return dataclasses.replace(plain.result, after=[tool.name for tool in cell.after], notes=notes)
+        # Diagnosis goes on with the export's own parts.
+        vars(run).update(vars(exported), cell=run.cell)
+        notes = [*result.notes, "this is the graph as it was exported, before any tool has run"]
+        return dataclasses.replace(result, after=[tool.name for tool in run.cell.after], notes=notes)
 
     def _load(self, run: CellRun, session: RuntimeSession) -> Result | None:
         """The cell's result, where its graph cannot be searched."""

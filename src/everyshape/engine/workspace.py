@@ -30,6 +30,7 @@ from everyshape.stacks.build import LOCK, acquire
 from everyshape.stacks.catalog import TORCH_STACKS, Runtime, cache_folder
 from everyshape.stacks.interpreters import Interpreter, Interpreters
 
+GRAPH_READER = "graph"
 _SCRATCH_PREFIX = "everyshape-run-"
 
 logger = logging.getLogger(__name__)
@@ -159,11 +160,11 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def read_graph(self, request: Request[Reply]) -> Reply:
         """The answer to a request of `protocol.graph`, from a worker that keeps nothing between two."""
         interpreter = self.interpreters.for_graphs()
-        worker = self.workers.start(interpreter, "graph")
+        worker = self.workers.start(interpreter, GRAPH_READER)
         try:
             return worker.call(request)
         finally:
-            self.workers.keep(interpreter, "graph", worker)
+            self.workers.keep(interpreter, GRAPH_READER, worker)
 
 
 def _remove_abandoned_scratch() -> None:

@@ -135,9 +135,11 @@ class Interpreters:
             require_gpu(program, self.gpus())
         return self.of_stack(program.stack)
 
+    def reads_graphs_itself(self) -> bool:
+        return self.current().meets("onnx>=1.16")
+
     def for_graphs(self) -> Interpreter:
-        current = self.current()
-        return current if current.meets("onnx>=1.16") else self.of_stack(STACKS["onnxruntime"])
+        return self.current() if self.reads_graphs_itself() else self.of_stack(STACKS["onnxruntime"])
 
     def _get(self, path: str, stack: Stack | None) -> Interpreter:
         with self._locks[path]:

@@ -48,7 +48,6 @@ class _ForkServer:
             # Nothing is lost by going on without: a worker that needs what failed here meets the error itself.
             return root_cause(error)
         # Keeps the collector from touching, and so copying, this process's pages in every child.
-        gc.collect()
         gc.freeze()
         return None
 

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import shutil
 from pathlib import Path
+from typing import Any
 
 from everyshape.engine.answers import Answers
 from everyshape.engine.binding import Binding
@@ -83,6 +84,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         self.notes: list[str] = []
         # What some of its names really stand for, where they say that they are each other's.
         self.swapped: dict[str, str] = {}
+        # The fields and notes that blame each of its faults, which its other cells need not work out again.
+        self.blamed: dict[object, tuple[dict[str, Any], list[str]]] = {}
         self.path = workspace.new_folder() / "model.onnx"
 
     def __exit__(self, *exception: object) -> None:

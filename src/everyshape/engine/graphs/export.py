@@ -50,7 +50,7 @@ class Export(GraphSource):
 
 
 class ExportedGraph(Graph):
-    """The result of one export, in a fresh worker, which stays alive for diagnosis."""
+    """The result of one export, in a fresh worker, which stays alive for diagnosis unless the model is huge."""
 
     is_repeatable = True
     _worker: Worker | None = None
@@ -62,9 +62,13 @@ class ExportedGraph(Graph):
 
     def make(self) -> None:
         self.workspace.emit(Exporting(str(self.cell.key)))
+        if self.answers.is_huge:
+            self.answers.reference.release()
         try:
             self._worker = self.open_exporter(self.example.inputs)
             self.assumptions = self._worker.call(WriteGraph(str(self.path)))
+            if self.answers.is_huge:
+                self._worker.close()
             self.info = self.workspace.read_graph(DescribeGraph(str(self.path)))
             if self.info.opset not in (self.opset, None):
                 raise OtherOpset(f"asked for opset {self.opset}, and the graph came out at {self.info.opset}")

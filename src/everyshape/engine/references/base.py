@@ -57,6 +57,9 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     def open(self) -> ModelFacts:
         """Get ready. Raises InputError where the model cannot be built, and ReferenceLost where that is its end."""
 
+    def release(self) -> None:
+        """Give its memory back until it is next asked."""
+
     @abc.abstractmethod
     def run(
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None

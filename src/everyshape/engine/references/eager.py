@@ -36,6 +36,9 @@ class EagerReference(Reference):
     _worker: Worker | None = None
 
     def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         if self._worker:
             self._worker.close()
 

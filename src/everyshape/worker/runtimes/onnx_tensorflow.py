@@ -11,6 +11,7 @@ import onnx_tf.backend
 import tensorflow as tf
 
 from everyshape.internals.onnx_tf import forget_recurrent_cells
+from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
 from everyshape.worker.runtimes.base import Runtime
@@ -18,6 +19,11 @@ from everyshape.worker.runtimes.base import Runtime
 
 class Service(Runtime):
     """The serving signature of the SavedModel that onnx-tf writes."""
+
+    def accept(self, graph: str | ModuleToExport) -> Any:
+        # TensorFlow removes the sources that it generates only at exit, and a worker is killed.
+        tempfile.tempdir = str(Path(str(graph)).parent)
+        return graph
 
     def load(self, graph: str, example: Tensors) -> None:
         forget_recurrent_cells()

@@ -1,0 +1,27 @@
+"""Start a job's fork servers together, ahead of their turns: their imports are most of a small check's time."""
+
+from everyshape.api.job import Job
+from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCH_ALONE, TORCHSCRIPT
+from everyshape.engine.workspace import GRAPH_READER, Workspace
+from everyshape.protocol.request import Preload
+from everyshape.scheduler.targets import Choice
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+from everyshape.stacks.catalog import find_runtime
+
+
+def head_start(workspace: Workspace, job: Job, choice: Choice) -> None:
+    """Only under the current interpreter, so that bad input is refused before any stack is built."""
+    current, preloads = workspace.interpreters.current(), list[Preload]()
+    if current.torch and job.has_torch_model and not (choice.torches or choice.pythons):
+        if job.brings_its_graph or not job.overrides.inputs:
+            preloads.append(TORCH_ALONE)
+        if not job.brings_its_graph:
+            exporters = [EXPORTERS[name] for name in choice.exporters] or [TORCHSCRIPT, DYNAMO]
+            preloads += [exporter.preload for exporter in exporters if exporter.exists_in(current.torch)]
+    if workspace.interpreters.reads_graphs_itself():
+        preloads.append(Preload(GRAPH_READER))
+    for runtime in map(find_runtime, choice.runtimes or [DEFAULT_RUNTIME]):
+        if current.has(runtime) and not (runtime.version or runtime.stack.torch or choice.runtime_python):
+            preloads.append(Preload(runtime.service))
+    for preload in preloads:
+        workspace.workers.prepare(current, preload)
