@@ -87,9 +87,17 @@ def test_a_named_interpreters_refusal_is_never_another_onnxruntimes_pass(command
     assert "loads once it declares `model.ir_version = 8`" in ran.out
 
 
+def test_fix_says_at_once_that_the_opset_asked_for_does_not_load(command, models, server, tmp_path):
+    flags = [*SEQUENCE.split(), "--exporter", "torchscript", "--opset", 20, "--runtime", "ort-cpu@1.16"]
+    ran = command(f"{models}:Dense", *flags, "--out", tmp_path / "old.onnx", verb="fix")
+    assert (ran.code, (tmp_path / "old.onnx").exists()) == (1, False)
+    assert ran.result["repair"]["reason"] == "ort-cpu@1.16 does not load opset 20: give --opset 18 or lower"
+
+
 def test_fix_hands_an_old_onnxruntime_a_file_that_it_loads(command, models, server, tmp_path):
-    flags = [*SEQUENCE.split(), "--exporter", "dynamo", "--opset", 18, "--runtime", "ort-cpu@1.16"]
-    assert command(f"{models}:Dense", *flags, "--out", tmp_path / "old.onnx", verb="fix").code == 0
+    flags = [*SEQUENCE.split(), "--exporter", "dynamo", "--runtime", "ort-cpu@1.16"]
+    ran = command(f"{models}:Dense", *flags, "--out", tmp_path / "old.onnx", verb="fix")
+    assert (ran.code, ran.result["opset"], ran.result["repair"]["remedies"][0]) == (0, 20, "used opset 18")
     load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1], providers=['CPUExecutionProvider'])"
     assert subprocess.run([server, "-c", load, tmp_path / "old.onnx"]).returncode == 0
 

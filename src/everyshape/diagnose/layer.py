@@ -73,7 +73,7 @@ def _under_the_oldest_ir(experiments: Experiments) -> str:
     except LibraryError as refusal:
         if oldest and "opset" not in str(refusal).lower() and "IR version" not in str(refusal):
             return f"with `model.ir_version = {oldest}` it gets past that, and then meets: {refusal}"
-        return "its opset is too new as well: lower that and `model.ir_version`, as `everyshape fix --opset 18` does"
+        return "its opset is too new as well: lower that and `model.ir_version`, as `everyshape fix` does"
 
 
 def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> Layer:

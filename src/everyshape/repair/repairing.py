@@ -9,6 +9,7 @@ from everyshape.engine.graphs.repaired import RepairedGraph
 from everyshape.events import Repairing
 from everyshape.repair.attempts import Attempt, Attempts, OutOfTime
 from everyshape.repair.cost import measure
+from everyshape.repair.opsets import OpsetRefused, loadable_opset
 from everyshape.repair.plan import Plan
 from everyshape.repair.rewriting import simplified, single_exports
 from everyshape.repair.splitting import Splitter
@@ -24,15 +25,22 @@ _MOST_VERIFICATIONS = 6
 def repair(
     run: CellRun, exporters: Sequence[str], opset: int | None, seconds: float, keep: Callable[[CellRun], None]
 ) -> Repair:
-    """Try remedies for a finding under these exporters, its own first, at an `opset` or else at its own.
+    """Try remedies for a finding under these exporters, its own first, at an `opset` or else at one that loads.
 
     `keep` gets the run of the graph that was verified, while its file is there.
     """
     assert run.graph is not None
-    started = time.monotonic()
-    with Attempts(run, run.graph.before_tools, opset, started + _SHARE_FOR_REMEDIES * seconds) as attempts:
+    started, own = time.monotonic(), run.graph.exporter.name
+    until, exporters = (
+        started + _SHARE_FOR_REMEDIES * seconds,
+        sorted(exporters, key=lambda name: name != own),
+    )
+    try:
+        opset = loadable_opset(run, exporters[0], opset, until)
+    except OpsetRefused as refusal:
+        return Repair(status="none", remedies=[], reason=str(refusal))
+    with Attempts(run, run.graph.before_tools, opset, until) as attempts:
         verifier = _Verifier(run, attempts, keep)
-        exporters = sorted(exporters, key=lambda exporter: exporter != attempts.original.exporter)
         for candidates in (_remedies(attempts, exporters), _guards(attempts, exporters)):
             with contextlib.suppress(OutOfTime):
                 for attempt in (attempt for attempt in candidates if attempt.passed):

@@ -18,7 +18,7 @@ _LAYERS = {
     "translation": "when the graph was translated to ONNX",
     "graph-optimizer": "by the exporter's optimiser",
     "runtime-optimizer": "by the runtime's graph optimiser",
-    "runtime": "by the runtime; the graph itself is right",
+    "runtime": "when the graph was loaded or run",
     "file": "in this file, which is not what exporting this model gives",
     "names": "by the names that the graph was given",
     "later-step": "after the export, by a later step of the script",

@@ -108,4 +108,5 @@ def describe(values: Values) -> str:
         "step": "the inputs at step {0} of a loop that feeds the graph its own outputs",
     }
     steps = ((name, *text.split(":")) for name, recipe in values for text in recipe)
-    return " and ".join(words[kind].format(*rest, name=name) for name, kind, *rest in steps if kind in words)
+    phrases = (words[kind].format(*rest, name=name) for name, kind, *rest in steps if kind in words)
+    return " and ".join(dict.fromkeys(phrases))

@@ -32,6 +32,8 @@ _NOISE = [
     # CUDA's errors go on to name the machine, and a place in onnxruntime's source.
     (re.compile(r" ; GPU=-?\d+ ; hostname=\S*(?: ; file=.*? ; line=\d+)?"), ""),
     (re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : "), ""),
+    # The newest opset that it knows comes after these, and would be cut off.
+    (re.compile(r"ONNX Runtime only \*guarantees\* [^.]+\. |The operator schemas and or other [^.]+\. "), ""),
     (re.compile(r"Non-zero status code returned while running"), "Error in"),
     (re.compile(r'For more information, run with TORCH_LOGS="\S+"\.?'), ""),
     # A C++ source position, and the signature of the function that threw.
