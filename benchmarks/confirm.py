@@ -4,12 +4,12 @@ Only the failing inputs come from everyshape. A mismatch is confirmed where the 
 50% in int8, under any order of its axes. Those that plain onnxruntime has too are taken only to fill a sample.
 """
 
+import argparse
 import itertools
 import json
 import random
 import runpy
 import subprocess
-import sys
 import tempfile
 
 import numpy as np
@@ -137,6 +137,9 @@ def is_confirmed(result: Result, folder: str) -> bool:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("columns", nargs="*", default=COLUMNS)
+    columns = parser.parse_args().columns
     record, plain = Record(REPORTS), {s.id for s in load_cases().subjects if not s.case.make_inputs}
     mismatches = [r for r in record.findings() if r.status == "mismatch" and r.target.runtime in COLUMNS]
     random.Random(0).shuffle(mismatches)
@@ -146,7 +149,7 @@ def main() -> None:
         if r.target[::3] == (DEFAULT_TORCH, "ort-cpu")
     }
     mismatches.sort(key=lambda result: (result.case, result.exporter, result.opset) in on_plain)
-    for column in sys.argv[1:] or COLUMNS:
+    for column in columns:
         cases: dict[str, Result] = {}
         for result in (r for r in mismatches if r.target.runtime == column and r.case in plain):
             cases.setdefault(result.case, result)

@@ -1,5 +1,6 @@
 """How long it takes to trace the mask fault of all-MiniLM-L6-v2 to its module, once the search has found it."""
 
+import argparse
 import time
 from pathlib import Path
 
@@ -21,6 +22,7 @@ SUBJECT = Subject("minilm", Case(Definition("model"), INPUTS, DIMS), NamedModel.
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with Workspace(Settings(shapes=30, diagnose=120, threads=usable_cores())) as workspace:
         (cell,) = check_cells(SUBJECT, Choice(exporters=["dynamo"]), workspace.interpreters)
         with SubjectSession(workspace) as session, session.run(cell) as run:

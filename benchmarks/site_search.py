@@ -1,5 +1,6 @@
 """The size of the site's first page, and how long its search takes. It needs playwright, and chromium on PATH."""
 
+import argparse
 import shutil
 import statistics
 import sys
@@ -32,6 +33,7 @@ TIME_A_SEARCH = """text => {
     return performance.now() - started;
 }"""
 
+argparse.ArgumentParser(description=__doc__).parse_args()
 chromium = shutil.which("chromium") or sys.exit("there is no chromium on PATH: install it")
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     if code := main(["report", "--html", folder]):

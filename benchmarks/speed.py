@@ -96,6 +96,13 @@ def small(folder: Path) -> None:
 
 
 def minilm(folder: Path) -> None:
+    ours, theirs = map(statistics.median, zip(*(minilm_once(folder) for _ in range(3)), strict=True))
+    print(
+        f"MiniLM: the search took {ours:.1f} s, eager and onnxruntime alone {theirs:.1f} s, ratio {ours / theirs:.2f}"
+    )
+
+
+def minilm_once(folder: Path) -> tuple[float, float]:
     threads, cells, spent, search = runner.usable_cores(), [], [], session.search
 
     def timed_search(*arguments: object) -> object:
@@ -112,8 +119,7 @@ def minilm(folder: Path) -> None:
         (cell,) = check_cells(SUBJECT, Choice(exporters=["torchscript"]), workspace.interpreters)
         runner.Runner(workspace, cache=False).run([cell])
     _, (summed,) = bare(folder, cells, threads)
-    print(f"MiniLM, {len(cells[0][3])} sets of inputs: the search took {spent[0]:.1f} s")
-    print(f"eager and onnxruntime alone took {summed:.1f} s, ratio {spent[0] / summed:.2f}")
+    return spent[0], summed
 
 
 def startup(folder: Path) -> None:

@@ -278,3 +278,19 @@ def test_a_graph_that_does_not_load_has_no_time_to_compare_with(fix):
     cost = ran.result["repair"]["cost"]
     assert (ran.code, ran.result["stage"], cost["seconds_before"]) == (0, "load", None)
     assert cost["seconds"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "axes", ['dynamic_shapes={"x": {0: "b", 1: "t"}}', 'dynamic_axes={"roll": {0: "b", 1: "t"}}']
+)
+def test_names_that_dynamo_also_gives_to_inner_values_are_kept(fix, net, write, axes):
+    model = net("return x.tanh()")
+    call = f'(torch.randn(2, 8, 16),), "shipped.onnx", input_names=["roll"], output_names=["linear"], {axes}'
+    script = write(f"from model import Net\ntorch.onnx.export(Net().eval(), {call})", "export.py")
+    ran = fix(script, "--dim b=1..3,t=1..12")
+    assert "Duplicate definition of name" in ran.result["message"]
+    assert "remedies.NameLast()" in ran.out
+    graph = onnx.load("fixed.onnx").graph
+    assert [value.name for value in [*graph.input, *graph.output]] == ["roll", "linear"]
+    assert_right("fixed.onnx", model)

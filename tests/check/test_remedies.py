@@ -95,3 +95,11 @@ def test_the_ir_version_is_lowered_as_far_as_the_opset_allows():
     remedies.LowerIrVersion().patch(graph)
     assert graph.ir_version == 8
     onnx.checker.check_model(graph)
+
+
+def test_an_output_may_be_named_like_an_inner_value():
+    model, file = torch.nn.Sequential(torch.nn.Linear(7, 3), torch.nn.Tanh()).eval(), io.BytesIO()
+    with remedies.applied(remedies.NameLast()):
+        torch.onnx.export(model, (torch.ones(2, 7),), file, input_names=["x"], output_names=["linear"])
+    (got,) = onnxruntime.InferenceSession(file.getvalue()).run(["linear"], {"x": np.ones((2, 7), np.float32)})
+    np.testing.assert_allclose(got, model(torch.ones(2, 7)).detach(), atol=1e-6)

@@ -8,6 +8,7 @@ from everyshape.remedies.guard import Guard
 from everyshape.remedies.ir_version import LowerIrVersion
 from everyshape.remedies.keep_symbolic import KeepSymbolic
 from everyshape.remedies.layout import Input
+from everyshape.remedies.name_last import NameLast
 from everyshape.remedies.omitted_inputs import TrimOmittedInputs
 from everyshape.remedies.regions import Regions
 from everyshape.remedies.rename import Rename
@@ -24,6 +25,7 @@ __all__ = [
     "Input",
     "KeepSymbolic",
     "LowerIrVersion",
+    "NameLast",
     "Regions",
     "Remedy",
     "Rename",

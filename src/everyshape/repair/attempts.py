@@ -57,6 +57,7 @@ class Attempt:
         """Higher for a graph that gets further, and then for one that passes at more shapes."""
         share = len(self.passing) / max(len(self.passing) + len(self.failing), 1)
         stage = {"export": -2, "tool": -1.5, "load": -1}.get(self.result.stage or "", share)
+        stage -= self.result.is_too_new / 4
         return 2 if self.passed else -3 if self.result.status == "invalid" else stage
 
 

@@ -10,16 +10,19 @@ from everyshape.search.probe import Shape
 from everyshape.sources.user_code import short_name
 from everyshape.spec.domain import format_sizes
 
-FORGET_SHAPES, TRIM_INPUTS, LOWER_IR, UNOPTIMIZED = (
+FORGET_SHAPES, TRIM_INPUTS, LOWER_IR, NAME_LAST, UNOPTIMIZED = (
     "ForgetShapes",
     "TrimOmittedInputs",
     "LowerIrVersion",
+    "NameLast",
     "Unoptimized",
 )
+_INNER_STEPS = (NAME_LAST, UNOPTIMIZED)
 _STEPS = {
     LOWER_IR: "declared the oldest IR version that the opset allows",
     TRIM_INPUTS: "dropped the empty names of omitted inputs",
     FORGET_SHAPES: "took out the shapes that the exporter noted",
+    NAME_LAST: "renamed the inner values that had the name of an input or an output",
     UNOPTIMIZED: "exported without the exporter's optimiser",
 }
 _KEPT = {
@@ -72,7 +75,7 @@ class Plan:
     def outer_source(self) -> list[str]:
         """The remedies that act on the finished graph."""
         guard = [f"Guard(inputs, {self.guard!r})"] if self.guard else []
-        return [*(f"{step}()" for step in _STEPS if step in self.steps - {UNOPTIMIZED}), *guard]
+        return [*(f"{step}()" for step in _STEPS if step in self.steps - {*_INNER_STEPS}), *guard]
 
     def inner_source(self) -> list[str]:
         """The remedies that act on the export, outermost first."""
@@ -83,7 +86,7 @@ class Plan:
                 functions.setdefault(site.name, []).append(site.function)
             named = ", ".join(f"{name}={each!r}" for name, each in functions.items() if any(each))
             texts += [f"{remedy}({named})"] if functions or self.sites is None else []
-        texts += [f"{UNOPTIMIZED}()"] if UNOPTIMIZED in self.steps else []
+        texts += [f"{step}()" for step in _INNER_STEPS if step in self.steps]
         if self.regions:
             each = [f"({region.condition!r}, {dict(region.at)!r})" for region in self.regions]
             parts = [*each, *([f"fixed={list(self.fixed)!r}"] if self.fixed else [])]

@@ -8,6 +8,7 @@ from everyshape.repair.attempts import Attempt, Attempts
 from everyshape.repair.plan import (
     FORGET_SHAPES,
     LOWER_IR,
+    NAME_LAST,
     TRIM_INPUTS,
     UNOPTIMIZED,
     Plan,
@@ -24,8 +25,10 @@ _MOST_KINDS = 8
 def single_exports(attempts: Attempts, exporter: str) -> Iterator[Attempt]:
     """Each attempt in turn. The caller stops at one that passes."""
     yield (bare := attempts(Plan(exporter)))
-    message = bare.result.message or ""
-    steps = frozenset({FORGET_SHAPES, TRIM_INPUTS, *([LOWER_IR] if "IR version" in message else [])})
+    steps = frozenset({FORGET_SHAPES, TRIM_INPUTS})
+    steps |= {LOWER_IR} if bare.result.is_too_new else set()
+    # A runtime tells only the first thing that it refuses.
+    steps |= {NAME_LAST} if bare.result.stage == "load" else set()
     yield (everything := attempts(Plan(exporter, None, steps)))
     sites = everything.plan.sites or frozenset()
     # One change that does harm can spoil the rest, so try the blamed ones alone, and all but each kind.
