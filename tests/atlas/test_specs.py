@@ -49,11 +49,13 @@ def test_axes_are_tied_only_where_eager_needs_it(derive):
 
 
 def test_a_structured_sample_keeps_its_structure(derive):
-    assert all("@" in next(iter(spec["structures"].values())) for spec in derive("linalg.cholesky"))
+    structures = [next(iter(spec["structures"].values())) for spec in derive("linalg.cholesky")]
+    assert {"@" in structure for structure in structures} == {True}
 
 
 def test_an_index_is_kept_within_its_axis():
     spans = {spec["inputs"]["index"].partition(":")[2] for spec in shipped("operators.json")["index_select"]}
+    assert spans
     assert spans <= {f"0..{dim}-1" for dim in "abcde"}
 
 

@@ -91,7 +91,7 @@ def test_fix_says_at_once_that_the_opset_asked_for_does_not_load(command, models
     flags = [*SEQUENCE.split(), "--exporter", "torchscript", "--opset", 20, "--runtime", "ort-cpu@1.16"]
     ran = command(f"{models}:Dense", *flags, "--out", tmp_path / "old.onnx", verb="fix")
     assert (ran.code, (tmp_path / "old.onnx").exists()) == (1, False)
-    assert ran.result["repair"]["reason"] == "ort-cpu@1.16 does not load opset 20: give --opset 18 or lower"
+    assert ran.result["repair"]["reason"] == "ort-cpu@1.16 does not load opset 20: give --opset 18"
 
 
 def test_fix_hands_an_old_onnxruntime_a_file_that_it_loads(command, models, server, tmp_path):
@@ -188,3 +188,16 @@ def test_literts_layout_is_a_note_and_no_fault(quick, models):
     found = quick(f"{models}:Convolve", IMAGE, "--runtime", "litert").result
     assert found["status"] == "pass"
     assert "transpose it by (0, 3, 1, 2)" in found["notes"][0]
+
+
+@pytest.mark.slow
+def test_one_refusal_that_hides_two_more_is_repaired(command, write, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = write("""
+        model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh()).eval()
+        torch.onnx.export(model, (torch.ones(2, 4),), "m.onnx", output_names=["linear"], dynamic_shapes=[{0: "rows"}])
+    """)
+    assert command(script, "--runtime", "ort-cpu@1.16", "--out", "old.onnx", verb="fix").code == 0
+    graph = onnx.load("old.onnx")
+    assert (graph.ir_version, graph.opset_import[0].version, graph.graph.output[0].name) == (8, 18, "linear")
+    assert graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "rows"

@@ -48,7 +48,7 @@ def test_targets_and_keys_still_unpack_and_bad_input_is_a_value_error():
 
 @pytest.mark.parametrize("command", SURFACE["flags"])
 def test_every_flag_is_still_there(command, capsys):
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match=r"^0$"):
         main([command, "--help"])
     assert set(SURFACE["flags"][command]) <= set(re.findall(r"(?<!\w)--?[\w-]+", capsys.readouterr().out))
 

@@ -74,10 +74,7 @@ def test_the_default_runtime_is_written_once():
 
 
 def test_every_class_says_what_it_is():
-    assert files_with(lambda node: isinstance(node, ast.ClassDef) and not ast.get_docstring(node)) <= {
-        "worker/exporters/dynamo_axes.py",
-        "worker/operations.py",
-    }
+    assert files_with(lambda node: isinstance(node, ast.ClassDef) and not ast.get_docstring(node)) == set()
 
 
 def test_every_request_has_a_handler():

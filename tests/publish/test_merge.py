@@ -13,7 +13,7 @@ def test_two_shards_merged_equal_one_whole_run(everyshape, tmp_path, warm):
     flags = ["--exporter", "torchscript", "--shapes", 30, "--jobs", 1, "--no-cache", "--no-diagnose"]
     for name, shard in {"whole": [], "first": ["--shard", "1/2"], "second": ["--shard", "2/2"]}.items():
         code, printed = everyshape("run", *cases, *flags, *shard, "--out", tmp_path / name)
-        assert code in (0, 1), printed
+        assert code == 0, printed
     assert everyshape("merge", tmp_path / "second", tmp_path / "first", "--out", tmp_path / "merged")[0] == 0
 
     whole, first, second = (read_results(tmp_path / name) for name in ("whole", "first", "second"))

@@ -136,15 +136,22 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
 
         def why_unusable() -> str | None:
             with self.turn_on(runtime):
-                worker, reason = self.start_runtime(runtime), None
-                if runtime.probed:
-                    probe = str(self.new_folder() / "probe.onnx")
-                    self.read_graph(WriteProbe(probe))
-                    reason = worker.call(TryRuntime(probe))
+                worker = self.start_runtime(runtime)
+                reason = self._probe(worker) if runtime.probed else None
                 self.release_runtime(runtime, worker)
             return reason
 
         self.require(runtime.name, why_unusable, runtime.python)
+
+    def loads_opset(self, runtime: Runtime, opset: int) -> bool:
+        with self.turn_on(runtime), self.start_runtime(runtime) as worker:
+            return self._probe(worker, opset) is None
+
+    def _probe(self, worker: Worker, opset: int = WriteProbe.opset) -> str | None:
+        """Why a runtime's worker cannot run a trivial graph."""
+        path = str(self.new_folder() / "probe.onnx")
+        self.read_graph(WriteProbe(path, opset))
+        return worker.call(TryRuntime(path))
 
     def require(self, name: str, why_unusable: Callable[[], str | None], python: str | None = None) -> None:
         """Raises Unavailable with the reason that a test gives. The test is made once for each name and Python."""

@@ -112,6 +112,7 @@ class WriteProbe(Request[None]):
     """Write a graph that every runtime can run: a convolution and a matrix product of `x`, of shape (1, 1, 2, 2)."""
 
     to: str
+    opset: int = 11
 
 
 @dataclass(frozen=True)

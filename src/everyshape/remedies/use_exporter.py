@@ -15,7 +15,10 @@ _OF_BOTH = ("input_names", "output_names", "opset_version")
 
 
 class UseExporter(Remedy):
-    """The `exporter` is "dynamo" or "torchscript". It gets the call's names and opset, and these `options`."""
+    """The `exporter` is "dynamo" or "torchscript". It gets the call's names and opset, and these `options`.
+
+    A call of that very exporter keeps all of its arguments.
+    """
 
     def __init__(self, exporter: str, inputs: Sequence[Input], **options: Any) -> None:
         if exporter not in ("dynamo", "torchscript"):
@@ -23,6 +26,8 @@ class UseExporter(Remedy):
         self._is_dynamo, self._inputs, self._options = exporter == "dynamo", inputs, options
 
     def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+        if call.is_dynamo == self._is_dynamo:
+            return proceed(call.with_options(**self._options))
         kept = {name: value for name, value in call.options.items() if name in _OF_BOTH}
         options = {**kept, "dynamo": self._is_dynamo, **self._options}
         return proceed(

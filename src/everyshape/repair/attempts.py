@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ from everyshape.spec.expression import Expression
 _QUICK_SHAPES = 150
 _MOST_REPLAYED = 24
 _SHAPES_FOR_A_CONDITION, _SECONDS_FOR_A_CONDITION = 3000, 60
+
+logger = logging.getLogger(__name__)
 
 
 class OutOfTime(Exception):
@@ -92,6 +95,7 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self._workspace.emit(Repairing(str(self._cell.key), f"trying: {words}"))
         with self.run(plan, self._workspace, self._session) as run:
             attempt = self._attempt(plan, run, with_condition)
+        logger.info("that attempt: %s", attempt.result.describe())
         self.learn(attempt.result)
         self.made[plan] = self.made[attempt.plan] = attempt
         return attempt

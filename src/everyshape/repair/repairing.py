@@ -36,7 +36,7 @@ def repair(
         sorted(exporters, key=lambda name: name != own),
     )
     try:
-        opset = loadable_opset(run, exporters[0], opset, until)
+        opset = loadable_opset(run, opset)
     except OpsetRefused as refusal:
         return Repair(status="none", remedies=[], reason=str(refusal))
     with Attempts(run, run.graph.before_tools, opset, until) as attempts:

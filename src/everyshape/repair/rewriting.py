@@ -25,10 +25,10 @@ _MOST_KINDS = 8
 def single_exports(attempts: Attempts, exporter: str) -> Iterator[Attempt]:
     """Each attempt in turn. The caller stops at one that passes."""
     yield (bare := attempts(Plan(exporter)))
-    steps = frozenset({FORGET_SHAPES, TRIM_INPUTS})
-    steps |= {LOWER_IR} if bare.result.is_too_new else set()
+    steps, refused = frozenset({FORGET_SHAPES, TRIM_INPUTS}), [attempts.finding, bare.result]
+    steps |= {LOWER_IR for result in refused if result.is_too_new}
     # A runtime tells only the first thing that it refuses.
-    steps |= {NAME_LAST} if bare.result.stage == "load" else set()
+    steps |= {NAME_LAST for result in refused if result.stage == "load"}
     yield (everything := attempts(Plan(exporter, None, steps)))
     sites = everything.plan.sites or frozenset()
     # One change that does harm can spoil the rest, so try the blamed ones alone, and all but each kind.

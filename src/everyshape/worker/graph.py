@@ -111,7 +111,10 @@ class Service:
 
     @WriteProbe.handler
     def write_probe(self, request: WriteProbe) -> None:
-        Path(request.to).write_bytes(onnx.parser.parse_model(_PROBE).SerializeToString())
+        model = onnx.parser.parse_model(_PROBE)
+        model.opset_import[0].version = request.opset
+        model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
+        Path(request.to).write_bytes(model.SerializeToString())
 
     @DeclareOldestIr.handler
     def declare_oldest_ir(self, request: DeclareOldestIr) -> int | None:

@@ -47,6 +47,8 @@ class Operations:
         note = self._note
 
         class Mode(torch.overrides.TorchFunctionMode):
+            """Passes each call of a torch function to the recorder."""
+
             def __torch_function__(
                 self, function: Any, types: Any, args: Any = (), kwargs: Any = None
             ) -> Any:

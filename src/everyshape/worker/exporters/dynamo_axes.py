@@ -30,6 +30,8 @@ def _with_named_inputs(model: Model) -> Adapter:
     """An adapter with a parameter for each input, since torch cannot fit `dynamic_axes` to `forward(*inputs)`."""
 
     class NamedAdapter(Adapter):
+        """A class of its own, whose `forward` may be given another signature."""
+
         def forward(self, *inputs: Any) -> tuple[Any, ...]:
             return super().forward(*inputs)
 
