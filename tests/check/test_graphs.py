@@ -1,4 +1,4 @@
-"""`check model.onnx`: alone, against another graph and against a model. The graphs are written by hand."""
+"""`check model.onnx`: alone, against another graph and against a model. The graphs are written node by node."""
 
 import subprocess
 import sys

@@ -1,6 +1,7 @@
 """What the project declares in two places must agree, and what it promises must stay."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -33,13 +34,13 @@ def test_the_manual_names_every_field_of_a_result():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_in_an_empty_environment_runs_the_shipped_cases(source, tmp_path):
-    def run(*command):
+def test_an_install_in_an_empty_environment_runs_cases_and_checks_and_repairs(source, tmp_path):
+    def run(*command, code=0):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
 
     tool, package = uv.find_uv_bin(), f"everyshape @ git+{ROOT.as_uri()}"
@@ -49,7 +50,12 @@ def test_an_install_in_an_empty_environment_runs_the_shipped_cases(source, tmp_p
     run(tool, "venv", "--python", sys.executable, "empty")
     run(tool, "pip", "install", "--python", "empty", package)
     assert "\ntorch==" not in run(tool, "pip", "freeze", "--python", "empty")
-    output = run(tmp_path / "empty" / "bin" / "everyshape", "run", "unfold")
+    command = tmp_path / "empty" / "bin" / "everyshape"
+    output = run(command, "run", "unfold")
     assert "unfold/one_hot_kernel" in output
     assert "as recorded" in output
     assert "no record" not in output
+    for name in ("export.py", "model.py"):
+        shutil.copy(ROOT / "examples" / name, tmp_path)
+    assert "whenever     t % 4 != 0" in run(command, "check", "export.py", code=1)
+    assert "REPAIRED  wrote fixed.onnx" in run(command, "fix", "export.py", "--out", "fixed.onnx")

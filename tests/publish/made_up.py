@@ -1,4 +1,4 @@
-"""Results written by hand, for the code that only reads results."""
+"""Made-up results, for the code that only reads results."""
 
 from everyshape.results.record import update_record
 from everyshape.results.result import Result

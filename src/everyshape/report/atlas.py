@@ -18,8 +18,8 @@ def atlas_page(cases: Sequence[CaseSummary]) -> Iterator[str]:
     yield "# The atlas"
     yield (
         "torch's operators, and tiny transformers architectures with random weights, under dynamic shapes. "
-        "A link leads to a finding's smallest failing shape and its cause. [The other cases](README.md) are "
-        "written by hand."
+        "A link leads to a finding's smallest failing shape and its cause. [The registry](README.md) has "
+        "the other cases."
     )
     yield "\n".join(
         f"- {ICONS[status]} **{WORDS[status]}**: {text}" for status, text in ATLAS_MEANINGS.items()

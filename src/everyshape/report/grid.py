@@ -58,7 +58,7 @@ def meanings(cases: Iterable[CaseSummary]) -> dict[str, str]:
 
 
 def apart(cases: Sequence[CaseSummary]) -> tuple[list[CaseSummary], list[CaseSummary]]:
-    """The cases that are written by hand, and the atlas's, which are many and run on fewer targets."""
+    """The registry's cases, and the atlas's, which are many and run on fewer targets."""
     return [case for case in cases if not case.is_generated], [case for case in cases if case.is_generated]
 
 

@@ -38,7 +38,7 @@ def left_out(family: str) -> dict[str, str]:
 
 
 def cause_of(case_id: str) -> str | None:
-    """The hand-written case that has the cause of this one's silent fault."""
+    """The registry's case that has the cause of this one's silent fault."""
     causes = (case for case, patterns in _causes().items() if any(fnmatchcase(case_id, p) for p in patterns))
     return next(causes, None)
 
