@@ -50,6 +50,7 @@ def test_a_pass_covers_every_call(operators):
     assert (operators["add"].status, operators["add"].calls["tried"] > 5) == ("pass", True)
 
 
+@pytest.mark.slow
 def test_an_architecture_is_wrong_at_odd_sizes(workspace):
     (result,) = run_cases(workspace, "model/mobilenet_v1")
     assert result.status == "mismatch"

@@ -9,7 +9,7 @@ X = "--input x=float32[n] --dim n=1..6"
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    monkeypatch.setattr(WorkerPool, "prepare", lambda *arguments: pytest.fail("a worker was started"))
+    monkeypatch.setattr(WorkerPool, "start", lambda *arguments: pytest.fail("a worker was started"))
 
 
 @pytest.mark.usefixtures("no_workers")

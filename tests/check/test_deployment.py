@@ -109,6 +109,7 @@ def test_an_interpreter_without_the_runtime_is_refused(quick, models, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_fault_is_blamed_on_the_tool_that_brought_it_and_its_reproducer_runs_that_tool(command, models):
     tools = ["--after", "onnxscript", "--after", "onnxsim", "--after", "onnxslim"]
     ran = command(f"{models}:Tagger", *SEQUENCE.split(), "--exporter", "dynamo", *tools, "--shapes", 30)
@@ -118,6 +119,7 @@ def test_a_fault_is_blamed_on_the_tool_that_brought_it_and_its_reproducer_runs_t
     assert "onnxsim.simplify" in Path(ran.result["reproducer"], "reproduce.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_export_is_not_blamed_on_a_tool(command, models):
     flags = [*SEQUENCE.split(), "--exporter", "torchscript", "--after", "onnxscript", "--shapes", 30]
     ran = command(f"{models}:Frozen", *flags)

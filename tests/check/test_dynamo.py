@@ -17,6 +17,7 @@ def test_the_first_example_is_silently_wrong_under_both_exporters(example):
     assert example("model.py", replacing=(":Chunk", ":FixedChunk")).code == 0
 
 
+@pytest.mark.slow
 def test_the_kv_cache_wrapper_passes(example):
     ran = example("kv_cache.py")
     assert [(r["status"], r["shapes"]["run"]) for r in ran.results] == [("pass", 150)] * 2

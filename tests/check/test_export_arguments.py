@@ -6,6 +6,8 @@ import torch
 
 import everyshape
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 AXES = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
 
 

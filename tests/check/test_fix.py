@@ -196,6 +196,7 @@ class TestUsersOwnExport:
         exec(ran.result["repair"]["lines"], {"your_export": lambda: exec(own, names)})
         assert_right("shipped.onnx", file)
 
+    @pytest.mark.slow
     def test_a_file_is_made_anew_under_its_names(self, fix, net):
         file = net(TWO_FAULTS)
         exec(SCRIPT, {"torch": torch, "Net": type(build(file))})
@@ -211,6 +212,7 @@ class TestUsersOwnExport:
         assert fix("export.py", "--dim batch=1..3,t=1..12").code == 0
         self.assert_is_as_shipped(file)
 
+    @pytest.mark.slow
     def test_a_live_model_takes_the_exporters_own_arguments(self, net):
         class Live(torch.nn.Module):
             def forward(self, x):
@@ -271,6 +273,7 @@ def test_regions_and_guards_are_converted_by_onnx_tf(fix, net):
     assert "right_only_where_batch_is_2" in outcomes("guarded.onnx", file, [(3, 4)])[3, 4]
 
 
+@pytest.mark.slow
 def test_a_graph_that_does_not_load_has_no_time_to_compare_with(fix):
     model = f"{REGISTRY}/signal/istft.py:Synthesize"
     inputs = "--input real=float32[2,9,t] --input imaginary=float32[2,9,t] --dim t=2..6"

@@ -13,6 +13,8 @@ from onnx import numpy_helper, parser
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 WEIGHTS = np.random.default_rng(0).standard_normal((16, 16)).astype(np.float32) / 4
 LAYER = "(float[b,t,16] x) => (float[b,t,16] y) { h = MatMul(x, w)\n%s }"
 RIGHT = LAYER % "y = Tanh(h)"

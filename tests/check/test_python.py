@@ -110,6 +110,7 @@ def test_a_module_that_cannot_be_copied_is_refused():
         everyshape.check(model, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once(write):
     write("SCALE = 2", "settings.py")
     script = write(f"""
@@ -126,6 +127,7 @@ def test_a_script_without_a_main_guard_runs_once(write):
     assert done.stdout.count("Net: agrees with eager torch at every shape tried") == 1
 
 
+@pytest.mark.slow
 def test_the_plugin_holds_a_users_own_cases_to_their_own_record(write, tmp_path):
     case = '''"""Our pooling head."""
 import torch

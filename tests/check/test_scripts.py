@@ -96,6 +96,7 @@ class TestManyExports:
             assert stage in many.err
         assert many.out.count("on ort-cpu (onnxruntime 1.") == 10
 
+    @pytest.mark.slow
     def test_a_finding_in_a_tree_of_inputs_is_replayed_and_reproduced(self, many, in_folder):
         again = in_folder(*many.replay)
         first = by_file(many)["wrong_in_a_loop.onnx"]
@@ -105,6 +106,7 @@ class TestManyExports:
         assert (done.returncode, "FAULT: " in done.stderr) == (1, True), done.stderr
 
 
+@pytest.mark.slow
 def test_programs_that_are_saved_later_are_checked_as_a_module_with_their_own_dims(in_folder, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(SCRIPTS), prepend=":")
     results = by_file(in_folder("-m", "programs", "--shapes", 24, "--no-diagnose"))

@@ -22,6 +22,7 @@ def test_lists_and_dicts_of_inputs_need_no_wrapper(command, model_with, exporter
     assert list(ran.result["graph_dims"]) == ["views[0]", "views[1]", "batch.meta.count"]
 
 
+@pytest.mark.slow
 def test_a_fault_behind_nested_inputs_is_diagnosed_and_reproduced(command, model_with):
     model = model_with("sum(views) * (batch['meta']['count'] + 1) / len(views[0])", "views, batch")
     ran = command(model, "--input", NESTED, "--dim", "n=1..6", "--exporter", "torchscript")

@@ -38,6 +38,7 @@ def graph(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_onnx_tf_leaves_a_saved_model_beside_the_graph_alone(command, write, graph, tmp_path, monkeypatch):
     write("", "deploy/saved_model/precious.py")
     model = f"{write(LINEAR)}:Net"
@@ -115,6 +116,7 @@ class TestNoStalePass:
         assert codes == [0, 1]
 
 
+@pytest.mark.slow
 def test_no_stale_pass_after_a_change_to_a_variable_read_on_import(write, tmp_path):
     path = write("""
         import os

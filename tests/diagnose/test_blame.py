@@ -141,6 +141,7 @@ def test_a_finding_stands_when_the_time_for_diagnosis_runs_out(command):
     assert result.counterexample in result.failing_sizes
 
 
+@pytest.mark.slow
 def test_check_gives_the_nearest_pass_that_diagnosis_saw_and_tells_a_known_case_once(
     command, tmp_path, capsys
 ):

@@ -62,6 +62,7 @@ def founding(request, tmp_path_factory, warmed):
 
 
 @pytest.mark.parametrize("runtime", ["ort-cpu", "onnx-tf"])
+@pytest.mark.slow
 def test_every_reproducer_of_the_founding_cases_shows_its_fault(founding, runtime):
     findings = [result for result in founding if result.runtime == runtime]
     assert len({result.verdict for result in findings}) >= 3
@@ -123,6 +124,7 @@ def test_a_live_model_has_a_reproducer_too(run_reproducer, warm):
     assert_shows(result, shown.returncode, shown.stdout + shown.stderr)
 
 
+@pytest.mark.slow
 def test_a_crash_is_shown_with_exit_code_1(command, run_reproducer):
     results = command("run", "empty_tensors/lstm_batch", "--exporter", "torchscript", "--shapes", 12)
     shown = run_reproducer(next(result for result in results if "crashed" in (result.message or "")))
@@ -138,6 +140,7 @@ def test_a_crash_is_shown_with_exit_code_1(command, run_reproducer):
         pytest.param("floor_shape/ceil_by_negation", "ortmodule", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_reproducer_runs_the_graph_with_the_runtimes_own_code(command, run_reproducer, case, runtime):
     result = command("run", case, "--exporter", "torchscript", "--runtime", runtime, "--shapes", 30)[0]
     stack = RUNTIMES[runtime].stack

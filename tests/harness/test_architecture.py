@@ -89,6 +89,7 @@ def test_every_request_has_a_handler():
     assert {request.__name__ for request in Request.__subclasses__()} == handled | {"UseService"}
 
 
+@pytest.mark.slow
 def test_mypy_holds_both_sides_to_the_type_of_a_reply(tmp_path):
     (tmp_path / "wrong.py").write_text(
         "from everyshape.processes.worker import Worker\n"

@@ -55,6 +55,7 @@ def run_with(machine, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_an_error_that_spoils_the_process_counts_for_its_own_shape_alone(run_with, machine):
     found = run_with("illegal at 17")
     assert (found.verdict, found.counterexample, found.condition) == ("fail at run", {"n": 17}, "n == 17")

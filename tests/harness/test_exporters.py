@@ -42,6 +42,7 @@ def test_dynamo_axes_takes_a_module_that_needs_the_adapter(workspace):
     assert found.status == "pass"
 
 
+@pytest.mark.slow
 def test_sharing_the_operator_registry_gives_the_graph_of_the_plain_call(workspace, tmp_path):
     (cell,) = cells_of(workspace, PLANTED / "many_operators.py", exporters=["dynamo"])
     with SubjectSession(workspace) as session, session.run(cell) as run:

@@ -40,6 +40,7 @@ def folder(tmp_path):
     return tmp_path / "own"
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_or_killed_loses_no_result(tmp_path, record):
     rng, cases, scratch = random.Random(0), tmp_path / "own", tmp_path / "scratch"
     counted_cases(cases, 12)
@@ -71,6 +72,7 @@ def test_a_run_that_is_interrupted_or_killed_loses_no_result(tmp_path, record):
     assert not list(scratch.glob("everyshape-*"))
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_cache_and_a_record(tmp_path, record):
     files = counted_cases(tmp_path / "own", 5)
     commands = [start_run(*part, "--out", record, cwd=tmp_path) for part in (files[:4], files[1:])]

@@ -31,6 +31,7 @@ def on_machine(tmp_path, code):
     return {"PYTHONPATH": str(tmp_path / "site")}
 
 
+@pytest.mark.slow
 class TestWithoutUnix:
     environment = (("PYTHONPATH", str(MACHINES / "without_unix")),)
 
@@ -108,6 +109,7 @@ if sys.orig_argv[1:2] != ["-m"] and sys.orig_argv[1:2] != ["-c"]:
 """
 
 
+@pytest.mark.slow
 def test_a_torch_without_the_torchscript_exporter_still_checks_dynamo(tmp_path):
     machine = on_machine(tmp_path, WITHOUT_TORCHSCRIPT)
     words = ["check", *CHUNK, "--exporter", "torchscript,dynamo", "--jobs", 1, *QUICK]

@@ -111,6 +111,7 @@ def test_a_plain_run_prints_the_table_and_leaves_no_files(held):
     assert not (project / ".hypothesis").exists()
 
 
+@pytest.mark.slow
 def test_require_record_fails_a_cell_that_has_nothing_to_compare_with(held):
     _, outcomes = run_pytest(held[0], "--require-record", "--case", "own/case0,own/case2", "-k", "RoundUp")
     assert outcomes.pop("case0-RoundUp") == "passed"

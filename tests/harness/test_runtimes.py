@@ -24,6 +24,7 @@ def test_onnx_tf_cannot_save_a_graph_of_unknown_rank(workspace):
     assert "tensorflow 2.15" in original.versions["runtime"]
 
 
+@pytest.mark.slow
 def test_onnx_tf_judges_a_recurrent_graph_the_same_after_another(workspace):
     first, again = (
         run_cases(workspace, "recurrent/bilstm_tagger", runtimes=["onnx-tf"])[0] for _ in range(2)

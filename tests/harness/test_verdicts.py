@@ -84,6 +84,7 @@ def test_the_same_seed_gives_the_same_results(workspace, results):
     assert again == {name: results[name] for name in again}
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_result_as_forked_ones(results, monkeypatch):
     monkeypatch.setenv("EVERYSHAPE_START_METHOD", "spawn")
     with Workspace(Settings(shapes=60)) as spawning:

@@ -48,9 +48,7 @@ def sessions(page):
 def copy(tmp_path):
     """The checkout, and the files that the manual takes a reader to have."""
     top = tmp_path / "checkout"
-    shutil.copytree(
-        ROOT, top, ignore=shutil.ignore_patterns(".venv", ".git", ".tox", ".*_cache", "__pycache__")
-    )
+    shutil.copytree(ROOT, top, ignore=shutil.ignore_patterns(".venv", ".git", ".tox", ".*_cache"))
     for name in ("export.py", "model.py"):
         shutil.copy(top / "examples" / name, top)
     (top / "error.log").write_text("RuntimeError: ONNX export of convolution for kernel of unknown shape\n")
@@ -74,11 +72,8 @@ def run(command, top):
     return done
 
 
-def only_slow(pages, but=()):
-    return [pytest.param(p, id=p.name, marks=[] if p.name in but else pytest.mark.slow) for p in pages]
-
-
-@pytest.mark.parametrize("page", only_slow(filter(sessions, PAGES), but=["README.md"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [*filter(sessions, PAGES)], ids=lambda page: page.name)
 def test_a_command_prints_what_the_page_shows(page, copy):
     for command, shown in sessions(page):
         printed = run(command, copy).stdout.splitlines()
@@ -86,7 +81,8 @@ def test_a_command_prints_what_the_page_shows(page, copy):
         assert [line for line in shown if line not in left] == [], "\n".join([command, *printed])
 
 
-@pytest.mark.parametrize("page", only_slow(filter(commands, PAGES)))
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 def test_a_command_ends_as_it_should(page, copy):
     for command in commands(page):
         if DEPLOYMENT in command:

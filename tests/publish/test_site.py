@@ -185,6 +185,7 @@ def test_back_returns_to_the_place_in_the_table(visit, screen):
 @pytest.mark.parametrize(
     ("old", "new"), [("2.9.1", "2.16.0"), ("1.8.0", "1.12.1"), ("ort-cpu@1.20", "ort-cpu")]
 )
+@pytest.mark.slow
 def test_the_upgrade_view_agrees_with_diff(visit, everyshape, old, new):
     page = visit("upgrade.html")
     for side, version in {"old": old, "new": new}.items():
@@ -259,6 +260,7 @@ def test_the_first_page_is_small(visit, folder):
         page_of("op/cross"),
     ],
 )
+@pytest.mark.slow
 def test_a_page_fits_the_screen_and_has_no_barrier(visit, screen, address):
     page = visit(address)
     page.emulate_media(color_scheme="dark" if screen == "phone" else "light")

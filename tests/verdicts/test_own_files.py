@@ -47,6 +47,7 @@ def result_of(model, path, **options):
 
 @examples(8)
 @given(st.lists(st.sampled_from(sorted(LAYERS)), min_size=1, max_size=4), st.integers(0, 999))
+@pytest.mark.slow
 def test_a_random_network_passes_and_one_altered_constant_is_found(warmed, tmp_path_factory, layers, seed):
     def alter(graph):
         weights = [tensor for tensor in graph.initializer if len(tensor.dims) == 2]

@@ -113,7 +113,11 @@ def export(path, module, inputs, axes, exporter, opset):
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
 
-@pytest.fixture(scope="module", params=[("torchscript", 11), ("torchscript", 17), ("dynamo", 18)], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[("torchscript", 11), ("torchscript", 17), pytest.param(("dynamo", 18), marks=pytest.mark.slow)],
+    ids=str,
+)
 def exported(request, tmp_path_factory):
     path = str(tmp_path_factory.mktemp("graph") / "uses.onnx")
     axes = {"x": [0, 2, 3], "k": [2, 3]}
