@@ -28,7 +28,6 @@ from unittest import mock
 import numpy as np
 import onnxruntime
 import torch
-from polygraphy.comparator import RunResults
 from sweep import draw, shapes_of
 from tabulate import tabulate
 from torch.onnx.verification import verify_onnx_program
@@ -138,6 +137,8 @@ def observer(count: int) -> Callable[[Graph], bool]:
 
 
 def polygraphy(graph: Graph) -> bool:
+    from polygraphy.comparator import RunResults
+
     answers, names = graph.usual_answers(SHAPES), [value.name for value in graph.program.model.graph.outputs]
     Path("inputs.pickle").write_bytes(
         pickle.dumps([{n: x.numpy() for n, x in each.items()} for each, _ in answers])
