@@ -30,17 +30,14 @@ def repair(
     `keep` gets the run of the graph that was verified, while its file is there.
     """
     assert run.graph is not None
-    started, own = time.monotonic(), run.graph.exporter.name
-    until, exporters = (
-        started + _SHARE_FOR_REMEDIES * seconds,
-        sorted(exporters, key=lambda name: name != own),
-    )
+    started = time.monotonic()
     try:
         opset = loadable_opset(run, opset)
     except OpsetRefused as refusal:
         return Repair(status="none", remedies=[], reason=str(refusal))
-    with Attempts(run, run.graph.before_tools, opset, until) as attempts:
+    with Attempts(run, run.graph.before_tools, opset, started + _SHARE_FOR_REMEDIES * seconds) as attempts:
         verifier = _Verifier(run, attempts, keep)
+        exporters = sorted(exporters, key=lambda exporter: exporter != attempts.original.exporter)
         for candidates in (_remedies(attempts, exporters), _guards(attempts, exporters)):
             with contextlib.suppress(OutOfTime):
                 for attempt in (attempt for attempt in candidates if attempt.passed):
