@@ -32,6 +32,7 @@ def warmed():
     def sharing():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(workspace, "WorkerPool", lambda limits, verbose: pool)
+            patch.setattr("everyshape.cli.check.importing_torch_early", contextlib.nullcontext)
             yield
 
     yield sharing

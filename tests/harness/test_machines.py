@@ -130,8 +130,9 @@ def test_an_import_error_in_our_own_code_is_a_bug_and_no_skip(tmp_path, line, co
     assert "this is a bug in everyshape" in command.output
 
 
-def test_a_library_that_does_not_load_is_a_skip(tmp_path):
-    (tmp_path / "onnxruntime.py").write_text(
+@pytest.mark.parametrize("library", ["onnxruntime", "torch"])
+def test_a_library_that_does_not_load_is_a_skip(tmp_path, library):
+    (tmp_path / f"{library}.py").write_text(
         "raise ImportError('libgomp.so.1: cannot open shared object file')"
     )
     command, results = everyshape("check", *CHUNK, *QUICK, cwd=tmp_path, PYTHONPATH=str(tmp_path))

@@ -1,7 +1,7 @@
 """Start a job's fork servers together, ahead of their turns: their imports are most of a small check's time."""
 
 from everyshape.api.job import Job
-from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCH_ALONE, TORCHSCRIPT
+from everyshape.engine.exporters import EXPORTERS, TORCH_ALONE, usual_exporters
 from everyshape.engine.workspace import GRAPH_READER, Workspace
 from everyshape.protocol.request import Preload
 from everyshape.scheduler.targets import Choice
@@ -16,12 +16,12 @@ def head_start(workspace: Workspace, job: Job, choice: Choice) -> None:
         if job.brings_its_graph or not job.overrides.inputs:
             preloads.append(TORCH_ALONE)
         if not job.brings_its_graph:
-            exporters = [EXPORTERS[name] for name in choice.exporters] or [TORCHSCRIPT, DYNAMO]
+            exporters = [EXPORTERS[name] for name in choice.exporters or usual_exporters(current.torch)]
             preloads += [exporter.preload for exporter in exporters if exporter.exists_in(current.torch)]
     if workspace.interpreters.reads_graphs_itself():
         preloads.append(Preload(GRAPH_READER))
     for runtime in map(find_runtime, choice.runtimes or [DEFAULT_RUNTIME]):
-        if current.has(runtime) and not (runtime.version or runtime.stack.torch or choice.runtime_python):
+        if workspace.interpreters.hosts_itself(runtime) and not (choice.pythons or choice.runtime_python):
             preloads.append(Preload(runtime.service))
     for preload in preloads:
         workspace.workers.prepare(current, preload)

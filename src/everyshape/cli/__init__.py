@@ -1,7 +1,9 @@
 """The `everyshape` command. Each subcommand is a module with `add_arguments` and `main`, imported when chosen."""
 
 import argparse
+import atexit
 import errno
+import gc
 import importlib
 import io
 import os
@@ -60,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.script_words = words[cut + 1 :]
         if argv is None:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
+            atexit.register(gc.freeze)  # Spares the last collection, of a process that is ending.
         return int(arguments.main(arguments))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

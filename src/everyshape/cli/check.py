@@ -1,6 +1,7 @@
 """`everyshape check`: your own script, graph or model."""
 
 import argparse
+import contextlib
 import functools
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from everyshape.cli import options
 from everyshape.cli.pairs import read_literal, read_pairs, read_sizes
+from everyshape.processes.server_process import importing_torch_early
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import check_writable
 from everyshape.spec.quantities import seconds, split_commas
@@ -95,16 +97,22 @@ def main(arguments: argparse.Namespace) -> int:
 
     codes, results = [], list["Result"]()
     with configured_checks(arguments, add_arguments) as checks:
+        check = _check if len(checks) == 1 else _check_one_of_several
         try:
             for number, each in enumerate(checks):
                 print(end="\n" * bool(number))
-                codes.append(
-                    _check(each, results) if len(checks) == 1 else _check_one_of_several(each, results)
-                )
+                with _early_start(each):
+                    codes.append(check(each, results))
         finally:
             if results:
                 options.write_outputs(checks[0], results)
     return min(codes, key=_SEVERITY.index)
+
+
+def _early_start(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """The check of a named model waits for torch's import, so that starts ahead of the host's own imports."""
+    is_built_here = ":" in (arguments.model or "") and not (arguments.torch or arguments.python)
+    return importing_torch_early() if is_built_here else contextlib.nullcontext()
 
 
 def _check_one_of_several(arguments: argparse.Namespace, results: list["Result"]) -> int:

@@ -5,7 +5,7 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from everyshape.spec.trees import is_within
 SMALL_BYTES = 1 << 20
 _COSTLY_BYTES = 16 * 2**20
 _HUGE_BYTES = 2**30
-_REMEMBERED_BYTES = 128 * 2**20
+_REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
 _RERUNS_AT_THE_EXAMPLE = range(4, 16)
 
 
@@ -119,6 +119,10 @@ class Answer:
             )
 
 
+# Waits for some answers. It gives None where that went wrong, and asking one by one will show why.
+Awaited = Callable[[], list[Answer] | None]
+
+
 class Answers:
     """An open reference and the answers that it has given.
 
@@ -134,6 +138,8 @@ class Answers:
         self._latest: Answer | None = None
         self._given: dict[Probe, Answer] = {}
         self._bytes = 0
+        # Whether a second search may ask for the same answers. If not, few are worth keeping.
+        self.are_reused = True
         self._usual_noise: dict[str, UsualNoise | None] | None = None
         self._earlier_call: Tensors | None = None
         # After this time, a comparison that asks for a rerun raises TimeoutError.
@@ -198,18 +204,27 @@ class Answers:
     def is_ignored(self, output: str) -> bool:
         return any(is_within(output, ignored) for ignored in self._case.ignore)
 
-    def at_each(self, probes: Sequence[Probe], until: float) -> list[Answer] | None:
-        """Several answers in one round trip. None where that went wrong, and asking one by one will show why."""
+    def start_each(self, probes: Sequence[Probe], until: float) -> Awaited:
+        """Ask for several answers in one round trip."""
         try:
             inputs = {probe: self.inputs(probe) for probe in probes if probe not in self._answers}
-            replies = self.reference.run(list(inputs.values()), until, self._earlier_call) if inputs else []
+            asked = list(inputs.values())
+            wait = self.reference.start_run(asked, until, self._earlier_call) if asked else list
         except (WorkerLost, ReferenceLost, InputError):
-            return None
-        fresh = {
-            probe: self._remember(Answer(self, probe, inputs[probe], reply))
-            for probe, reply in zip(inputs, replies, strict=True)
-        }
-        return [fresh.get(probe) or self._answers[probe] for probe in probes]
+            return lambda: None
+
+        def answers() -> list[Answer] | None:
+            try:
+                replies = wait()
+            except (WorkerLost, ReferenceLost, InputError):
+                return None
+            fresh = {
+                probe: self._remember(Answer(self, probe, inputs[probe], reply))
+                for probe, reply in zip(inputs, replies, strict=True)
+            }
+            return [fresh.get(probe) or self._answers[probe] for probe in probes]
+
+        return answers
 
     def at_counterexample(self, result: Result) -> Answer | None:
         if result.counterexample is None:
@@ -227,7 +242,7 @@ class Answers:
     def _remember(self, answer: Answer) -> Answer:
         # Cells go over the same probes in the same order, so keep the first ones rather than the latest.
         size = answer.bytes + 4 * total_bytes(answer.outputs.values()) + 2000
-        if self._bytes + size <= _REMEMBERED_BYTES:
+        if self._bytes + size <= (_REMEMBERED_BYTES if self.are_reused else _REMEMBERED_FOR_ONE_SEARCH):
             self._answers[answer.probe], self._bytes = answer, self._bytes + size
         return answer
 

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
+from everyshape.processes.server_process import TORCH_MODULE
 from everyshape.protocol.request import Preload
 from everyshape.stacks.catalog import at_least
 
-# Every worker that has torch forks from a server that has imported this module, and no exporter of necessity.
-_TORCH_MODULE = "references.eager"
 _FIRST_NEEDING_ONNX = "2.0"
 _FIRST_WITH_OPSET_17 = "1.13"
 
@@ -33,7 +32,7 @@ class Exporter:
 
     @property
     def preload(self) -> Preload:
-        return Preload(_TORCH_MODULE, f"exporters.{self.family}")
+        return Preload(TORCH_MODULE, f"exporters.{self.family}")
 
     def exists_in(self, torch: str) -> bool:
         return at_least(torch, self.first_torch)
@@ -59,4 +58,9 @@ TRANSFORMERS = Exporter(
     is_torchs=False,
 )
 EXPORTERS = {exporter.name: exporter for exporter in (TORCHSCRIPT, DYNAMO, DYNAMO_AXES, TRANSFORMERS)}
-TORCH_ALONE = Preload(_TORCH_MODULE)
+TORCH_ALONE = Preload(TORCH_MODULE)
+
+
+def usual_exporters(torch: str) -> list[str]:
+    """Those that are used where none is named."""
+    return [exporter.name for exporter in (TORCHSCRIPT, DYNAMO) if exporter.exists_in(torch)]

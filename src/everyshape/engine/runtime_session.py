@@ -1,12 +1,13 @@
 """A graph loaded in a runtime, and how probes come out on it."""
 
 import contextlib
+import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from everyshape.engine.answers import SMALL_BYTES, Answer
+from everyshape.engine.answers import SMALL_BYTES, Answer, Awaited
 from everyshape.engine.binding import Binding
 from everyshape.engine.declared_shapes import broken_declaration
 from everyshape.engine.graphs.base import Graph
@@ -18,7 +19,7 @@ from everyshape.protocol.runtime import GraphOutputs, LoadGraph, LoadReport, Run
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import ALL_INPUTS
-from everyshape.search.trials import Outcome, Trials
+from everyshape.search.trials import MOST_OFFERED, Outcome, Trials
 from everyshape.sources.graph_file import GraphModel
 from everyshape.stacks.catalog import Runtime
 
@@ -26,6 +27,10 @@ from everyshape.stacks.catalog import Runtime
 _MOST_CRASHES, _MOST_SLOW_CRASHES = 400, 3
 # A batch is sized to take the first, and is given up for single probes after the second.
 _BATCH_SECONDS, _BATCH_PATIENCE = 0.1, 10.0
+# Of inputs. The host holds those of a whole batch at once, with both sides' outputs.
+_BATCH_BYTES = 2 * 2**20
+# Half of what an attempt is offered, so that the next batch is in sight.
+_BATCH_PROBES = MOST_OFFERED // 2
 
 
 class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
@@ -52,6 +57,12 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self._crashes = 0
         self._spotless = False
         self._batch_size, self._singly = 1, 0
+        # The next batch, which the reference works on while this one is run and judged.
+        self._ahead: dict[tuple[Probe, ...], Awaited] = {}
+        # The reference runs a small model on one thread, whatever it is allowed.
+        self._has_a_spare_core = (
+            graph.workspace.settings.threads > 1 and graph.answers.facts.weight_bytes < SMALL_BYTES // 2
+        )
         # Whether the latest loss of a worker may be the machine's doing.
         self.transient = False
         source = graph.cell.subject.source
@@ -101,20 +112,15 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
 
     def attempt(self, probes: Sequence[Probe]) -> list[Outcome]:
         """The outcomes of the first few probes: as many as are cheap enough to share a round trip."""
-        started, signature = time.monotonic(), self.graph.signature
-        batch = probes[: 1 if self._singly else self._batch_size]
+        started, outcomes = time.monotonic(), None
+        batch = () if self._singly else self._batch_of(probes)
         self._singly = max(0, self._singly - 1)
-        outcomes = None
         if len(batch) > 1:
-            batch = batch[
-                : next((i for i, p in enumerate(batch) if signature.bytes_at(p.sizes) > SMALL_BYTES), None)
-            ]
-        if len(batch) > 1:
-            outcomes = self._attempt_together(batch)
+            outcomes = self._attempt_together(batch, probes[len(batch) :])
             self._singly = 0 if outcomes else len(batch)
         outcomes = outcomes or [self.attempt_one(self.graph.answers.at(probes[0]))]
         each = (time.monotonic() - started) / len(outcomes)
-        self._batch_size = max(1, min(4 * len(outcomes), int(_BATCH_SECONDS / (each + 1e-6))))
+        self._batch_size = max(1, min(4 * len(outcomes), int(_BATCH_SECONDS / (each + 1e-6)), _BATCH_PROBES))
         return outcomes
 
     def attempt_one(self, answer: Answer) -> Outcome:
@@ -178,9 +184,23 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
                 return replies[: index + 1]
         return replies
 
-    def _attempt_together(self, probes: Sequence[Probe]) -> list[Outcome] | None:
+    def _batch_of(self, probes: Sequence[Probe]) -> tuple[Probe, ...]:
+        """The first few, or none where the first is too large to share a round trip."""
+        for batch in (batch for batch in self._ahead if batch == tuple(probes[: len(batch)])):
+            return batch
+        sizes = (self.graph.signature.bytes_at(probe.sizes) for probe in probes[: self._batch_size])
+        return tuple(probes[: sum(total <= _BATCH_BYTES for total in itertools.accumulate(sizes))])
+
+    def _attempt_together(self, probes: tuple[Probe, ...], later: Sequence[Probe]) -> list[Outcome] | None:
         """The outcomes, or None where a worker was lost: which probe did it is then found one by one."""
-        answers = self.graph.answers.at_each(probes, time.monotonic() + _BATCH_PATIENCE)
+
+        def start(batch: Sequence[Probe]) -> Awaited:
+            return self.graph.answers.start_each(batch, time.monotonic() + _BATCH_PATIENCE)
+
+        awaited, self._ahead = self._ahead.get(probes) or start(probes), {}
+        if self._has_a_spare_core and len(following := self._batch_of(later)) > 1:
+            self._ahead = {following: start(following)}
+        answers = awaited()
         if answers is None:
             return None
         try:

@@ -44,8 +44,8 @@ def check_memory(cell: Cell, cap: int) -> None:
 class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
     """The owner of one subject's reference and of its latest graph. Give it cells in order of variant and source."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, has_one_cell: bool = False) -> None:
+        self._workspace, self._has_one_cell = workspace, has_one_cell
         self._open_reference, self._open_graph = contextlib.ExitStack(), contextlib.ExitStack()
         self._answers: Answers | None = None
         self._graph: Graph | None = None
@@ -79,6 +79,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
                     "invalid", message=str(loss), counterexample=loss.sizes, transient=loss.transient
                 )
             if run.graph:
+                run.graph.answers.are_reused = True  # By diagnosis and repair.
                 known.update(opset=run.graph.opset, example=run.graph.signature.example)
                 if run.graph.example.name != EAGER:
                     known.update(reference=run.graph.example.name)
@@ -127,6 +128,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         judge.lacking = binding.lacking(list(graph.example.outputs))
         judge.missing = _missing_outputs(graph, binding, judge.lacking)
         judge.allow_for(graph)
+        graph.answers.are_reused |= judge.reduced is not None
         if cell.after and judge.reduced and (earlier := self._fault_before_tools(run, alive, replay, until)):
             return earlier
         dims = compare_dims(graph.signature, graph.info, binding, graph.assumptions.ranges)
@@ -177,6 +179,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
             with contextlib.ExitStack() as opening:
                 reference = opening.enter_context(cell.reference(self._workspace, cell))
                 self._answers = Answers(reference, cell.subject.case, self._workspace.settings.seed)
+                self._answers.are_reused = not self._has_one_cell
                 self._open_reference = opening.pop_all()
         latest = self._graph and (self._graph.cell.variant, self._graph.cell.graph_source)
         if self._graph is None or latest != (cell.variant, cell.graph_source):

@@ -2,23 +2,19 @@
 
 import contextlib
 import logging
-import os
 import secrets
 import socket
 import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from everyshape import posix
+from everyshape.processes.server_process import BOOT, ServerProcess, for_workers, take_early
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.errors import Cancelled
 from everyshape.protocol.request import ForkWorker, Preload, ReapWorker, Reply, Request
-from everyshape.sources.shipped import PACKAGE
-from everyshape.spec.errors import InputError
 from everyshape.stacks.child import ProcessTree, start_child
 from everyshape.stacks.interpreters import Interpreter
 
@@ -26,7 +22,6 @@ POLL_SECONDS = 0.05
 START_SECONDS = 900
 # A batch of tensors then crosses in one go, without the two processes taking turns.
 _BUFFER_BYTES = 1 << 22
-_BOOT = str(PACKAGE / "worker" / "boot.py")
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +37,7 @@ class Launched(NamedTuple):
 def run_to_its_end(interpreter: Interpreter, words: list[str], log: int, seconds: float) -> int | None:
     """Run a worker's entry point in the environment that the user has. Gives its exit code, or None at a time-out."""
     environment = {"ORT_DISABLE_TELEMETRY": "1", **interpreter.environment()}
-    tree = start_child([interpreter.path, _BOOT, *words], stdout=log, stderr=log, env=environment)
+    tree = start_child([interpreter.path, BOOT, *words], stdout=log, stderr=log, env=environment)
     try:
         return int(tree.process.wait(seconds))
     except subprocess.TimeoutExpired:
@@ -51,23 +46,14 @@ def run_to_its_end(interpreter: Interpreter, words: list[str], log: int, seconds
         tree.kill()
 
 
-def should_fork() -> bool:
-    """Whether to try forking. Off Linux, the system's own libraries do not survive it."""
-    method = os.environ.get("EVERYSHAPE_START_METHOD") or ("fork" if sys.platform == "linux" else "spawn")
-    if method not in ("fork", "spawn"):
-        raise InputError(f"EVERYSHAPE_START_METHOD must be fork or spawn, not {method!r}")
-    return method == "fork" and posix.is_available()
-
-
 def spawn(interpreter: Interpreter, log: int, stopping: threading.Event) -> Launched:
     """Start a worker that calls back on the loopback interface. Raises EOFError where it dies first."""
     password = secrets.token_hex(16).encode() + b"\n"
     with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as cleanup:
         listener.settimeout(POLL_SECONDS)
-        command = [interpreter.path, _BOOT, "spawn", str(listener.getsockname()[1])]
-        tree = ProcessTree(
-            command, subprocess.PIPE, stdout=log, stderr=log, env=_environment(interpreter), bufsize=0
-        )
+        command = [interpreter.path, BOOT, "spawn", str(listener.getsockname()[1])]
+        environment = for_workers(interpreter.environment())
+        tree = ProcessTree(command, subprocess.PIPE, stdout=log, stderr=log, env=environment, bufsize=0)
         cleanup.callback(tree.kill)
         assert tree.process.stdin is not None
         tree.process.stdin.write(password)
@@ -103,20 +89,10 @@ class ForkServer:
     def __init__(self, interpreter: Interpreter, preload: Preload, stopping: threading.Event) -> None:
         self._stopping, self._lock = stopping, threading.Lock()
         self._ready, self._obstacle = False, None
-        with contextlib.ExitStack() as resources:
-            log = resources.enter_context(tempfile.TemporaryFile())
-            ours, theirs = socket.socketpair()
-            resources.enter_context(ours).settimeout(POLL_SECONDS)
-            with theirs:
-                self._group = posix.ProcessGroup(
-                    [interpreter.path, _BOOT, "fork", str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
-                    stdout=log,
-                    stderr=log,
-                    env=_environment(interpreter),
-                )
-            self._resources = resources.pop_all()
-        self._socket = ours
+        early = None if interpreter.stack else take_early(interpreter.path, preload.module)
+        self._process = early or ServerProcess(interpreter.path, interpreter.environment())
+        self._group, self._socket = self._process.group, self._process.socket
+        self._socket.settimeout(POLL_SECONDS)
         with contextlib.suppress(ConnectionError):  # `obstacle` finds it dead.
             self._channel().send(preload)
         logger.debug(
@@ -155,7 +131,7 @@ class ForkServer:
     def close(self) -> None:
         self._group.kill()
         with self._lock:
-            self._resources.close()
+            self._process.close()
 
     def _reap(self, pid: int) -> int | None:
         with contextlib.suppress(EOFError, OSError, Cancelled):
@@ -189,16 +165,3 @@ def _watching(process: subprocess.Popen[Any], stopping: threading.Event) -> Call
             raise EOFError
 
     return watch
-
-
-def _environment(interpreter: Interpreter) -> dict[str, str]:
-    return {
-        "ORT_DISABLE_TELEMETRY": "1",
-        **interpreter.environment(),
-        # OpenBLAS would start its threads on import, and a fork of a threaded process may hang.
-        "OPENBLAS_NUM_THREADS": "1",
-        # Sets of strings order some of the exporters' passes, and the same seed must give the same graph.
-        "PYTHONHASHSEED": "0",
-        # Asked in the usual way whether there is a GPU, CUDA becomes useless in every later fork.
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-    }

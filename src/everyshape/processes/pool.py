@@ -7,7 +7,8 @@ import threading
 import weakref
 from collections import defaultdict
 
-from everyshape.processes.launch import ForkServer, Launched, should_fork, spawn
+from everyshape.processes.launch import ForkServer, Launched, spawn
+from everyshape.processes.server_process import should_fork
 from everyshape.processes.worker import Limits, Worker
 from everyshape.protocol.errors import Cancelled, Unavailable, WorkerLost
 from everyshape.protocol.request import Preload, UseService

@@ -115,7 +115,7 @@ class Runner:
 
     def _run_group(self, cells: Sequence[Cell], report: OnResult) -> None:
         ordered = [cell for same in _grouped(cells, lambda c: (c.variant, c.graph_source)) for cell in same]
-        with SubjectSession(self.workspace) as session:
+        with SubjectSession(self.workspace, has_one_cell=len(cells) == 1) as session:
             for index, cell in enumerate(ordered):
                 replay = [*self.workspace.settings.replay, *self._replay(cell)]
                 entry = self._entry(cell, replay)

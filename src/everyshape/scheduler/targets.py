@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT, TRANSFORMERS
+from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT, TRANSFORMERS, usual_exporters
 from everyshape.engine.graphs.base import GraphSource
 from everyshape.engine.graphs.by_runtime import ExportByRuntime
 from everyshape.engine.graphs.export import Export
@@ -259,7 +259,7 @@ def _default_torch(interpreters: Interpreters, also_needs: tuple[str, ...]) -> _
 def _product(
     version: str, choice: Choice, runtimes: Sequence[str], leave_opset: bool = False
 ) -> Iterator[Target]:
-    usual = [exporter.name for exporter in (TORCHSCRIPT, DYNAMO) if exporter.exists_in(version)]
+    usual = usual_exporters(version)
     for name in runtimes:
         runtime = find_runtime(name)
         torch = runtime.stack.torch or version

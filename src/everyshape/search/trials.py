@@ -13,7 +13,7 @@ from everyshape.spec.signature import Signature
 
 Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
 FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
-_BATCH = 64
+MOST_OFFERED = 128
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Trials:
                 fresh = (
                     p for p in upcoming if p != probe and p not in self.outcomes and p not in self._early
                 )
-                batch = [probe, *itertools.islice(fresh, _BATCH - 1)]
+                batch = [probe, *itertools.islice(fresh, MOST_OFFERED - 1)]
                 self._early.update(zip(batch, self.attempt(batch), strict=False))
             self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final

@@ -128,12 +128,15 @@ class Interpreters:
         """The one that was named for a runtime or a tool, else the current one if it has that, else its stack."""
         if program.python:
             return self.at(program.python)
-        is_pinned = isinstance(program, Runtime) and (program.version or program.stack.torch)
-        if not is_pinned and self.current().has(program):
+        if self.hosts_itself(program):
             return self.current()
         if isinstance(program, Runtime) and program.driver:
             require_gpu(program, self.gpus())
         return self.of_stack(program.stack)
+
+    def hosts_itself(self, program: Program) -> bool:
+        is_pinned = isinstance(program, Runtime) and (program.version or program.stack.torch)
+        return not is_pinned and self.current().has(program)
 
     def reads_graphs_itself(self) -> bool:
         return self.current().meets("onnx>=1.16")

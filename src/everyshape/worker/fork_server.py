@@ -17,7 +17,11 @@ from everyshape.worker.errors import root_cause
 from everyshape.worker.server import answer, import_module, serve
 
 
-def serve_forks(channel: Channel) -> None:
+def serve_forks(channel: Channel, module: str) -> None:
+    if module:
+        # An error ends this server. Its successor is asked for the module in the usual way, and reports it.
+        with rare_collections():
+            import_module(module)
     server = _ForkServer(channel)
     handlers = {Preload: server.preload, ForkWorker: server.fork, ReapWorker: server.reap}
     with contextlib.suppress(EOFError, ConnectionError):

@@ -24,7 +24,7 @@ from everyshape.spec.errors import InputError
 from everyshape.worker.errors import is_missing_library, root_cause
 
 
-def main(mode: str, address: str) -> None:
+def main(mode: str, address: str, module: str = "") -> None:
     """`mode` is "fork" for a fork server, whose socket is inherited, or "spawn" for a worker that calls a port.
 
     With "capture" this is no server: it runs the script that the folder at `address` names.
@@ -36,7 +36,7 @@ def main(mode: str, address: str) -> None:
     elif mode == "fork":
         from everyshape.worker.fork_server import serve_forks
 
-        serve_forks(Channel(socket.socket(fileno=int(address))))
+        serve_forks(Channel(socket.socket(fileno=int(address))), module)
     else:
         serve(_connect(int(address)))
 

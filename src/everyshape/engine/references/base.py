@@ -2,7 +2,8 @@
 
 import abc
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
@@ -68,6 +69,12 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
 
         `after` are the inputs of an earlier call, whose state may be lost.
         """
+
+    def start_run(
+        self, each: Sequence[Tensors], until: float, after: Tensors | None
+    ) -> Callable[[], list[ReferenceOutputs | LibraryError]]:
+        """`run`, in the background where that can be. The call that this gives waits for its end."""
+        return functools.partial(self.run, each, until, after)
 
     def rerun(
         self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor], one_pass: bool = False

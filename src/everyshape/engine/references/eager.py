@@ -1,7 +1,9 @@
 """Eager torch as the reference."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any
 
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.processes.worker import Worker
@@ -34,11 +36,15 @@ class EagerReference(Reference):
 
     service = "references.eager"
     _worker: Worker | None = None
+    # The round trip that `start_run` began, which every other use of the worker waits for.
+    _running: Sequence[futures.Future[Any]] = ()
 
     def __exit__(self, *exception: object) -> None:
         self.release()
 
     def release(self) -> None:
+        futures.wait(self._running)
+        self._running = ()
         if self._worker:
             self._worker.close()
 
@@ -60,6 +66,16 @@ class EagerReference(Reference):
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
     ) -> list[ReferenceOutputs | LibraryError]:
         return self._ask([RunReference(inputs, after) for inputs in each], until)
+
+    def start_run(
+        self, each: Sequence[Tensors], until: float, after: Tensors | None
+    ) -> Callable[[], list[ReferenceOutputs | LibraryError]]:
+        requests = [RunReference(inputs, after) for inputs in each]
+        helper = futures.ThreadPoolExecutor(1)
+        running = helper.submit(self._living_worker().call_each, requests, until)
+        helper.shutdown(wait=False)
+        self._running = [running]
+        return running.result
 
     def rerun(
         self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor], one_pass: bool = False
@@ -104,6 +120,7 @@ class EagerReference(Reference):
         return self._living_worker().call_each(requests, until)
 
     def _living_worker(self) -> Worker:
+        futures.wait(self._running)
         if self._worker is None or not self._worker.alive:
             self.open()
         assert self._worker is not None
