@@ -90,7 +90,7 @@ def small(folder: Path) -> None:
         [*EVERYSHAPE, "check", f"{folder / 'net.py'}:build", *flags],
         [sys.executable, folder / "plain.py"],
     )
-    times = [[timed(*command)[0] for command in commands] for _ in range(5)]
+    times = [[timed(*command)[0] for command in commands] for _ in range(21)]
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     print(f"a small net: {ours:.2f} s against {theirs:.2f} s for a bare script, ratio {ours / theirs:.2f}")
 
