@@ -176,6 +176,18 @@ def test_padded_positions_can_be_left_out_and_the_others_still_count(quick, mode
     assert quick(model_with(f"torch.where(mask == 0, x, {WRONG})", "x, mask"), ignoring).code == 1
 
 
+@pytest.mark.parametrize("example", ["past=3,new=4", "past=6,new=2", "past=6,new=4", "past=0,new=4"])
+def test_padding_is_found_in_new_tokens_wherever_the_example_lies_in_its_ranges(quick, model_with, example):
+    flags = (
+        "--input x=float32[2,new] --input cache=float32[2,past] --input mask=mask[2,past+new] "
+        f"--dim past=0..6,new=1..4 --example {example} --ignore-padding 0=mask"
+    )
+    wrong = "x / len(x.T) + cache.sum()"
+    padding = "mask[:, cache.shape[1]:] == 0"
+    assert quick(model_with(f"torch.where({padding}, {wrong}, x)", "x, cache, mask"), flags).code == 0
+    assert quick(model_with(f"torch.where({padding}, x, {wrong})", "x, cache, mask"), flags).code == 1
+
+
 def test_a_pinned_stack_runs_the_model_in_place_of_this_interpreter(quick, model_with):
     ran = quick(model_with(WRONG), X, "--torch", "1.12")
     assert (ran.code, ran.result["torch"]) == (1, "1.12.1")

@@ -23,10 +23,10 @@ class Padding:
             names = [name for name in example.outputs if wanted == ALL_OUTPUTS or is_within(name, wanted)]
             if not names and example.outputs:
                 raise InputError(f"the model has no output {wanted!r}: {hint(wanted, example.outputs)}")
-            other = _with_another_length(answers, mask)
+            others = _with_other_lengths(answers, mask)
             for name in names:
                 shape = example.outputs[name].array.shape
-                axes = _token_axes(name, mask, example, other) if axis is None else [axis]
+                axes = _token_axes(name, mask, example, others) if axis is None else [axis]
                 if axes and all(_covers(example.inputs[mask].array.shape, shape, each) for each in axes):
                     self.axes.setdefault(name, []).append((mask, [each % len(shape) for each in axes]))
                 elif wanted != ALL_OUTPUTS:
@@ -54,26 +54,34 @@ def _covers(mask: Sequence[int], shape: Sequence[int], axis: int) -> bool:
     return is_axis and tuple(shape[: len(lead)]) == lead and shape[axis] <= mask[-1]
 
 
-def _with_another_length(answers: Answers, mask: str) -> Answer | None:
-    """The answer at a shape that differs from the example in each dim of the mask's last axis, and no other."""
-    signature, example = answers.signature, answers.signature.example
-    dims = [name for axis in signature.inputs[mask].shape[-1:] for name in axis.names]
-    for change in (1, -1, 8, 16, 32) if dims else ():
-        point = signature.domain.nearest({**example, **{name: example[name] + change for name in dims}})
+def _with_other_lengths(answers: Answers, mask: str) -> list[Answer]:
+    """An answer for each dim of the mask's last axis. Moved together, one could stay at the end of its range."""
+    dims = [name for axis in answers.signature.inputs[mask].shape[-1:] for name in axis.names]
+    return [answer for dim in dims if (answer := _with_another_size(answers, dim))]
+
+
+def _with_another_size(answers: Answers, dim: str) -> Answer | None:
+    domain, example = answers.signature.domain, answers.signature.example
+    for change in (1, -1, 8, 16, 32):
+        point = domain.nearest({**example, dim: example[dim] + change})
         if point and point != example and (answer := answers.at(Probe.at(point, answers.seed))).outputs:
             return answer
     return None
 
 
-def _token_axes(name: str, mask: str, example: Answer, other: Answer | None) -> list[int]:
+def _token_axes(name: str, mask: str, example: Answer, others: Sequence[Answer]) -> list[int]:
     """The axes that grow with the mask and are as long as it or as an input, else the first that has its length."""
     shape, of_mask = example.outputs[name].array.shape, example.inputs[mask].array.shape
     axes = range(max(len(of_mask) - 1, 0), len(shape))
-    if other is None or name not in other.outputs or other.outputs[name].array.ndim != len(shape):
+    alike = [each for each in others if name in each.outputs and each.outputs[name].array.ndim == len(shape)]
+    if not alike:
         return [axis for axis in axes if shape[axis] == of_mask[-1]][:1]
-    lengths = _lengths(example.inputs, other.inputs)
-    sizes = list(zip(shape, other.outputs[name].array.shape, strict=True))
-    return [axis for axis in axes if sizes[axis] in lengths and sizes[axis][0] != sizes[axis][1]]
+
+    def follows_an_input(axis: int, other: Answer) -> bool:
+        sizes = shape[axis], other.outputs[name].array.shape[axis]
+        return sizes[0] != sizes[1] and sizes in _lengths(example.inputs, other.inputs)
+
+    return [axis for axis in axes if any(follows_an_input(axis, other) for other in alike)]
 
 
 def _lengths(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[tuple[int, int]]:
