@@ -49,6 +49,22 @@ def test_check_names_the_unsafe_operators_that_a_passing_model_calls(warm):
     assert [note.rpartition(": ")[2] for note in result.notes] == ["op/cross (mismatch, at opset 17)"]
 
 
+@pytest.mark.parametrize(("training", "named"), [(False, 0), (True, 1)])
+def test_a_fault_in_training_mode_is_named_only_to_a_model_that_uses_that_mode(warm, training, named):
+    import torch
+
+    class Dropping(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.dropout(x, 0.0, training) * 2
+
+    report = check(Dropping(), inputs={"x": "float32[n, 3]"}, dims={"n": (1, 5)}, exporter="torchscript")
+    (result,) = report.results
+    assert (result.status, sum("op/nn.functional.dropout" in note for note in result.notes)) == (
+        "pass",
+        named,
+    )
+
+
 def test_every_silent_mismatch_leads_to_a_case_that_has_it_too(record):
     silent = [r for r in record.values() if r.status == "mismatch" and r.target in (TORCHSCRIPT, DYNAMO)]
     causes = {(r.case, r.target): cause_of(r.case) for r in silent if is_in_atlas(r.case)}

@@ -9,6 +9,7 @@ from everyshape.engine.cell_search import CellRun
 from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.protocol.errors import WorkerLost
+from everyshape.protocol.reference import modes_in
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
 from everyshape.sources.atlas.catalog import OPERATORS, atlas_ids
@@ -36,22 +37,25 @@ def note_unsafe_operators(run: CellRun) -> None:
 
 
 def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:
-    """`called` has the functions that the model calls, each with the strings that it is given."""
+    """`called` has the functions that the model calls, each with the modes that it is given."""
     usual = EXPORTERS[own.exporter].usual_opset(own.torch) if own.exporter in EXPORTERS else None
     targets = [own, own._replace(opset=usual)]
     for case_id in atlas_ids(OPERATORS):
         name = case_id.partition("/")[2]
-        strings = called.get(name, called.get(name.rpartition(".")[0]))
-        if strings is None:
+        modes = called.get(name, called.get(name.rpartition(".")[0]))
+        if modes is None:
             continue
         known = next(filter(None, (record.get(Key(case_id, ORIGINAL, target)) for target in targets)), None)
         # An export that fails does so for the user too, so only the faults that wait for some input are news.
         is_late = known and known.verdict in ("mismatch", "fail at run")
-        if known and known.calls and is_late and _strings_in(known.calls.get("shown", "")) <= set(strings):
+        if known and known.calls and is_late and _modes_of(known.calls.get("shown", "")) <= set(modes):
             yield f"{case_id} ({known.verdict}{'' if known.opset == own.opset else f', at opset {known.opset}'})"
 
 
-def _strings_in(call: str) -> set[str]:
-    """A mode such as 'circular' picks another kernel, which a model that never names it does not run."""
-    nodes = ast.walk(ast.parse(call.partition(" on ")[0]))
-    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+def _modes_of(call: str) -> set[str]:
+    nodes = list(ast.walk(ast.parse(call.partition(" on ")[0])))
+    named = [(node.arg, node.value) for node in nodes if isinstance(node, ast.keyword) and node.arg]
+    return modes_in(
+        [node.value for node in nodes if isinstance(node, ast.Constant)],
+        {name: node.value for name, node in named if isinstance(node, ast.Constant)},
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -143,9 +144,15 @@ class SurveyModel(Request[Survey]):
 
 @dataclass(frozen=True)
 class ListFunctions(Request["dict[str, list[str]]"]):
-    """Name the torch functions that one call uses, each with the strings that it was given."""
+    """Name the torch functions that one call uses, each with the modes that it was given."""
 
     inputs: Tensors
+
+
+def modes_in(arguments: Iterable[object], keywords: Mapping[str, object]) -> set[str]:
+    """What picks another kernel in a call: a string such as 'circular', or training."""
+    strings = {given for given in [*arguments, *keywords.values()] if isinstance(given, str)}
+    return strings | {"training"} if keywords.get("training") is True else strings
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from everyshape.internals.torch import has_function_modes
+from everyshape.protocol.reference import modes_in
 from everyshape.worker.errors import calls_torch
 
 
 @contextlib.contextmanager
 def noting_functions() -> Iterator[dict[str, list[str]]]:
-    """Each by its name within torch, where a method counts as the function, with the strings that it was given."""
+    """Each by its name within torch, where a method counts as the function, with the modes that it was given."""
     called: dict[str, list[str]] = {}
     if not has_function_modes():
         yield called
@@ -25,10 +26,8 @@ def noting_functions() -> Iterator[dict[str, list[str]]]:
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             name = torch.overrides.resolve_name(function) or ""
-            strings = called.setdefault(name.removeprefix("torch.").removeprefix("Tensor."), [])
-            strings += {given for given in [*args, *(kwargs or {}).values()] if isinstance(given, str)} - set(
-                strings
-            )
+            modes = called.setdefault(name.removeprefix("torch.").removeprefix("Tensor."), [])
+            modes += modes_in(args, kwargs or {}) - set(modes)
             return calls_torch(function, *args, **(kwargs or {}))
 
     with Mode():

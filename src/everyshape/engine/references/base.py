@@ -91,7 +91,7 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
         return None
 
     def functions(self, inputs: Tensors) -> dict[str, list[str]]:
-        """The torch functions that the model calls, each with the strings that it is given."""
+        """The torch functions that the model calls, each with the modes that it is given."""
         return {}
 
     def fingerprints(self) -> list[Fingerprint]:
