@@ -1,6 +1,7 @@
 """What the recorded atlas says, and how its readers get it."""
 
 import collections
+import re
 
 import pytest
 
@@ -49,20 +50,27 @@ def test_check_names_the_unsafe_operators_that_a_passing_model_calls(warm):
     assert [note.rpartition(": ")[2] for note in result.notes] == ["op/cross (mismatch, at opset 17)"]
 
 
-@pytest.mark.parametrize(("training", "named"), [(False, 0), (True, 1)])
-def test_a_fault_in_training_mode_is_named_only_to_a_model_that_uses_that_mode(warm, training, named):
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        ("F.dropout(x, 0.0, False)", []),
+        ("F.dropout(x, 0.0, True)", ["op/nn.functional.dropout"]),
+        ("x.softmax(0)", []),
+        ("x.double().softmax(0, dtype=torch.float64)", ["op/softmax.with_dtype"]),
+        ("F.pad(x[None], (1, 1))", []),
+        ("F.pad(x[None], (1, 1), mode='circular')", ["op/nn.functional.pad.circular"]),
+    ],
+)
+def test_a_fault_of_one_mode_is_named_only_to_a_model_that_uses_that_mode(warm, call, named):
     import torch
 
-    class Dropping(torch.nn.Module):
+    class Calling(torch.nn.Module):
         def forward(self, x):
-            return torch.nn.functional.dropout(x, 0.0, training) * 2
+            return eval(call, {"torch": torch, "F": torch.nn.functional, "x": x}) * 2
 
-    report = check(Dropping(), inputs={"x": "float32[n, 3]"}, dims={"n": (1, 5)}, exporter="torchscript")
+    report = check(Calling(), inputs={"x": "float32[n, 3]"}, dims={"n": (1, 5)}, exporter="torchscript")
     (result,) = report.results
-    assert (result.status, sum("op/nn.functional.dropout" in note for note in result.notes)) == (
-        "pass",
-        named,
-    )
+    assert (result.status, re.findall(r"op/\S+", " ".join(result.notes))) == ("pass", named)
 
 
 def test_every_silent_mismatch_leads_to_a_case_that_has_it_too(record):

@@ -54,8 +54,6 @@ def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) ->
 
 def _modes_of(call: str) -> set[str]:
     nodes = list(ast.walk(ast.parse(call.partition(" on ")[0])))
-    named = [(node.arg, node.value) for node in nodes if isinstance(node, ast.keyword) and node.arg]
-    return modes_in(
-        [node.value for node in nodes if isinstance(node, ast.Constant)],
-        {name: node.value for name, node in named if isinstance(node, ast.Constant)},
-    )
+    keywords = {node.arg: node.value for node in nodes if isinstance(node, ast.keyword) and node.arg}
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    return modes_in(constants, {name: ast.unparse(node) for name, node in keywords.items()})

@@ -150,9 +150,10 @@ class ListFunctions(Request["dict[str, list[str]]"]):
 
 
 def modes_in(arguments: Iterable[object], keywords: Mapping[str, object]) -> set[str]:
-    """What picks another kernel in a call: a string such as 'circular', or training."""
-    strings = {given for given in [*arguments, *keywords.values()] if isinstance(given, str)}
-    return strings | {"training"} if keywords.get("training") is True else strings
+    """What picks another kernel in a call: a string such as 'circular', training, or an answer in float64."""
+    options = {f"{name}={keywords.get(name)}" for name in ("training", "dtype")}
+    strings = {given for given in arguments if isinstance(given, str)}
+    return strings | (options & {"training=True", "dtype=torch.float64"})
 
 
 @dataclass(frozen=True)

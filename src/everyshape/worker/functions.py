@@ -27,7 +27,7 @@ def noting_functions() -> Iterator[dict[str, list[str]]]:
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             name = torch.overrides.resolve_name(function) or ""
             modes = called.setdefault(name.removeprefix("torch.").removeprefix("Tensor."), [])
-            modes += modes_in(args, kwargs or {}) - set(modes)
+            modes += modes_in([*args, *(kwargs or {}).values()], kwargs or {}) - set(modes)
             return calls_torch(function, *args, **(kwargs or {}))
 
     with Mode():
