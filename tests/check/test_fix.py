@@ -136,6 +136,14 @@ def test_groups_that_follow_the_batch_need_no_regions(fix, net):
     assert_right("fixed.onnx", file, [*SHAPES, (9, 4)])
 
 
+@pytest.mark.slow
+def test_a_frozen_difference_gets_an_export_for_each_of_its_values_without_a_diagnosis(fix, net):
+    file = net("return x * float(str(int(x.shape[1] - x.shape[0])))")
+    ran = fix(f"{file}:Net", f"{FLAGS} --no-diagnose")
+    assert ran.result["repair"]["remedies"][0].startswith("joined 14 exports")
+    assert_right("fixed.onnx", file)
+
+
 def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
     file = net("return x * float(str(int(x.shape[1])))")
     ran = fix(

@@ -90,6 +90,11 @@ def test_the_tracer_takes_the_steps_that_number_packed_sequences():
     assert is_right(lambda x: (x.diff(dim=0, prepend=x[:1] - 1) != 1).cumsum(-1), False, remedies.Swap())
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.bool])
+def test_a_triangle_of_a_type_that_has_no_kernel_loads(dtype):
+    assert is_right(lambda x: torch.triu(x.abs().to(dtype), diagonal=-1).tril(1), False, remedies.Swap())
+
+
 @pytest.mark.parametrize("name", CAPTURED)
 def test_under_dynamo(name):
     assert is_right(CAPTURED[name], True, remedies.Swap())

@@ -122,7 +122,7 @@ class Splitter:
     def _pinned(self) -> Iterator[tuple[list[str], Attempt]]:
         """Sets of terms, with an attempt that passes where they are as in the example."""
         dynamic = sorted(self._signature.domain.dynamic, key=self._count)
-        frozen, by_terms = self._frozen_dims(self.best), _differences(self._attempts.finding.condition)
+        frozen, by_terms = self._frozen_dims(self.best), _differences(self._condition())
         for dims in dict.fromkeys(
             map(tuple, [frozen, *([()] if by_terms else []), *([dim] for dim in dynamic), dynamic])
         ):
@@ -137,6 +137,13 @@ class Splitter:
             if attempt := next((each for each in map(self._attempts, plans) if each.passed), None):
                 yield terms, attempt
                 return
+
+    def _condition(self) -> str | None:
+        """Where the finding fails. It has no condition where it was not diagnosed."""
+        condition = self._attempts.finding.condition
+        if condition is None and self.best.passing:
+            return self._attempts(self.best.plan, with_condition=True).condition
+        return condition
 
     def _frozen_dims(self, attempt: Attempt) -> list[str]:
         return [

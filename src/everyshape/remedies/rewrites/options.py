@@ -27,6 +27,13 @@ def _softmax(native: Any, input: Any, *args: Any, dtype: Any = None, **options: 
     return NotImplemented if dtype in (None, input.dtype) else native(input.to(dtype), *args, **options)
 
 
+@rewrites("triangle", "tril", "triu", "Tensor.tril", "Tensor.triu")
+def _triangle(native: Any, input: Any, *args: Any, **options: Any) -> Any:
+    """onnxruntime has no kernel for the small integers, and its older versions none for booleans."""
+    is_small = input.dtype in (torch.bool, torch.uint8, torch.int8, torch.int16)
+    return native(input.long(), *args, **options).to(input.dtype) if is_small else NotImplemented
+
+
 @rewrites("norm", "linalg.norm", "linalg.vector_norm")
 def _norm(
     native: Any, input: Any, *order: Any, dim: Any = None, keepdim: bool = False, **options: Any
