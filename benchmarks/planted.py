@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 KINDS = ("rare residue", "deep threshold", "special size", "relation", "small drift")
-# How the model reads its sizes, from the easiest for the search to the hardest.
+# How the model reads its sizes.
 SPELLINGS = {
     "plain": "h, w = x.shape[1], x.shape[2]",
     "int": "h, w = int(x.shape[1]), int(x.shape[2])",
