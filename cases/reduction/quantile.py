@@ -15,7 +15,9 @@ class SortAndBlend(torch.nn.Module):
 
     def forward(self, x):
         ranks = torch.arange(x.shape[1]).float()
-        weights = (1 - (ranks - 0.9 * ranks[-1]).abs()).relu()
+        # 0.875 times a rank is exact in float32. Taking it off first keeps the fraction of a large rank.
+        distances = ranks - 0.875 * ranks[-1] - (torch.tensor(0.9) - 0.875) * ranks[-1]
+        weights = (1 - distances.abs()).relu()
         return (x.sort(dim=1)[0] * weights).sum(1)
 
 

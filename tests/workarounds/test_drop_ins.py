@@ -82,6 +82,14 @@ def test_reductions(shape, dim, q, keepdim):
     torch.testing.assert_close(workarounds.cdist(*points), torch.cdist(*points))
 
 
+@pytest.mark.parametrize("q", [0.1, 0.9, 0.999, 1 - 2**-24])
+def test_a_quantile_of_a_long_sequence_keeps_the_fraction_of_its_rank(q):
+    rank = torch.tensor(q).item() * 9999
+    # Each value is its own rank, less the whole part of the one that is wanted.
+    values = torch.arange(10_000.0) - int(rank)
+    assert workarounds.quantile(values, q).item() == pytest.approx(rank % 1, abs=4e-6)
+
+
 @pytest.mark.parametrize("options", [{"scale_factor": 1.7}, {"scale_factor": 0.6}, {"size": 7}], ids=str)
 def test_nearest_exact(options):
     for length in range(2, 40):

@@ -41,8 +41,13 @@ def quantile(
     if dim is None:
         return quantile(input.reshape(-1), q, 0).reshape([1] * input.dim() if keepdim else [])
     axis, ordered = axis_of(input, dim), input.sort(dim)[0]
-    rank = filled(input.new_zeros(1), input.shape[axis] - 1) * q
-    low, high = (ordered.index_select(axis, end.long()) for end in (rank.floor(), rank.ceil()))
-    values = low + (high - low) * (rank - rank.floor())
+    last = filled(input.new_zeros(1), input.shape[axis] - 1)
+    # torch 2.16 works out the rank in float64, which not every runtime has. In float32 a large rank would
+    # lose its fraction, so the first eight bits of q, whose product is exact, are multiplied apart.
+    coarse = int(q * 256) / 256
+    whole = (last * coarse).floor()
+    rest = last * coarse - whole + last * (input.new_zeros(1) + q - coarse)
+    low, high = (ordered.index_select(axis, (whole + end).long()) for end in (rest.floor(), rest.ceil()))
+    values = low + (high - low) * (rest - rest.floor())
     values = values.masked_fill(input.isnan().to(input.dtype).sum(axis, keepdim=True) > 0, torch.nan)
     return values if keepdim else values.select(axis, 0)
