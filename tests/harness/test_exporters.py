@@ -77,5 +77,12 @@ def test_an_exporter_that_a_torch_lacks_is_skipped(workspace):
 
 
 @pytest.mark.slow
+def test_noise_in_float16_is_measured_on_a_torch_with_few_kernels_for_it(workspace):
+    results = by_name(run_cases(workspace, "sizes/arange_float16", torches=["2.0"]))
+    assert results["arange_float16"].verdict == "fail at load"
+    assert results["CountThenCast"].status == "pass"
+
+
+@pytest.mark.slow
 def test_the_oldest_torch_exports_what_later_ones_cannot(workspace):
     assert run_cases(workspace, "unfold/one_hot_kernel", torches=["1.8"])[0].status == "pass"

@@ -153,7 +153,8 @@ def epsilon_of(tensor: torch.Tensor) -> float:
 
 def is_exact(tensor: torch.Tensor) -> torch.Tensor:
     """Where a value is a small multiple of a quarter, as sizes and positions are. Those come out the same anywhere."""
-    quarters = tensor * 4
+    # torch 2.0 cannot round float16 on the CPU.
+    quarters = (tensor.float() if tensor.dtype == torch.float16 else tensor) * 4
     return (quarters == quarters.round()) & (quarters.abs() < 0.25 / epsilon_of(tensor))
 
 
