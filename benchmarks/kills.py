@@ -83,6 +83,8 @@ def faults(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0, help="of the first kill; each takes the next")
+    args = parser.parse_args()
     undisturbed = {}
     for verb in COMMANDS:
         with tempfile.TemporaryDirectory() as folder:
@@ -101,9 +103,8 @@ def main() -> int:
         return outcomes
 
     with ThreadPoolExecutor(2) as pool:
-        counts = collections.Counter(
-            each for own in pool.map(trial, range(parser.parse_args().kills)) for each in own
-        )
+        trials = pool.map(trial, range(args.seed, args.seed + args.kills))
+        counts = collections.Counter(each for own in trials for each in own)
     print(json.dumps(counts, indent=2, sort_keys=True))
     return int(any("FAULT" in outcome for outcome in counts))
 
