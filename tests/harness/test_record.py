@@ -55,6 +55,13 @@ def test_a_record_is_the_same_text_in_any_order_and_has_no_local_path(tmp_path):
     assert dict(Record(tmp_path / "a")) == {FINDING.key: FINDING, other.key: other}
 
 
+def test_a_record_keeps_the_coverage_of_a_pass_only_where_something_went_uncompared(tmp_path):
+    whole = {"values": ["random"], "informative": {"0": 9}, "uncompared": []}
+    partial = {**whole, "uncompared": ["output 1: ignored"]}
+    update_record(tmp_path, [make_result("a/whole", coverage=whole), make_result("b/part", coverage=partial)])
+    assert [result.coverage for result in read_results(tmp_path)] == [None, partial]
+
+
 def test_a_skip_never_replaces_a_verdict(tmp_path):
     for result, kept in [(SKIP, SKIP), (FINDING, FINDING), (SKIP, FINDING), (PASS, PASS)]:
         update_record(tmp_path, [result])

@@ -181,18 +181,23 @@ def _update_file(file: Path, results: list[Result], obsolete: Callable[[Result],
     record = {result.key: result for result in before if not (obsolete and obsolete(result))}
     for result in results:
         if weight(result) >= weight(record.get(result.key, result)):
-            record[result.key] = _with_lasting_repair(result, record.get(result.key))
+            record[result.key] = _as_recorded(result, record.get(result.key))
     if not record:
         file.unlink(missing_ok=True)
     elif list(record.values()) != before:
         write_atomically(file, _format(in_order(record.values())))
 
 
-def _with_lasting_repair(result: Result, before: Result | None) -> Result:
-    """A record has a repair's outcome, without its timings. A run that tries none leaves that of the same verdict."""
+def _as_recorded(result: Result, before: Result | None) -> Result:
+    """A record has a repair's outcome without its timings, and a pass's coverage only where that has a gap.
+
+    A run that tries no repair leaves that of the same verdict.
+    """
     repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
     return dataclasses.replace(
-        result, repair=repair and Repair(status=repair["status"], remedies=repair["remedies"])
+        result,
+        repair=repair and Repair(status=repair["status"], remedies=repair["remedies"]),
+        coverage=result.coverage if result.coverage and result.coverage["uncompared"] else None,
     )
 
 
