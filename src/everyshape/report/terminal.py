@@ -13,6 +13,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WORDS = {"pass": "pass", "fail": "FAIL", "mismatch": "MISMATCH", "skip": "not run", "invalid": "INVALID"}
 _UNSUPPORTED = "unsupported"
 _MOST_COLUMNS, _MOST_BOUND = 8, 6
+# tabulate strips the spaces at the start of a cell, so this stands in for them.
+_KEPT_SPACE = "\N{OPEN BOX}"
 _LAYERS = {
     "capture": "when torch captured the model, before any ONNX",
     "translation": "when the graph was translated to ONNX",
@@ -88,17 +90,13 @@ def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
             )
 
     def label(case: str, variant: str) -> str:
-        return (
-            case
-            if variant == ORIGINAL
-            else f"  + {variant}"
-            if (case, ORIGINAL) in rows
-            else f"{case} + {variant}"
-        )
+        if variant == ORIGINAL:
+            return case
+        return f"{_KEPT_SPACE * 2}+ {variant}" if (case, ORIGINAL) in rows else f"{case} + {variant}"
 
     headers = [f"torch {targets[0].torch}", *(f"{target.export}\n{target.runtime}" for target in targets)]
     body = [[label(*row), *(cells.get(target, "") for target in targets)] for row, cells in rows.items()]
-    return tabulate(body, headers, disable_numparse=True, preserve_whitespace=True)
+    return tabulate(body, headers, disable_numparse=True).replace(_KEPT_SPACE, " ")
 
 
 def _facts(result: Result) -> Iterator[tuple[str, str]]:
