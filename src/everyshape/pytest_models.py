@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from everyshape.results.private import public_text
 from everyshape.spec.errors import InputError
 from everyshape.spec.project import read_models
 
-_COULD_NOT_RUN = 3
+# For these exit codes the report says all. For the others the cause is on standard error.
+_TOLD_BY_THE_REPORT = (1, 4)
 
 
 class ProjectFile(pytest.File):
@@ -37,11 +39,13 @@ class ModelTest(pytest.Item):
             errors="replace",
             check=False,
         )
-        self.add_report_section("call", "progress", done.stderr)
-        if done.returncode == _COULD_NOT_RUN:
-            pytest.skip(done.stdout or done.stderr)
+        # pytest puts both texts into its JUnit file.
+        report, progress = public_text(done.stdout), public_text(done.stderr)
+        self.add_report_section("call", "progress", progress)
         if done.returncode:
-            pytest.fail(done.stdout + done.stderr * (done.returncode != 1), pytrace=False)
+            pytest.fail(
+                report if done.returncode in _TOLD_BY_THE_REPORT else report + progress, pytrace=False
+            )
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, f"everyshape check {self.name}"

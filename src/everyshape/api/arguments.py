@@ -49,7 +49,9 @@ def read_arguments(caller: str, arguments: Mapping[str, Any]) -> tuple[Job, Choi
         runtime_python=given.runtime_python and str(given.runtime_python),
     )
     settings = Settings(
-        shapes=given.shapes,
+        shapes=Settings.shapes if given.shapes is None else given.shapes,
+        shapes_are_given=given.shapes is not None,
+        custom_ops=tuple(str(Path(path).expanduser().absolute()) for path in _each(given.custom_ops)),
         seed=given.seed,
         values=given.values,
         timeout=seconds(given.timeout),
@@ -82,7 +84,6 @@ def read_arguments(caller: str, arguments: Mapping[str, Any]) -> tuple[Job, Choi
         ExportCall(() if args is None else args, given.kwargs or {}, export_options) if has_example else None,
         _each(given.only),
         None if given.save is None else Path(given.save),
-        shapes_by_cost=given.shapes == Settings.shapes,
     )
     return job, choice, settings
 

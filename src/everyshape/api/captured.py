@@ -3,24 +3,32 @@
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from everyshape.api.graph_plans import graph_cells
+from everyshape.api.job import Job
 from everyshape.api.planner import Planner
-from everyshape.api.scripts import Export, Left, run_script
+from everyshape.api.scripts import Export, Left, ScriptRun, run_script
 from everyshape.engine.binding import slots_of, swapped_names
 from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.script_file import ScriptFile
+from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.references.base import Reference
-from everyshape.events import Preparing
+from everyshape.events import Notice, Preparing
 from everyshape.infer.draft import from_example, settle_by_export
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.example import MODEL, ExportArguments, ExportRecord, Script
 from everyshape.protocol.tensor import Tensor
+from everyshape.results.result import NO_TORCH, Result, Status
 from everyshape.scheduler.targets import torches_of
 from everyshape.sources.live import LiveModel
 from everyshape.sources.named import locate
+from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
+from everyshape.spec.files import shortest_path
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 # Other threads add up in another order, so a copy's answer is held only this near to the script's own.
 _SAME_ANSWER = 0.02
@@ -32,24 +40,113 @@ def captured_cells(planner: Planner, name: str, job: Script | ExportArguments) -
     if len(torches_of(choice, workspace.interpreters)) > 1:
         raise InputError(f"{name} writes the same files under each torch: check one torch at a time")
     workspace.emit(Preparing(name, "running the script" if isinstance(job, Script) else "exporting"))
-    exports, cells = run_script(workspace, planner.torch(), job, planner.job.is_a_fix), []
+    run = run_script(workspace, planner.torch(), job, planner.overwritten)
+    if planner.job.is_a_fix and run.stopped_in:
+        run = ScriptRun([run.stopped_in], run.stopped_in)
+    retried = {number for export in run.exports for number in export.record.retried}
+    exports = [export for export in run.exports if int(export.folder.name) not in retried]
+    hook = job.source if isinstance(job, ExportArguments) and isinstance(job.source, LiveModel) else None
+    cells: list[Cell] = []
     for export in exports:
         graphs: dict[str, ScriptFile | None] = {}
         if choice.exporters or choice.opsets:
             graphs[name if len(exports) == 1 else f"{name}: export {int(export.folder.name) + 1}"] = None
-        elif isinstance(job, Script) and export.left:
-            graphs = {f"{name}: {_label(export, left)}": _file(planner, export, left) for left in export.left}
-        else:
+        elif not isinstance(job, Script):
             graphs[name] = _file(planner, export, export.written)
+        elif export.record.failure:
+            graphs[f"{name}: {_failed_label(export)}"] = _file(planner, export, None)
+        else:
+            graphs = {
+                f"{name}: {_label(export, left)}": _file(planner, export, left)
+                for left in _own(planner, export)
+            }
         graphs = {label: graph for label, graph in graphs.items() if planner.is_wanted(label)}
-        if graphs:
-            hook = job.source if isinstance(job, ExportArguments) else None
-            cells += _cells_of(planner, export, graphs, hook if isinstance(hook, LiveModel) else None)
+        try:
+            cells += _cells_of(planner, export, graphs, hook, _history(run, export)) if graphs else []
+        except InputError as error:
+            if planner.job.is_a_fix or not isinstance(job, Script):
+                raise
+            planner.settled += [_unchecked(planner, label, graph, error) for label, graph in graphs.items()]
+    return cells + _other_files(planner, name, run, has_exports=bool(exports))
+
+
+def _own(planner: Planner, export: Export) -> list[Left]:
+    """`fix` writes one graph, and has no need to be told which of two equal files is meant."""
+    if not planner.job.is_a_fix or planner.job.only:
+        return export.left
+    return list({left.info.digest: left for left in reversed(export.left)}.values())[::-1]
+
+
+def _history(run: ScriptRun, export: Export) -> list[str]:
+    earlier = [run.exports[number].record for number in export.record.retried]
+    notes = [
+        f"the script first tried a {each.exporter} export, which failed: {each.failure}" for each in earlier
+    ]
+    if export is run.stopped_in:
+        notes.append("the script ended at this export, so any later ones were not made")
+    return notes
+
+
+def _unchecked(planner: Planner, label: str, graph: ScriptFile | None, error: InputError) -> Result:
+    """The result of an export whose model gives no reference. One that failed is a finding all the same."""
+    record, torch = graph and graph.record, planner.torch().torch
+    reason = str(error).removeprefix(f"{label}: ")
+    target = {"torch": torch, "exporter": record and record.exporter, "opset": graph and graph.opset}
+    if record and record.failure:
+        notes = [f"no diagnosis: {reason}"]
+        return _settled(
+            planner, label, "fail", **target, stage="export", message=str(record.failure), notes=notes
+        )
+    return _settled(planner, label, "invalid", **target, message=reason, file=graph and graph.file)
+
+
+def _other_files(planner: Planner, script: str, run: ScriptRun, has_exports: bool) -> list[Cell]:
+    """The cells and results of the files that no torch model is behind. Each is checked alone."""
+    if planner.job.is_a_fix:
+        if not has_exports:
+            raise InputError(f"{script} called no exporter in its own process: name its model with --against")
+        for path in [*run.strays, *run.damaged]:
+            planner.workspace.emit(
+                Notice(f"{shortest_path(path)} comes from no export, so fix leaves it out")
+            )
+        return []
+    cells: list[Cell] = []
+    choice = dataclasses.replace(planner.choice, torches=(), exporters=(), opsets=())
+    for path in [*run.strays, *run.damaged]:
+        file = shortest_path(path)
+        if not planner.is_wanted(label := f"{script}: {file}"):
+            continue
+        if path in run.damaged:
+            message = run.damaged[path].replace(str(path), file)
+            planner.settled.append(_settled(planner, label, "fail", stage="load", message=message, file=file))
+            continue
+        reason = (
+            f"{file} matches none of the script's exports, so it was compared with no model. Name one with "
+            f"`everyshape check {file} --against MODEL`, or choose the other files with --only"
+        )
+        try:
+            alone = Planner(Job(path), choice, planner.workspace, planner.overwritten)
+            cells += graph_cells(alone, label, UserFile.find(path), None, no_reference=reason)
+        except InputError as error:
+            notes = [f"it cannot be checked alone either: {error}"]
+            planner.settled.append(
+                _settled(planner, label, "inconclusive", message=reason, file=file, notes=notes)
+            )
     return cells
 
 
+def _settled(planner: Planner, label: str, status: Status, **fields: Any) -> Result:
+    runtime = next(iter(planner.choice.runtimes), DEFAULT_RUNTIME)
+    target = {"torch": NO_TORCH, "exporter": None, "opset": None, "runtime": runtime}
+    return Result(label, ORIGINAL, status=status, **{**target, **fields})
+
+
 def _cells_of(
-    planner: Planner, export: Export, graphs: dict[str, ScriptFile | None], given: LiveModel | None
+    planner: Planner,
+    export: Export,
+    graphs: dict[str, ScriptFile | None],
+    given: LiveModel | None,
+    notes: list[str],
 ) -> list[Cell]:
     record, (label, first) = export.record, next(iter(graphs.items()))
     if record.trouble:
@@ -71,7 +168,7 @@ def _cells_of(
             draft[made_from[name]].aliases.remove(name)
     witness = functools.partial(_check_copy, label, record)
     inspect = (lambda reference: None) if planner.job.overrides.constants else witness
-    subject = planner.inferred(label, source, draft, first, _notes(record), inspect=inspect)
+    subject = planner.inferred(label, source, draft, first, [*notes, *_notes(record)], inspect=inspect)
     return [
         cell
         for name, graph in graphs.items()
@@ -90,13 +187,20 @@ def _file(planner: Planner, export: Export, left: Left | None) -> ScriptFile:
         export.record,
         written.path if written and is_changed else None,
         bool(left and left.lasts),
+        bool(left and left.is_guessed),
     )
 
 
 def _label(export: Export, left: Left) -> str:
     if not left.lasts:
         return f"export {int(export.folder.name) + 1}, of which no file is left"
-    return str(left.path.relative_to(Path.cwd()) if left.path.is_relative_to(Path.cwd()) else left.path)
+    return shortest_path(left.path)
+
+
+def _failed_label(export: Export) -> str:
+    record = export.record
+    goal = shortest_path(Path(record.file)) if record.file else record.model_name
+    return f"export {int(export.folder.name) + 1} ({goal})"
 
 
 def _notes(record: ExportRecord) -> list[str]:

@@ -50,7 +50,8 @@ def check(
     runtime: str | Sequence[str] = (),
     runtime_python: _Path | None = None,
     after: str | Sequence[str] = (),
-    shapes: int = 600,
+    custom_ops: _Path | Sequence[_Path] = (),
+    shapes: int | None = None,
     seed: int = 0,
     values: str = "ordinary",
     rtol: float | None = None,
@@ -98,8 +99,8 @@ def run_check(
     reproducers: Path | None,
     listener: Listener,
     replay: Callable[[Case], Sequence[Probe]] = lambda case: (),
-) -> list[tuple[Cell, Result]]:
-    """Each cell of one job, with its result. Raises InputError, or Unavailable where its inputs cannot be inferred."""
+) -> list[tuple[Cell | None, Result]]:
+    """Each result of one job, with its cell if it has one. Raises InputError, Unavailable or Interrupted."""
     with Workspace(settings, listener) as workspace:
         head_start(workspace, job, choice)
         # The rest of the engine loads while the servers do.

@@ -52,13 +52,14 @@ class CheckReport:
             wrong = sum(bool(model.findings) for model in models)
             passed = sum(model.passed for model in models)
             rest = len(models) - wrong - passed
-            return f"{len(models)} checked: {passed} pass, {wrong} go wrong" + f", {rest} could not be" * (
-                rest > 0
-            )
+            undecided = f", {rest} without a verdict" if rest else ""
+            return f"{len(models)} checked: {passed} pass, {wrong} go wrong{undecided}"
         if self.findings:
             verdict = f"goes wrong on {len(self.findings)} of {ran} target{'s' * (ran > 1)}"
         elif self.passed:
             verdict = f"agrees with {first.reference or 'eager torch'} at every shape tried"
+        elif any(result.status == "inconclusive" for result in self.results):
+            verdict = "no verdict"
         else:
             verdict = "could not be checked"
         if 0 < ran < len(self.results):
@@ -67,7 +68,11 @@ class CheckReport:
             (result.example for result in self.results if result.example and result.exporter), None
         )
         exported = f"; exported with {format_sizes(example)}" if example else ""
-        alone = ". No torch model was consulted" if first.reference else ""
+        alone = ""
+        if first.reference and first.has_torch_model:
+            alone = f". The reference is {first.reference}, not its Python source: what its capture froze is not seen"
+        elif first.reference:
+            alone = ". No torch model was consulted"
         return printable(f"{first.case}: {verdict}{exported}{alone}")
 
     def heading(self) -> str:

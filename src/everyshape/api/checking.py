@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from everyshape.api.job import Job
+from everyshape.api.overwritten import Overwritten
 from everyshape.api.planner import Planner
 from everyshape.api.plans import plan
 from everyshape.api.saving import Saver
@@ -15,6 +16,7 @@ from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.subject_session import check_memory
+from everyshape.engine.unfinished import Interrupted
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import Unavailable
 from everyshape.results.result import Result
@@ -32,13 +34,15 @@ def check_job(
     jobs: int | None,
     reproducers: Path | None,
     replay: Callable[[Case], Sequence[Probe]],
-) -> list[tuple[Cell, Result]]:
+) -> list[tuple[Cell | None, Result]]:
     settings = workspace.settings
-    with contextlib.ExitStack() as copies:
-        saver = Saver(workspace, job)
+    with Overwritten(workspace, undoes=False) as overwritten, contextlib.ExitStack() as copies:
+        saver = Saver(workspace, job, overwritten)
         workspace.settings = dataclasses.replace(settings, threads=min(usable_cores(), 8))
-        cells = plan(Planner(job, choice, workspace), copies)
-        if not cells:
+        planner = Planner(job, choice, workspace, overwritten)
+        cells = plan(planner, copies)
+        settled = [(None, result) for result in planner.settled]
+        if not cells and not settled:
             raise InputError(f"--only {' '.join(job.only)} is in the name of no file or part")
         subjects = {cell.subject.id: cell.subject for cell in cells}
         saver.expect(cells)
@@ -57,9 +61,13 @@ def check_job(
             note_unsafe_operators(run)
 
         runner = Runner(workspace, jobs=jobs, cache=False, reproducers=folder, on_run=on_run)
-        if type(graph := cells[0].graph_source) is UserFile:
+        if cells and type(graph := cells[0].graph_source) is UserFile:
             with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
                 graph.describe(workspace)
-        outcomes = list(zip(cells, runner.run(cells), strict=True))
+        try:
+            outcomes = list(zip(cells, runner.run(cells), strict=True))
+        except Interrupted as interrupted:
+            interrupted.outcomes += settled
+            raise
         saver.save(outcomes)
-        return outcomes
+        return [*outcomes, *settled]

@@ -22,8 +22,8 @@ class ExportCall:
 class Job:
     """A `model`, which is a live object, a script or a name as typed, and the flags that describe it.
 
-    Of several files or parts, `only` those with one of these texts in their names are checked. With `shapes_by_cost`,
-    a dear model is tried at fewer shapes. Where it `is_a_fix`, `save` is the file to write, and a script
+    Of several files or parts, `only` those with one of these texts in their names are checked.
+    Where it `is_a_fix`, `save` is the file to write, and a script
     may end in the error of its export.
     """
 
@@ -37,7 +37,6 @@ class Job:
     call: ExportCall | None = None
     only: Sequence[str] = ()
     save: Path | None = None
-    shapes_by_cost: bool = False
     is_a_fix: bool = False
 
     @property

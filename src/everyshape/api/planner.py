@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from everyshape.api.job import Job
+from everyshape.api.overwritten import Overwritten
 from everyshape.engine.cell import Cell
 from everyshape.engine.exporters import TORCH_ALONE
 from everyshape.engine.graphs.base import GraphSource
@@ -17,6 +18,7 @@ from everyshape.infer.spec import example_sample, infer, placeholder_case, sampl
 from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.example import ReadTorchFile
 from everyshape.protocol.request import Reply, Request
+from everyshape.results.result import Result
 from everyshape.scheduler.targets import Choice, check_cells, torches_of
 from everyshape.sources.base import ModelSource
 from everyshape.sources.subject import Extras, Subject
@@ -29,8 +31,10 @@ from everyshape.stacks.interpreters import Interpreter
 class Planner:
     """One job in one workspace. Its methods raise InputError and Unavailable."""
 
-    def __init__(self, job: Job, choice: Choice, workspace: Workspace) -> None:
-        self.job, self.workspace = job, workspace
+    def __init__(self, job: Job, choice: Choice, workspace: Workspace, overwritten: Overwritten) -> None:
+        self.job, self.workspace, self.overwritten = job, workspace, overwritten
+        # The results that need no search, such as that of a damaged file.
+        self.settled: list[Result] = []
         self.choice = choice.settled(workspace.interpreters)
 
     def torch(self) -> Interpreter:
@@ -92,9 +96,8 @@ class Planner:
                 case, extras = infer(reference, draft, overrides, samples)
         except (ReferenceLost, WorkerLost) as loss:
             raise InputError(f"{name}: {loss}") from None
-        is_fewer = (
-            self.job.shapes_by_cost and extras.shapes and extras.shapes < self.workspace.settings.shapes
-        )
+        settings = self.workspace.settings
+        is_fewer = not settings.shapes_are_given and extras.shapes and extras.shapes < settings.shapes
         extras = dataclasses.replace(
             extras,
             notes=[*notes, *extras.notes],

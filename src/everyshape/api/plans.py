@@ -7,21 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from everyshape.api.captured import captured_cells
+from everyshape.api.graph_plans import bound_inputs, fixed_notes, graph_cells
 from everyshape.api.job import is_graph
 from everyshape.api.planner import Planner
-from everyshape.engine.binding import CACHE_SWITCH, fits
+from everyshape.engine.binding import CACHE_SWITCH
 from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.user_file import UserFile
-from everyshape.engine.references.graph import input_paths
 from everyshape.events import Preparing
 from everyshape.infer.draft import Draft, from_example, from_graph, narrow_to
 from everyshape.protocol.example import DescribeModel, Example, ExportArguments, ListHubParts, Script
-from everyshape.protocol.graph import GraphInfo
 from everyshape.sources import hub
 from everyshape.sources.base import ModelSource
-from everyshape.sources.graph_file import GraphModel
 from everyshape.sources.live import LiveModel
 from everyshape.sources.named import NamedModel, locate
+from everyshape.sources.saved import SavedModel
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.names import as_path, match_names
@@ -45,7 +44,7 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
         )
     graph = UserFile.find(file, job.mapped) if file else None
     if graph and (model is None or is_graph(model)):
-        return _graph_cells(planner, str(name), graph, UserFile.find(Path(str(model))) if model else None)
+        return graph_cells(planner, str(name), graph, UserFile.find(Path(str(model))) if model else None)
     is_named = isinstance(model, (str, Path, Script))
     if job.make_inputs is not None and isinstance(job.make_inputs, str) != is_named:
         raise InputError("give the model and make_inputs both as objects, or both as 'FILE.py:NAME'")
@@ -68,7 +67,7 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
         return _hub_cells(planner, str(model), graph, name)
     source: ModelSource
     if is_named:
-        name, source = name or str(model), NamedModel.find(str(model), job.make_inputs)
+        name, source = name or str(model), _named(planner, str(model))
     else:
         name = name or str(getattr(model, "__name__", type(model).__name__))
         if job.call and not graph:
@@ -83,6 +82,13 @@ def plan(planner: Planner, copies: contextlib.ExitStack) -> list[Cell]:
     return planner.cells(_inferred_model(planner, name, source, graph), graph)
 
 
+def _named(planner: Planner, text: str) -> ModelSource:
+    if saved := SavedModel.find(text, planner.job.make_inputs):
+        return saved
+    named = NamedModel.find(text, planner.job.make_inputs)
+    return dataclasses.replace(named, backups=planner.overwritten.plan())
+
+
 def _as_script(model: object, has_inputs: bool) -> Script | None:
     if isinstance(model, Script):
         script = model
@@ -95,32 +101,6 @@ def _as_script(model: object, has_inputs: bool) -> Script | None:
     return (
         script if script.is_module else dataclasses.replace(script, name=str(Path(script.name).expanduser()))
     )
-
-
-def _graph_cells(planner: Planner, name: str, graph: UserFile, other: UserFile | None) -> list[Cell]:
-    job, workspace = planner.job, planner.workspace
-    if job.make_inputs or job.overrides.constants or planner.choice.torches:
-        raise InputError("--make-inputs, --constant and --torch need a torch model: name one with --against")
-    planner.choice = planner.choice.settled(workspace.interpreters, needs_torch=False)
-    info = graph.describe(workspace)
-    reference = other.describe(workspace) if other else info
-    paths = input_paths(reference)
-    draft = from_graph(reference, paths, job.overrides.inputs)
-    mapped = {name: paths.get(ours, ours) for name, ours in job.mapped.items()}
-    if other:
-        bound = _bound(info, draft, mapped)
-        alike = (fits(info.inputs[n], draft[path].dtype, len(draft[path].axes)) for n, path in bound.items())
-        if not len(info.inputs) == len(bound) == len(draft) or not all(alike):
-            raise InputError(
-                f"the graphs' inputs differ: {name} takes {_inputs_of(info)}, "
-                f"and {job.against} takes {_inputs_of(reference)}"
-            )
-        notes = _fixed_notes(narrow_to(draft, info, bound), other.path.name)
-    else:
-        mapped, notes = paths, []
-    graph = dataclasses.replace(graph, mapped=tuple(mapped.items()))
-    source = GraphModel(str((other or graph).path), is_on_trial=other is None)
-    return planner.cells(planner.inferred(name, source, draft, graph, notes), graph)
 
 
 def _hub_cells(planner: Planner, text: str, graph: UserFile | None, name: str | None) -> list[Cell]:
@@ -148,7 +128,7 @@ def _inferred_model(planner: Planner, name: str, source: ModelSource, graph: Use
     if interface.example:
         draft = from_example(interface.example)
         if info:
-            bound = _bound(info, draft, job.mapped)
+            bound = bound_inputs(info, draft, job.mapped)
             # What the graph does not take, the model must not be given.
             taken = {_argument(path) for path in bound.values()}
             unused = (
@@ -160,7 +140,7 @@ def _inferred_model(planner: Planner, name: str, source: ModelSource, graph: Use
             overrides = dataclasses.replace(
                 overrides, constants={**dict.fromkeys(unused), **overrides.constants}
             )
-            notes = _fixed_notes(narrow_to(draft, info, bound), "the model")
+            notes = fixed_notes(narrow_to(draft, info, bound), "the model")
     elif info and not overrides.inputs.keys() >= set(
         _paths_for(list(info.inputs), interface.parameters, job.mapped).values()
     ):
@@ -185,24 +165,6 @@ def _inferred_model(planner: Planner, name: str, source: ModelSource, graph: Use
     return planner.inferred(name, source, draft, graph, notes, overrides, is_real=is_real)
 
 
-def _bound(graph: GraphInfo, draft: Draft, mapped: Mapping[str, str]) -> dict[str, str]:
-    """Our path for each input of a graph, as far as names or an equal count tell. The engine then tries it."""
-    bound = {name: path for name, path in mapped.items() if name in graph.inputs and path in draft}
-    bound.update(
-        match_names(
-            [n for n in graph.inputs if n not in bound], [p for p in draft if p not in bound.values()]
-        )
-    )
-    unnamed, free = [n for n in graph.inputs if n not in bound], [p for p in draft if p not in bound.values()]
-    for name in unnamed if len(unnamed) == len(free) else ():
-        fitting = (
-            path for path in free if fits(graph.inputs[name], draft[path].dtype, len(draft[path].axes))
-        )
-        bound[name] = next(fitting, free[0])
-        free.remove(bound[name])
-    return bound
-
-
 def _paths_for(names: list[str], parameters: list[str], mapped: Mapping[str, str]) -> dict[str, str]:
     """The parameter of `forward` that each name stands for: as mapped, by its name, or the next that is free."""
     paths = {name: path for name, path in mapped.items() if name in names}
@@ -220,11 +182,3 @@ def _paths_for(names: list[str], parameters: list[str], mapped: Mapping[str, str
 
 def _argument(path: str) -> str:
     return path.replace("[", ".").partition(".")[0]
-
-
-def _fixed_notes(fixed: list[str], other: str) -> list[str]:
-    return [f"the graph takes only {', '.join(fixed)}, where {other} takes other sizes too"] if fixed else []
-
-
-def _inputs_of(graph: GraphInfo) -> str:
-    return ", ".join(f"{name} as {dtype}{dims or ''}" for name, (dtype, dims) in graph.inputs.items())

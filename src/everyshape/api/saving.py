@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from everyshape.api.job import Job
+from everyshape.api.overwritten import Overwritten
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.files import copy_graph, save_graph
+from everyshape.engine.graphs.script_file import ScriptFile
 from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Notice
@@ -19,7 +21,8 @@ from everyshape.spec.files import check_writable, users_path
 class Saver:
     """The graphs of one job that have passed. It does nothing where the job names no file. Raises InputError."""
 
-    def __init__(self, workspace: Workspace, job: Job) -> None:
+    def __init__(self, workspace: Workspace, job: Job, overwritten: Overwritten) -> None:
+        self._overwritten, self._is_a_fix = overwritten, job.is_a_fix
         self._workspace, self._to = workspace, job.save and job.save.expanduser()
         self._flag = "--out" if job.is_a_fix else "--save"
         self._kept: dict[object, Path] = {}
@@ -36,10 +39,11 @@ class Saver:
             raise InputError(
                 f"{self._flag} keeps one graph, and here are {len(names)}: choose with --only from {', '.join(names)}"
             )
-        files = [
-            cells[0].subject.source.home,
-            *(c.graph_source.path for c in cells if isinstance(c.graph_source, UserFile)),
-        ]
+        files: list[object] = [cell.subject.source.home for cell in cells]
+        for source in (cell.graph_source for cell in cells):
+            # A script can make its file again, so that one may be replaced by its repair.
+            if isinstance(source, UserFile) and not (self._is_a_fix and isinstance(source, ScriptFile)):
+                files.append(source.path)
         if self._to and any(Path(str(file)).resolve() == self._to.resolve() for file in files):
             raise InputError(f"{self._flag} {self._to} is a file that is being checked: name another")
 
@@ -59,9 +63,11 @@ class Saver:
                         self._workspace, path, graph.info, folder, False
                     )
 
-    def write(self, cell: Cell) -> None:
+    def write(self, cell: Cell, like: Path | None = None) -> None:
+        """`like` is a file that it must be able to stand in for."""
         assert self._to is not None
-        save_graph(self._workspace, self._kept[_graph_of(cell)], self._to)
+        self._overwritten.settle()
+        save_graph(self._workspace, self._kept[_graph_of(cell)], self._to, like, self._overwritten.replacing)
 
     def save(self, outcomes: Sequence[tuple[Cell, Result]]) -> None:
         """Of the graphs that passed on each runtime that ran, the last is taken: dynamo's before TorchScript's."""

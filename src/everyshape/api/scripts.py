@@ -6,16 +6,15 @@ import json
 import os
 import shutil
 import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import cloudpickle
 
+from everyshape.api.overwritten import HOLDS_THE_FOLDER, Overwritten
 from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.workspace import Workspace
-from everyshape.events import Notice
 from everyshape.processes.launch import run_to_its_end
 from everyshape.protocol import example as names
 from everyshape.protocol.channel import dumps, loads
@@ -30,11 +29,15 @@ _STEPS_IN_A_SCRIPT = 12
 
 
 class Left(NamedTuple):
-    """A graph that is to be checked. It `lasts` where it is a file of the script's, and not our copy."""
+    """A graph that is to be checked. It `lasts` where it is a file of the script's, and not our copy.
+
+    It `is_guessed` where only the names and ranks of its inputs and outputs say that it comes from its export.
+    """
 
     path: Path
     info: GraphInfo
     lasts: bool = True
+    is_guessed: bool = False
 
 
 @dataclass
@@ -47,50 +50,61 @@ class Export:
     left: list[Left] = field(default_factory=list)
 
 
+@dataclass
+class ScriptRun:
+    """All that a script made: its `exports`, the `strays` that come from none, and the `damaged` files with why.
+
+    `stopped_in` is the export whose error ended it.
+    """
+
+    exports: list[Export]
+    stopped_in: Export | None = None
+    strays: list[Path] = field(default_factory=list)
+    damaged: dict[Path, str] = field(default_factory=dict)
+
+
 def run_script(
-    workspace: Workspace, interpreter: Interpreter, job: Script | ExportArguments, may_fail: bool
-) -> list[Export]:
-    """Raises InputError where the script raises or exports nothing, unless it `may_fail` in an export."""
-    folder, started = workspace.new_folder(), time.time()
-    (folder / names.JOB).write_bytes(dumps(job))
+    workspace: Workspace, interpreter: Interpreter, job: Script | ExportArguments, overwritten: Overwritten
+) -> ScriptRun:
+    """Raises InputError where the script makes nothing, or ends in an error other than that of an export."""
+    folder, is_script = workspace.new_folder(), isinstance(job, Script)
+    homes = [Path(job.name).parent] if isinstance(job, Script) and not job.is_module else []
+    (folder / names.JOB).write_bytes(dumps((job, overwritten.plan(*homes) if is_script else None)))
     lent = folder / names.LENT_PACKAGES / "cloudpickle"
     shutil.copytree(Path(cloudpickle.__file__).parent, lent, ignore=shutil.ignore_patterns("__pycache__"))
-    seconds = workspace.settings.timeout * (_STEPS_IN_A_SCRIPT if isinstance(job, Script) else 1)
+    seconds = workspace.settings.timeout * (_STEPS_IN_A_SCRIPT if is_script else 1)
     with (folder / "output").open("w+b") as output:
         log = sys.__stderr__.fileno() if workspace.settings.verbose and sys.__stderr__ else output.fileno()
-        code = run_to_its_end(interpreter, ["capture", str(folder)], log, seconds)
+        with overwritten.running_a_script() if is_script else contextlib.nullcontext():
+            code = run_to_its_end(
+                interpreter, ["capture", str(folder)], log, seconds, {HOLDS_THE_FOLDER: "1"}
+            )
         output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
         printed = "\n".join(output.read().decode(errors="replace").splitlines()[-_LAST_LINES:])
     name = job.name if isinstance(job, Script) else "the export"
-    exports = _exports_in(workspace, folder)
-    if (folder / names.TRACEBACK).exists():
-        ended_in_export = (folder / names.EXPORT_RAISED).exists()
-        if may_fail and ended_in_export:
-            return exports[-1:]
-        advice = "in its export, which `everyshape fix` may repair" if ended_in_export else "; fix that first"
+    run = ScriptRun(_exports_in(workspace, folder))
+    has_raised = (folder / names.TRACEBACK).exists()
+    # A script may also catch the error of an export, and then exit with a code of its own.
+    gave_up = bool(code and code > 0 and not has_raised and run.exports and run.exports[-1].record.failure)
+    if gave_up or (folder / names.EXPORT_RAISED).exists():
+        run.stopped_in = run.exports[-1]
+    elif has_raised:
         raise InputError(
-            f"{name} raised an error{' ' * ended_in_export}{advice}:\n{(folder / names.TRACEBACK).read_text('utf-8')}"
+            f"{name} raised an error; fix that first:\n{(folder / names.TRACEBACK).read_text('utf-8')}"
         )
-    if code != 0:
+    elif code != 0:
         ending = f"ended with code {code}" if code else f"was stopped after {seconds:g} s: raise --timeout"
         raise InputError(f"{name} {ending}" + (f". It printed:\n{printed}" if printed else ""))
-    if isinstance(job, Script):
-        _find_files(workspace, folder, exports, started)
-        for export in (export for export in exports if export.record.failure):
-            workspace.emit(
-                Notice(
-                    f"{name} went on after a {export.record.exporter} export failed: {export.record.failure}"
-                )
-            )
-        exports = [export for export in exports if export.written]
-    if not exports:
+    if is_script:
+        _find_files(workspace, folder, run, overwritten.graphs_made())
+    if not (run.exports or run.strays or run.damaged):
         raise InputError(
-            f"{name} exported nothing: it made no call of torch.onnx.export that succeeded in its own process. "
+            f"{name} exported nothing: it called no exporter, and wrote no .onnx file. "
             f"Give it its arguments after --, or name a model in it, like {name}:Model"
         )
-    for export in exports:
+    for export in run.exports:
         export.left = export.left or ([export.written] if export.written else [])
-    return exports
+    return run
 
 
 def _exports_in(workspace: Workspace, folder: Path) -> list[Export]:
@@ -106,39 +120,37 @@ def _exports_in(workspace: Workspace, folder: Path) -> list[Export]:
     return exports
 
 
-def _find_files(workspace: Workspace, folder: Path, exports: list[Export], started: float) -> None:
+def _find_files(workspace: Workspace, folder: Path, run: ScriptRun, made: list[Path]) -> None:
     """Give each graph that the script left to the export that it comes from."""
     lines = (folder / names.JOURNAL).read_text(encoding="utf-8").splitlines()
-    origins: dict[Path, int | None] = {
-        Path(path).resolve(): number for path, number in map(json.loads, lines)
+    heard = [
+        (Path(path).resolve(), number, is_certain) for path, number, is_certain in map(json.loads, lines)
+    ]
+    origins: dict[Path, int | None] = {path: number for path, number, _ in heard}
+    certain = {path: is_certain for path, _, is_certain in heard}
+    origins.update({path.resolve(): None for path in made if path.resolve() not in origins})
+    exports = list(enumerate(run.exports))
+    own = {
+        Path(export.record.file).resolve() for _, export in exports if export.record.file and export.written
     }
-    # A tool in C++, or in another process, opens its files unheard.
-    for home in dict.fromkeys([Path.cwd(), *(path.parent for path in origins)]):
-        with contextlib.suppress(OSError):
-            fresh = [
-                path.resolve() for path in sorted(home.glob("*.onnx")) if path.stat().st_mtime >= started
-            ]
-            origins.update({path: None for path in fresh if path not in origins})
-    own = {Path(export.record.file).resolve() for export in exports if export.record.file and export.written}
-    for path, origin in origins.items():
-        if not path.is_file() or not any(export.written for export in exports):
-            continue
+    for path, origin in ((path, origin) for path, origin in origins.items() if path.is_file()):
         try:
             info = describe_file(workspace, path)
         except InputError as error:
-            if path in own:
-                raise
-            workspace.emit(Notice(f"not checked: {error}"))
+            run.damaged[path] = str(error)
             continue
-        _, owner = max(enumerate(exports), key=lambda each: _kinship(path, info, each[1], each[0] == origin))
-        if not owner.written or not (
-            path in own or _is_derived(info, owner.written.info, origin is not None)
+        _, owner = max(
+            exports, key=lambda each: _kinship(path, info, each[1], each[0] == origin), default=(0, None)
+        )
+        if (
+            owner
+            and owner.written
+            and (path in own or _is_derived(info, owner.written.info, origin is not None))
         ):
-            workspace.emit(
-                Notice(f"not checked: {path} is like no export. `everyshape check {path}` checks it alone")
-            )
-        elif all(info.digest != left.info.digest for left in owner.left):
-            owner.left.append(Left(path, info))
+            is_known = path in own or certain.get(path) or info.digest == owner.written.info.digest
+            owner.left.append(Left(path, info, is_guessed=not is_known))
+        else:
+            run.strays.append(path)
 
 
 def _kinship(path: Path, info: GraphInfo, export: Export, was_heard: bool) -> tuple[object, ...]:

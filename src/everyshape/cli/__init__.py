@@ -29,7 +29,8 @@ EXIT_CODES = """exit codes:
   0  nothing to act on
   1  a finding (check), no whole repair (fix), or a change from the recorded results (run, diff)
   2  bad input, or an invalid result
-  3  something that was asked for by name could not run on this machine"""
+  3  something that was asked for by name could not run on this machine
+  4  nothing failed, but a file could not be compared with a model"""
 _HARNESS_BUG, _INTERRUPTED, _BROKEN_PIPE = 70, 130, 141
 _FAULTS_OF_THE_MACHINE = {
     errno.ENOSPC,
@@ -58,10 +59,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # What follows -- is a script's own command line.
         cut = words.index("--") if words[:1] in (["check"], ["fix"]) and "--" in words else len(words)
-        arguments = _parser(words).parse_args(words[:cut])
+        parser, command = _parsers(words)
+        arguments = parser.parse_args(words[:cut])
+        arguments.typed = _typed(command, words[1:cut], arguments)
         arguments.script_words = words[cut + 1 :]
         if argv is None:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            for ending in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+                if signal.getsignal(ending) is signal.SIG_DFL:  # Else it is ignored, as under nohup.
+                    signal.signal(ending, signal.default_int_handler)
             atexit.register(gc.freeze)  # Spares the last collection, of a process that is ending.
         return int(arguments.main(arguments))
     except BrokenPipeError:
@@ -93,7 +98,17 @@ def _report(error: Exception) -> int:
     return _HARNESS_BUG
 
 
-def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+def _typed(command: argparse.ArgumentParser, words: Sequence[str], parsed: argparse.Namespace) -> set[str]:
+    """The flags that are on the command line, even with the value that is their default."""
+    unset: dict[str, object] = {
+        name: [] if isinstance(value, list) else None for name, value in vars(parsed).items()
+    }
+    again = vars(command.parse_args(words, argparse.Namespace(**unset)))
+    return {name for name, value in again.items() if value != unset[name]}
+
+
+def _parsers(words: Sequence[str]) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    """The parser of the whole command line, and that of its command."""
     style = argparse.RawDescriptionHelpFormatter
     description = "Test PyTorch-to-ONNX exports with dynamic shapes against eager torch, at every shape."
     parser = _Parser(prog="everyshape", description=description, epilog=EXIT_CODES, formatter_class=style)
@@ -102,10 +117,12 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
         parser.add_argument("--version", action="version", version=f"everyshape {version('everyshape')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    chosen: argparse.ArgumentParser = parser
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, formatter_class=style)
         if name in words[:1]:
             module = importlib.import_module(f"everyshape.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-    return parser
+            chosen = command
+    return parser, chosen

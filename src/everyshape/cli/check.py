@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from everyshape.spec.quantities import seconds, split_commas
 
 if TYPE_CHECKING:
     from everyshape.api.job import Job
+    from everyshape.engine.cell import Cell
     from everyshape.results.result import Result
 
 _EXAMPLES = """examples:
@@ -26,7 +28,7 @@ _EXAMPLES = """examples:
   everyshape check model.py:Net --input 'x=float32[batch,3,h,w]' --dim batch=1..4,h=4..40,w=4..40
   everyshape check                                  the models under [tool.everyshape] in pyproject.toml"""
 # From the worst, the exit code that several checks end in.
-_SEVERITY = (2, 1, 3, 0)
+_SEVERITY = (2, 1, 3, 4, 0)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,10 +105,27 @@ def main(arguments: argparse.Namespace) -> int:
                 print(end="\n" * bool(number))
                 with _early_start(each):
                     codes.append(check(each, results))
+        except KeyboardInterrupt as interrupt:
+            told = len(codes) + bool(getattr(interrupt, "outcomes", None))
+            results += [not_begun(each) for each in checks[told:]]
+            raise
         finally:
             if results:
                 options.write_outputs(checks[0], results)
     return min(codes, key=_SEVERITY.index)
+
+
+def not_begun(arguments: argparse.Namespace) -> "Result":
+    """The result of a check that Ctrl-C stopped before it had any. An older --json must not pass for this run's."""
+    from everyshape.engine.unfinished import NOT_BEGUN
+    from everyshape.results.result import NO_TORCH, Result
+    from everyshape.spec.case import ORIGINAL
+    from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+
+    name, runtime = arguments.module or arguments.model, next(iter(arguments.runtime), DEFAULT_RUNTIME)
+    return Result(
+        name, ORIGINAL, NO_TORCH, None, None, runtime, "inconclusive", message=NOT_BEGUN, unfinished=True
+    )
 
 
 def _early_start(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
@@ -129,10 +148,9 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
     """Check one model, print its report and add its results."""
     from everyshape.api.check import run_check
     from everyshape.api.check_report import CheckReport
-    from everyshape.cli.explain import advice_for
     from everyshape.cli.progress import Progress
-    from everyshape.cli.replay import fix_command, replay_command, replay_probes
-    from everyshape.report.terminal import printable
+    from everyshape.cli.replay import replay_probes
+    from everyshape.engine.unfinished import Interrupted
 
     budget = None if arguments.budget is None else seconds(arguments.budget)
     job, choice = job_of(arguments), options.choice_of(arguments)
@@ -140,34 +158,56 @@ def _check(arguments: argparse.Namespace, results: list["Result"]) -> int:
     if arguments.reproducers:
         check_writable(arguments.reproducers)
     replay = functools.partial(replay_probes, arguments)
-    with Progress(arguments.verbose, stages=True) as progress:
-        outcomes = run_check(job, choice, settings, arguments.jobs, arguments.reproducers, progress, replay)
+    try:
+        with Progress(arguments.verbose, stages=True) as progress:
+            outcomes = run_check(
+                job, choice, settings, arguments.jobs, arguments.reproducers, progress, replay
+            )
+    except Interrupted as interrupted:
+        results += [result for _, result in interrupted.outcomes]
+        _print_report(arguments, interrupted.outcomes, choice.torches)
+        raise
     report = CheckReport(tuple(result for _, result in outcomes))
     results += report.results
+    _print_report(arguments, outcomes, choice.torches)
+    report.raise_if_invalid()
+    statuses = {result.status for result in report.results}
+    if statuses == {"skip"} or choice.names_something_unavailable([(c, r) for c, r in outcomes if c]):
+        return 3
+    if report.findings:
+        return 1
+    return 4 if "inconclusive" in statuses else 0
 
+
+def _print_report(
+    arguments: argparse.Namespace, outcomes: "Sequence[tuple[Cell | None, Result]]", stacks: Sequence[str]
+) -> None:
+    from everyshape.api.check_report import CheckReport
+    from everyshape.cli.explain import advice_for
+    from everyshape.cli.replay import fix_command, replay_command
+    from everyshape.report.terminal import printable
+
+    report = CheckReport(tuple(result for _, result in outcomes))
     models, texts, fixes = report.by_model(), [], dict[str, None]()
-    for model in (m for m in models if {result.status for result in m.results} - {"skip"} != {"invalid"}):
+    for model in models:
+        # The error that ends the command tells of a lone model that is at fault.
+        if len(models) == 1 and {result.status for result in model.results} - {"skip"} == {"invalid"}:
+            continue
         texts.append(model.heading())
         cells = [cell for cell, result in outcomes if result.case == model.results[0].case]
         for cell, result, section in zip(cells, model.results, model.sections(), strict=True):
             texts.append(section)
-            if result.is_finding:
-                stack = cell.torch if cell.torch in choice.torches else None
+            if result.is_finding and cell:
+                stack = cell.torch if cell.torch in stacks else None
                 only = result.case.removeprefix(arguments.module or arguments.model).strip(": ")
-                is_one_of_several = len(models) > 1 or arguments.only
-                part = only if is_one_of_several else None
+                part = only if len(models) > 1 or arguments.only else None
                 texts.append(printable(f"  replay: {replay_command(arguments, cell, result, stack, part)}"))
-                fixes.update({} if result.reference else {fix_command(arguments, result, stack, part): None})
-    texts += map(printable, advice_for([result for result in report.findings if not result.reference]))
+                if result.has_torch_model:
+                    fixes[fix_command(arguments, result, stack, part)] = None
+    texts += map(printable, advice_for([result for result in report.findings if result.has_torch_model]))
     texts += [printable(f"To repair it: {command}") for command in fixes]
     texts += [report.headline()] if len(models) > 1 else []
     print("\n\n".join(texts), end="\n" * bool(texts), flush=True)
-    report.raise_if_invalid()
-    if {result.status for result in report.results} == {"skip"} or choice.names_something_unavailable(
-        outcomes
-    ):
-        return 3
-    return int(bool(report.findings))
 
 
 def job_of(arguments: argparse.Namespace) -> "Job":
@@ -204,5 +244,4 @@ def job_of(arguments: argparse.Namespace) -> "Job":
         read_pairs(arguments.map, "--map", "input.1=image"),
         only=arguments.only,
         save=arguments.save,
-        shapes_by_cost=arguments.shapes is None,
     )

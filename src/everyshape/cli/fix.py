@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from everyshape.cli import check, options
+from everyshape.spec.files import check_writable
 from everyshape.spec.quantities import seconds
 
 _EXAMPLES = """examples:
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from everyshape.api.fix import run_fix
+    from everyshape.api.fix import FixReport, run_fix
     from everyshape.cli.progress import Progress
     from everyshape.cli.project import configured_checks
 
@@ -39,8 +40,18 @@ def main(arguments: argparse.Namespace) -> int:
         settings = options.settings_of(
             chosen, budget=None if chosen.budget is None else seconds(chosen.budget)
         )
-        with Progress(chosen.verbose, stages=True) as progress:
-            report = run_fix(check.job_of(chosen), options.choice_of(chosen), settings, progress)
+        if chosen.reproducers:
+            check_writable(chosen.reproducers)
+        job, choice = check.job_of(chosen), options.choice_of(chosen)
+        try:
+            with Progress(chosen.verbose, stages=True) as progress:
+                report = run_fix(job, choice, settings, chosen.jobs, chosen.reproducers, progress)
+        except KeyboardInterrupt as interrupt:
+            known = [result for _, result in getattr(interrupt, "outcomes", ())]
+            for result in known:
+                print(FixReport(result, chosen.save), flush=True)
+            options.write_outputs(chosen, known or [check.not_begun(chosen)])
+            raise
         print(report, flush=True)
         options.write_outputs(chosen, [report.result])
     return int(not report.passed)

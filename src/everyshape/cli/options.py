@@ -43,6 +43,14 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
         **many,
     )
 
+    targets.add_argument(
+        "--custom-ops",
+        type=Path,
+        metavar="LIBRARY",
+        help="a library of custom operators for onnxruntime",
+        **many,
+    )
+
     search = parser.add_argument_group("search")
     search.add_argument("--shapes", type=int, metavar="N", help="shapes per cell (default 600)")
     search.add_argument(
@@ -124,6 +132,8 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
         more["memory"] = byte_count(arguments.memory)
     return Settings(
         shapes=Settings.shapes if arguments.shapes is None else arguments.shapes,
+        shapes_are_given=arguments.shapes is not None,
+        custom_ops=tuple(str(path.expanduser().absolute()) for path in arguments.custom_ops),
         seed=arguments.seed,
         values=arguments.values.strip().lower(),
         timeout=seconds(arguments.timeout),
@@ -138,7 +148,9 @@ def settings_of(arguments: argparse.Namespace, **more: Any) -> "Settings":
 def write_outputs(arguments: argparse.Namespace, results: Sequence["Result"]) -> None:
     from everyshape.report.junit import junit_xml
     from everyshape.results.files import write_json
+    from everyshape.results.private import public_result
 
+    results = [public_result(result) for result in results]
     if arguments.json:
         with users_path(arguments.json, "write"):
             write_json(arguments.json, results)

@@ -12,7 +12,7 @@ from everyshape.spec.project import FILE, find_project, read_models
 
 # They say where one run's results go, or belong to one finding.
 _ONLY_AS_FLAGS = ("json", "junit", "replay", "replay_seed", "replay_mask", "replay_values")
-_PATHS = ("json", "junit", "reproducers", "save", "onnx")
+_PATHS = ("json", "junit", "reproducers", "save", "onnx", "samples", "custom_ops")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -87,19 +87,11 @@ def _parsed(
     parsed = parser.parse_args(words)
     if not (parsed.model or parsed.module):
         parser.error('say what to check, like model = "export.py"')
-    for key in (
-        key for key in defaults if key != "model" and getattr(given, key, defaults[key]) != defaults[key]
-    ):
+    for key in (key for key in defaults if key != "model" and key in given.typed):
         value = getattr(given, key)
-        setattr(
-            parsed,
-            key,
-            [p.absolute() for p in value]
-            if key == "samples"
-            else value.absolute()
-            if key in _PATHS
-            else value,
-        )
+        if key in _PATHS:
+            value = [path.absolute() for path in value] if isinstance(value, list) else value.absolute()
+        setattr(parsed, key, value)
     parsed.name, parsed.script_words = name, given.script_words or script
     return parsed
 

@@ -16,7 +16,7 @@ from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 _DESCRIBE_THE_CHECK = (
     *("input", "dim", "where", "constant", "make_inputs", "samples"),
-    *("onnx", "against", "map", "ignore", "ignore_padding", "rtol", "atol"),
+    *("onnx", "against", "map", "ignore", "ignore_padding", "rtol", "atol", "custom_ops"),
 )
 
 

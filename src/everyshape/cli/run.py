@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from everyshape.cli.progress import Progress
     from everyshape.diagnose.folders import default_reproducers
+    from everyshape.engine.unfinished import Interrupted
     from everyshape.engine.workspace import Workspace
     from everyshape.report.terminal import printable
     from everyshape.results.record import Record, update_record
@@ -97,6 +98,12 @@ def main(arguments: argparse.Namespace) -> int:
 
         try:
             results = runner.run(cells, finished)
+        except Interrupted as interrupted:
+            known = [result for _, result in interrupted.outcomes]
+            options.write_outputs(arguments, known)
+            _summarise([result for result in known if not result.unfinished], record)
+            print(f"unfinished: {sum(result.unfinished for result in known)} more cells")
+            raise
         finally:
             save()
 

@@ -1,9 +1,13 @@
 """A folder that shows one finding without everyshape: a script, the graph and the inputs."""
 
+import ast
+import dataclasses
 import functools
 import io
+import re
 import shutil
 import tempfile
+import tokenize
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,11 +18,20 @@ import numpy as np
 
 from everyshape.compare.suspects import own_rounding
 from everyshape.diagnose.excerpts import excerpt_of
+from everyshape.diagnose.shared_model import NotShareable, shareable_copy
+from everyshape.engine.answers import Answer
+from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
+from everyshape.engine.references.base import ReferenceLost
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.graph import StripNotes
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensor
+from everyshape.results.private import public_result, without_home
 from everyshape.results.result import Difference, Result
+from everyshape.search.recipes import origin
+from everyshape.sources.live import PICKLE, LiveModel
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.trees import argument_names
 from everyshape.stacks.catalog import Runtime
@@ -27,32 +40,65 @@ SCRIPT = "reproduce.py"
 # A graph that is larger is left out, where the script can export it again or finds it in its own place.
 MOST_COPIED_BYTES = 32 * 2**20
 _EXPORT_WITH_TRANSFORMERS = "everyshape.worker.exporters.transformers.export_with_transformers"
-# From a finding and the text of its script to more files for the folder, by name.
-Describe = Callable[[Result, str], Mapping[str, str]]
+# From a finding, the text of its script and what each file holds, to more files for the folder, by name.
+Describe = Callable[[Result, str, Mapping[str, str]], Mapping[str, str]]
+_MOST_NAMED = 12
 
 
-def write_reproducer(
-    folder: Path, graph: Graph, runtime: Runtime, judge: Judge, result: Result, describe: Describe
-) -> None:
-    """Put the files into place once all are written, the script last. Any others there stay. Raises OSError."""
-    files, script = _contents(graph, runtime, judge, result)
-    texts = {**describe(result, script), SCRIPT: script}
-    files.update({name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()})
+@dataclasses.dataclass
+class _Folder:
+    """The `files` of a reproducer by name, with what each `holds` in words, and what of that is `private`."""
+
+    files: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)
+    holds: dict[str, str] = dataclasses.field(default_factory=dict)
+    private: dict[str, None] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def add(self, name: str, contents: Path | bytes, holds: str, private: str | None = None) -> None:
+        self.files[name], self.holds[name] = contents, holds
+        self.private.update({private: None} if private else {})
+
+
+def with_reproducer(folder: Path, run: CellRun, describe: Describe) -> Result:
+    """The run's result, with its reproducer in this folder, or else with a note that says why it has none."""
+    result = run.result
+    # Without its call, the export died before it had built the model.
+    if not (run.graph and run.judge) or (run.graph.failure and not run.graph.call):
+        return result
+    try:
+        contents, script = _contents(run.graph, run.cell.runtime, run.judge, public_result(result))
+        _write(folder, contents, {**describe(public_result(result), script, contents.holds), SCRIPT: script})
+    except (OSError, ReferenceLost, NotShareable, LibraryError, WorkerLost) as trouble:
+        return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
+    is_users = run.cell.subject.extras is not None
+    warning = (
+        [f"the reproducer holds {' and '.join(contents.private)}"] if contents.private and is_users else []
+    )
+    return dataclasses.replace(
+        result, reproducer=str(folder), notes=[*result.notes, *contents.notes, *warning]
+    )
+
+
+def _write(folder: Path, contents: _Folder, texts: Mapping[str, str]) -> None:
+    """Put the files into place once all are written, the script last. The user's own files there stay."""
+    files = {
+        **contents.files,
+        **{name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()},
+    }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as draft:
-        for index, contents in enumerate(files.values()):
-            if isinstance(contents, Path):
-                shutil.copyfile(contents, Path(draft, str(index)))
+        for index, data in enumerate(files.values()):
+            if isinstance(data, Path):
+                shutil.copyfile(data, Path(draft, str(index)))
             else:
-                Path(draft, str(index)).write_bytes(contents)
+                Path(draft, str(index)).write_bytes(data)
+        (folder / PICKLE).unlink(missing_ok=True)  # That of an earlier run must not outstay its listing.
         for index, name in enumerate(files):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             Path(draft, str(index)).replace(folder / name)
 
 
-def _contents(
-    graph: Graph, runtime: Runtime, judge: Judge, result: Result
-) -> tuple[dict[str, Path | bytes], str]:
+def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> tuple[_Folder, str]:
     # The script runs the tools itself, unless the runtime's environment is not one that would have them.
     is_apart = runtime.apart_from_torch or runtime.python not in (None, graph.cell.python)
     tools = graph.cell.after if result.stage == "tool" or not (is_apart or graph.failure) else ()
@@ -65,23 +111,28 @@ def _contents(
     stored = result.stage == "tool" or (
         not graph.failure and (is_apart or not graph.answers.reference.has_torch_model)
     )
-    exports = graph.is_repeatable and not stored
+    folder = _Folder()
+    if isinstance(subject.source, LiveModel) and not stored:
+        try:
+            _add_model(folder, graph, subject.source, failing)
+        except NotShareable as reason:
+            if graph.failure:
+                raise NotShareable(f"the model cannot be shared: {reason}") from None
+            folder.notes.append(f"the reproducer has eager's answer in place of the model: {reason}")
+            stored = True
+    for name, path in source.files.items() if not stored else ():
+        folder.add(name, path, "code of everyshape's that the script imports")
+    exports = (graph.is_repeatable or bool(graph.failure)) and not stored
     kept, names = judge.positions_kept(failing), list(failing.outputs)
     padded = {str(names.index(name)): mask for name, mask in kept.items() if mask is not None}
-    files: dict[str, Path | bytes] = {
-        "example.npz": _archive({name: tensor.array for name, tensor in graph.example.inputs.items()}),
-        "inputs.npz": _archive({name: tensor.array for name, tensor in failing.inputs.items()}),
-        "eager.npz": _archive({str(i): tensor.array for i, tensor in enumerate(failing.outputs.values())}),
-        **({"unpadded.npz": _archive(padded)} if padded else {}),
-        **({} if stored else source.files),
-    }
+    _add_arrays(folder, graph, failing, padded)
     parts = (
         {n: graph.path.parent / n for n in [graph.path.name, *graph.info.data_files]} if graph.info else {}
     )
     large = sum(path.stat().st_size for path in parts.values()) > MOST_COPIED_BYTES
     elsewhere = graph.lasting_path() if large and not is_apart else None
     if not (large and (exports or elsewhere)):
-        files.update(parts)
+        _add_graph(folder, graph, parts)
 
     declared = list(binding.outputs) if binding else []
     difference = result.difference
@@ -104,6 +155,7 @@ def _contents(
         .render(
             result=result,
             runtime=runtime,
+            options=graph.workspace.options_of(runtime),
             source=source,
             case=subject.case,
             graph=graph,
@@ -136,13 +188,77 @@ def _contents(
             timeout=graph.workspace.settings.timeout,
         )
     )
-    return files, script
+    has_source = subject.path and not stored
+    folder.holds[SCRIPT] = "the script" + (", with the source of the case" if has_source else "")
+    return folder, _without_home(script)
+
+
+def _add_model(folder: _Folder, graph: Graph, source: LiveModel, failing: Answer) -> None:
+    shared = shareable_copy(graph, source, failing)
+    named = ", ".join(shared.texts[:_MOST_NAMED]) + (" and more" if len(shared.texts) > _MOST_NAMED else "")
+    holds = "the model: its weights, and the settings and compiled code that forward uses"
+    texts = f". It has text under {named}" if named else ""
+    folder.add(PICKLE, shared.path, holds + texts, "the model's weights")
+
+
+def _add_arrays(folder: _Folder, graph: Graph, failing: Answer, padded: Mapping[str, Any]) -> None:
+    def arrays(tensors: Mapping[str, Tensor]) -> bytes:
+        return _archive({name: tensor.array for name, tensor in tensors.items()})
+
+    # A hook may return anything, such as rows of a data set. A loop starts from a sample where there is one.
+    is_hooked = graph.answers.facts.has_input_hook
+    is_sampled = graph.answers.samples and any(
+        origin(failing.probe.values, w) is not None for w in ("sample", "step")
+    )
+    hooked, sampled = "what your make_inputs returned", "values from your samples or your script's example"
+    example, inputs = hooked if is_hooked else None, sampled if is_sampled else None
+    inputs = inputs or example
+    folder.add(
+        "example.npz",
+        arrays(graph.example.inputs),
+        f"the export inputs: {example or 'drawn at random'}",
+        example,
+    )
+    folder.add(
+        "inputs.npz", arrays(failing.inputs), f"the failing inputs: {inputs or 'drawn at random'}", inputs
+    )
+    outputs = {str(number): tensor for number, tensor in enumerate(failing.outputs.values())}
+    folder.add("eager.npz", arrays(outputs), "the right answer to the failing inputs")
+    if padded:
+        folder.add("unpadded.npz", _archive(padded), "which elements of that are no padding")
+
+
+def _add_graph(folder: _Folder, graph: Graph, parts: Mapping[str, Path]) -> None:
+    for name, path in parts.items():
+        if path != graph.path:
+            folder.add(name, path, "weights of the graph", "the model's weights")
+            continue
+        stripped = graph.workspace.new_folder() / name
+        graph.workspace.read_graph(StripNotes(str(path), str(stripped)))
+        holds = "the graph and its weights, without metadata or stack traces"
+        folder.add(name, stripped, holds, "the model's weights")
+
+
+def _without_home(script: str) -> str:
+    """The same script, in which a path in the home folder starts from that of whoever runs it."""
+    lines = re.split(r"(?<=\n)", script)
+    for token in reversed(list(tokenize.generate_tokens(io.StringIO(script).readline))):
+        (row, start), (last_row, end) = token.start, token.end
+        if token.type == tokenize.STRING and row == last_row and token.string[0] in "'\"":
+            text = ast.literal_eval(token.string)
+            if not text.startswith("~") and (short := without_home(text)).startswith("~"):
+                lines[row - 1] = (
+                    f"{lines[row - 1][:start]}os.path.expanduser({short!r}){lines[row - 1][end:]}"
+                )
+    return without_home("".join(lines))
 
 
 def _tolerance(difference: Difference, expected: Tensor, judge: Judge) -> str:
     """The arguments of `isclose`. Where no noise was measured, they merely tell when the fault is gone."""
     if not expected.is_float:
         return "rtol=0, atol=0"
+    if judge.tolerance:
+        return f"rtol={judge.tolerance.rtol!r}, atol={judge.tolerance.atol!r}"
     if judge.reduced and difference["error"]:
         # That error was relative, and over many elements, of which the worst is off by as much at least.
         size = float(np.median(np.abs(np.nan_to_num(expected.array.astype(np.float64)))))

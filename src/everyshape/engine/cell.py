@@ -49,4 +49,4 @@ class Cell:
 
     def result(self, status: Status, **details: Any) -> Result:
         fields: dict[str, Any] = {**self.target.as_fields(), **details}
-        return Result(self.subject.id, self.variant, status=status, **fields)
+        return Result(self.subject.id, self.variant, status=status, file=self.graph_source.file, **fields)

@@ -45,6 +45,7 @@ class CellRun:
     trials: Trials | None = None
     hints: Hints = dataclasses.field(default_factory=Hints)
     loaded: LoadReport = dataclasses.field(default_factory=LoadReport)
+    has_verdict: bool = False
 
 
 class CellSearch:
@@ -64,7 +65,7 @@ class CellSearch:
             reduced and not searched.failures and reduced.tighten(passed)
         ):
             trials, searched = self._search(replay, until)
-        run.trials, trials.attempt = trials, session.attempt
+        trials.attempt = session.attempt
         is_sound = not (searched.failures or trials.ended)
         stepped = run_steps(session) if run.cell.subject.extras and is_sound else Stepped(0)
         if stepped.failure:
@@ -98,6 +99,7 @@ class CellSearch:
 
     def _search(self, replay: Sequence[Probe], until: float | None) -> tuple[Trials, SearchResult]:
         trials, settings = Trials(self._graph.signature, self._attempt_and_tell), self._settings
+        self._run.trials = trials
         # A slow export must not leave the search with no time at all.
         seconds = None if until is None else max(until - time.monotonic(), (settings.budget or 0) / 4)
         return trials, search(trials, self._most, settings.seed, self._run.hints, replay, seconds)

@@ -39,7 +39,7 @@ class Judge:
         self._case = case
         self.may_hurry, self.has_hurried = True, False
         self._mismatches, self._has_ties = 0, False
-        self._tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+        self.tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
         self.padding = Padding(case, answers)
         # The outputs that the graph does not have.
         self.lacking: Sequence[str] = ()
@@ -60,7 +60,7 @@ class Judge:
         assert graph.info is not None
         assert source.info is not None
         precision = graph.info.precision
-        if source.is_repeatable and precision == source.info.precision:
+        if source.is_repeatable and not source.stands_in and precision == source.info.precision:
             return
         if precision != PRECISIONS[-1] and (measure := answers.reference.measure(answers.example.inputs)):
             is_narrower = PRECISIONS.index(precision) < PRECISIONS.index(measure.precision)
@@ -107,7 +107,7 @@ class Judge:
             # A user's own export may lack the very outputs that are ignored.
             got = list({**answer.outputs, **dict(zip(counted, got, strict=True))}.values())
         closeness = None
-        if self.reduced and self._tolerance is None:
+        if self.reduced and self.tolerance is None:
             found, closeness = self.reduced.compare(
                 got, answer.outputs, keep, answer.nudged, answer.is_sized_by_data()
             )
@@ -118,9 +118,9 @@ class Judge:
                     Tensor(b.dtype, a.array.astype(b.array.dtype)) if a.is_float and b.is_float else a
                     for a, b in pairs
                 ]
-            found = compare(got, answer, self._tolerance, keep, expects_ties)
+            found = compare(got, answer, self.tolerance, keep, expects_ties)
             if self.one_pass_variance and found.aspect == "values":
-                again = compare(got, answer.with_one_pass_variance(), self._tolerance, keep, expects_ties)
+                again = compare(got, answer.with_one_pass_variance(), self.tolerance, keep, expects_ties)
                 found = (
                     dataclasses.replace(again, message=ONE_PASS_NOISE) if again.verdict == "agree" else found
                 )

@@ -1,6 +1,7 @@
 """The settings of a run."""
 
 import math
+import os
 from dataclasses import dataclass, field
 
 import psutil
@@ -34,6 +35,10 @@ class Settings:
     verbose: bool = False
     # Whether a difference at "extreme" values is a finding too, and not only a caveat.
     values: str = "ordinary"
+    # Libraries of custom operators, which onnxruntime is to load.
+    custom_ops: tuple[str, ...] = ()
+    # Whether `shapes` was asked for. If not, a slow model gets fewer, and a repair of a fast one more.
+    shapes_are_given: bool = False
     # Tried in every cell, right after the export shape.
     replay: tuple[Probe, ...] = ()
 
@@ -43,6 +48,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.values not in ("ordinary", "extreme"):
             raise InputError(f"values must be ordinary or extreme, not {self.values!r}")
+        for library in (library for library in self.custom_ops if not os.path.isfile(library)):  # noqa: PTH113
+            raise InputError(f"there is no file {library}: --custom-ops takes the path of a shared library")
         for name in ("shapes", "timeout", "memory", "budget", "threads"):
             value = getattr(self, name)
             if value is not None and not value > 0:

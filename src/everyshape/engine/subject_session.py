@@ -50,6 +50,8 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
         self._answers: Answers | None = None
         self._graph: Graph | None = None
         self._hints = HintFinder()
+        # The run that began last. After Ctrl-C it tells what had been found.
+        self.latest: CellRun | None = None
         # Exports at other opsets, and workarounds, often give the very graph that has passed already.
         self._passed: dict[str, Result] = {}
 
@@ -62,7 +64,7 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
     @contextlib.contextmanager
     def run(self, cell: Cell, replay: Sequence[Probe] = (), until: float | None = None) -> Iterator[CellRun]:
         """Run one cell. `until`, on the clock of time.monotonic, is when its search should end."""
-        run = CellRun(cell, cell.result("skip"))
+        run = self.latest = CellRun(cell, cell.result("skip"))
         known: dict[str, Any] = {"platform": this_platform()}
         with contextlib.ExitStack() as alive:
             try:
@@ -83,10 +85,13 @@ class SubjectSession(contextlib.AbstractContextManager["SubjectSession"]):
                 known.update(opset=run.graph.opset, example=run.graph.signature.example)
                 if run.graph.example.name != EAGER:
                     known.update(reference=run.graph.example.name)
+            result = cell.graph_source.revised(result)
             notes = [*cell.notes, *result.notes]
             if extras := cell.subject.extras:
                 notes, known["inferred"] = [*extras.notes, *notes], list(extras.inferred)
-            run.result = dataclasses.replace(result, notes=notes, **known)
+                if extras.no_reference and result.status == "pass":
+                    known.update(status="inconclusive", message=extras.no_reference)
+            run.result, run.has_verdict = dataclasses.replace(result, notes=notes, **known), True
             yield run
 
     def _run(

@@ -4,8 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import logging
-import os
-import shutil
 import tempfile
 import threading
 from collections import defaultdict
@@ -13,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
 from filelock import FileLock
 
 from everyshape.engine.cell import Cell
+from everyshape.engine.scratch import Scratch
 from everyshape.engine.settings import Settings
 from everyshape.events import Event, Listener, ignore
 from everyshape.processes.pool import WorkerPool
@@ -31,7 +29,6 @@ from everyshape.stacks.catalog import TORCH_STACKS, Runtime, cache_folder
 from everyshape.stacks.interpreters import Interpreter, Interpreters
 
 GRAPH_READER = "graph"
-_SCRATCH_PREFIX = "everyshape-run-"
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +40,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         self.settings, self._listener = settings, listener
         self.workers = WorkerPool(Limits(settings.timeout, settings.memory), settings.verbose)
         self.interpreters = Interpreters(self.emit, self.workers.stopping)
-        self._scratch: Path | None = None
+        self._scratch: Scratch | None = None
         self._unusable: dict[object, str | None] = {}
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._gpu = FileLock(cache_folder() / f"gpu{LOCK}")
@@ -55,7 +52,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         self.workers.close()
         self.interpreters.close()
         if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.remove()
 
     def with_settings(self, **changes: Any) -> "Workspace":
         """A view with other settings, which shares all else and is not to be closed."""
@@ -73,9 +70,8 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def new_folder(self) -> Path:
         with self._locks["scratch"]:
             if self._scratch is None:
-                _remove_abandoned_scratch()
-                self._scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-"))
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+                self._scratch = Scratch()
+        return Path(tempfile.mkdtemp(dir=self._scratch.path))
 
     def torch_of(self, cell: Cell) -> Interpreter:
         if cell.runtime.stack.torch:
@@ -113,8 +109,12 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
 
     def start_runtime(self, runtime: Runtime, **options: object) -> Worker:
         worker = self.workers.start(self.interpreters.hosting(runtime), runtime.service)
-        worker.call(ConfigureRuntime({**runtime.options, **options}, self.settings.threads))
+        worker.call(ConfigureRuntime({**self.options_of(runtime), **options}, self.settings.threads))
         return worker
+
+    def options_of(self, runtime: Runtime) -> dict[str, Any]:
+        libraries = {"custom_ops": list(self.settings.custom_ops)} if self.settings.custom_ops else {}
+        return {**runtime.options, **libraries}
 
     def release_runtime(self, runtime: Runtime, worker: Worker, spotless: bool = True) -> None:
         """Keep a runtime's worker or end it. A failure may have corrupted it: it then stays only if slow to start."""
@@ -137,7 +137,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         def why_unusable() -> str | None:
             with self.turn_on(runtime):
                 worker = self.start_runtime(runtime)
-                reason = self._probe(worker) if runtime.probed else None
+                reason = self._probe(worker) if runtime.probed or self.settings.custom_ops else None
                 self.release_runtime(runtime, worker)
             return reason
 
@@ -172,11 +172,3 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
             return worker.call(request)
         finally:
             self.workers.keep(interpreter, GRAPH_READER, worker)
-
-
-def _remove_abandoned_scratch() -> None:
-    """Remove the folders of runs that were killed, and so could not clean up after themselves."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*-*"):
-        owner = folder.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
-        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(folder, ignore_errors=True)

@@ -16,6 +16,14 @@ from typing import Any, NamedTuple
 import torch
 
 _OLDEST_DEFAULT_OPSET = 9
+# The ways into the TorchScript exporter beside `torch.onnx.export`, each as a module and a name in it. From torch 2.9
+# the attribute `torch.onnx.utils` is another module than the one that is imported under that name.
+TORCHSCRIPT_EXPORTS = (
+    ("torch.onnx", "utils.export"),
+    ("torch.onnx", "utils._export"),
+    ("torch.onnx.utils", "export"),
+    ("torch.onnx.utils", "_export"),
+)
 
 
 def default_opset() -> int:
@@ -57,6 +65,12 @@ def run_under_tracer(module: torch.nn.Module, arguments: Sequence[torch.Tensor])
     from torch.jit._trace import _get_trace_graph
 
     _get_trace_graph(module, tuple(arguments), strict=False)  # type: ignore[no-untyped-call]
+
+
+def load_torchscript(path: str) -> Any:
+    from torch.jit._serialization import load  # torch 2.16 drops the public name.
+
+    return load(path, "cpu")  # type: ignore[no-untyped-call]
 
 
 def has_function_modes() -> bool:

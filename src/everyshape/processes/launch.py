@@ -34,9 +34,11 @@ class Launched(NamedTuple):
     kill: Callable[[], int | None]
 
 
-def run_to_its_end(interpreter: Interpreter, words: list[str], log: int, seconds: float) -> int | None:
+def run_to_its_end(
+    interpreter: Interpreter, words: list[str], log: int, seconds: float, variables: dict[str, str]
+) -> int | None:
     """Run a worker's entry point in the environment that the user has. Gives its exit code, or None at a time-out."""
-    environment = {"ORT_DISABLE_TELEMETRY": "1", **interpreter.environment()}
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **interpreter.environment(), **variables}
     tree = start_child([interpreter.path, BOOT, *words], stdout=log, stderr=log, env=environment)
     try:
         return int(tree.process.wait(seconds))

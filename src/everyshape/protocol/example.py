@@ -10,7 +10,7 @@ from everyshape.protocol.request import Request
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.sources.base import ModelSource
 
-# In the folder of a script's run: what to run, and the packages that its interpreter may lack.
+# In the folder of a script's run: what to run with its backup plan, and the packages that its interpreter may lack.
 JOB, LENT_PACKAGES = "job.pickle", "packages"
 # The files in the folder of each export, which is named by its number.
 RECORD, MODEL, OPTIONS, GRAPH = "export.pickle", "model.pickle", "options.pickle", "graph"
@@ -63,10 +63,11 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportRecord:
-    """One call of `torch.onnx.export`. `file` is where it wrote, and `graph` a copy of that in its own folder.
+    """One call of an exporter. `file` is where it wrote, and `graph` a copy of that in its own folder.
 
     `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
     `options` is a pickle of the call's other arguments, where they could be pickled.
+    `retried` has the numbers of the earlier exports of the same model that failed.
     """
 
     model_name: str
@@ -82,6 +83,7 @@ class ExportRecord:
     failure: LibraryError | None = None
     options: str | None = None
     asked_opset: int | None = None
+    retried: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

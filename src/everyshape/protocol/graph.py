@@ -30,8 +30,9 @@ class GraphInfo:
     # External data, relative to the graph's folder.
     data_files: list[str]
     digest: str
-    # The dims that it declares for each output.
+    # The dims and the dtype that it declares for each output.
     output_dims: dict[str, list[int | str | None] | None] = field(default_factory=dict)
+    output_dtypes: dict[str, str] = field(default_factory=dict)
     # The narrowest kind of number that it computes with: float32 (or wider), float16, bfloat16 or int8.
     precision: str = "float32"
     operators: frozenset[str] = frozenset()
@@ -101,7 +102,19 @@ class AddJitter(Request[None]):
 
 @dataclass(frozen=True)
 class SaveGraph(Request[None]):
-    """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data"."""
+    """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data".
+
+    To stand in for the file `like`, it gets that file's metadata, and its weights are stored in the same way.
+    """
+
+    path: str
+    to: str
+    like: str | None = None
+
+
+@dataclass(frozen=True)
+class StripNotes(Request[None]):
+    """Write to `to` a graph without its doc strings and metadata. Its external data stays where it is."""
 
     path: str
     to: str

@@ -17,12 +17,14 @@ class ModelFacts:
     """What is known of a model once it is built. `weights` is a digest.
 
     `follows_operators` says whether this torch lets each operator be watched and jittered.
+    `captured_as` names it where it is no Python module, but a capture of one.
     """
 
     weights: str
     weight_bytes: int
     has_input_hook: bool
     follows_operators: bool = False
+    captured_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,19 @@ class OpenReference(Request[ModelFacts]):
     """Build the model."""
 
     model: ModelSpec
+    threads: int
+
+
+@dataclass(frozen=True)
+class WriteMinimalCopy(Request[list[str]]):
+    """Pickle a model with only what it reads at these `inputs`, the first being the example.
+
+    The reply has the names under which the pickle holds any text.
+    """
+
+    model: ModelSpec
+    inputs: list[Tensors]
+    to: str
     threads: int
 
 

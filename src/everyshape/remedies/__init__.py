@@ -5,6 +5,7 @@ from everyshape.remedies.base import Remedy
 from everyshape.remedies.export_at import ExportAt
 from everyshape.remedies.forget_shapes import ForgetShapes
 from everyshape.remedies.guard import Guard
+from everyshape.remedies.interface import Interface
 from everyshape.remedies.ir_version import LowerIrVersion
 from everyshape.remedies.keep_symbolic import KeepSymbolic
 from everyshape.remedies.layout import Input
@@ -23,6 +24,7 @@ __all__ = [
     "ForgetShapes",
     "Guard",
     "Input",
+    "Interface",
     "KeepSymbolic",
     "LowerIrVersion",
     "NameLast",

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.base import Graph
+from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.graphs.repaired import RepairedExport
 from everyshape.engine.graphs.script_file import ScriptFile
 from everyshape.engine.graphs.user_file import UserFile
+from everyshape.protocol.graph import GraphInfo
 from everyshape.repair.plan import Plan
 from everyshape.spec.tensors import TensorSpec
 
@@ -32,19 +34,30 @@ class Original:
         self._own_outputs = dict(
             zip(graph.example.outputs, _output_names(graph.example.outputs, inputs), strict=True)
         )
+        # The name in the file of each input and output that a later step of the script renamed.
+        self._renamed: dict[str, str] = {}
+        if self._script and graph.before_later_steps:
+            exported = describe_file(graph.workspace, graph.before_later_steps)
+            self._renamed = _renamed(exported, graph)
         self._inputs = {path: path for path in inputs}
         if self._script:
             self._inputs.update(
                 {slot.path: slot.name for slot in self._script.slots if slot.path and slot.name}
             )
             really = {name: graph.swapped.get(name, ours) for name, ours in self._names.items()}
+            as_exported = {new: old for old, new in self._renamed.items()}
             self._inputs.update(
-                {ours: name for name, ours in really.items() if graph.info and name in graph.info.inputs}
+                {
+                    ours: as_exported.get(name, name)
+                    for name, ours in really.items()
+                    if graph.info and name in graph.info.inputs
+                }
             )
 
     def source(self, plan: Plan, until: float | None) -> RepairedExport:
         suited = ["SuitTensorFlow(inputs)"] if self._must_suit_tensorflow(plan) else []
-        outer = [*self._renaming(), *suited, *plan.outer_source()]
+        interface = self._interface(plan)
+        outer = [*interface, *self._renaming(), *suited, *plan.outer_source()]
         remedies = [*outer, *self._switch(plan), *plan.inner_source()]
         signature = self._graph.signature
         own_names = {} if self._script else {name: ours for ours, name in self._own_outputs.items()}
@@ -56,9 +69,29 @@ class Original:
             tuple(signature.example.items()),
             tuple(self._own_outputs.values()),
             tuple((self._names or own_names).items()),
+            plan.stands_in,
             self._script,
             until,
         )
+
+    def has_other_interface(self, repaired: GraphInfo) -> bool:
+        """Whether a graph differs from the user's file in the names, order or dtypes of its inputs and outputs."""
+        original = self._graph.info
+        if not (self.is_users and original):
+            return False
+        return [list(side.items()) for side in _dtypes(original)] != [
+            list(s.items()) for s in _dtypes(repaired)
+        ]
+
+    def added_inputs(self, repaired: GraphInfo) -> list[str]:
+        original = self._graph.info
+        added = [
+            name for name in repaired.inputs if self.is_users and original and name not in original.inputs
+        ]
+        return [
+            f"added the input {name}, which the faulty graph had frozen: callers must now give it"
+            for name in added
+        ]
 
     def in_words(self, plan: Plan) -> list[str]:
         """What sets any plan's graph apart from the original, beside the plan's own remedies."""
@@ -71,6 +104,8 @@ class Original:
             words.append(f"gave {', '.join(graph.swapped)} the tensors that they name")
         if graph.before_later_steps:
             words.append("left out the script's later steps")
+        if plan.stands_in:
+            words.append("kept the order and the dtypes of the file's inputs and outputs")
         if self._script and self._script.was_training:
             words.append("exported in eval mode")
         if self.is_users and not self._script:
@@ -87,6 +122,12 @@ class Original:
             f"remedies.Input({', '.join([repr(name), *axes, *([f'path={path!r}'] if name != path else [])])})"
         )
 
+    def _interface(self, plan: Plan) -> list[str]:
+        if not (plan.stands_in and self._graph.info):
+            return []
+        inputs, outputs = _dtypes(self._graph.info)
+        return [f"Interface({inputs!r}, {outputs!r})"]
+
     def _renaming(self) -> list[str]:
         info = self._graph.info
         if not (info and self._names):
@@ -96,7 +137,7 @@ class Original:
         ]
         if self._script:
             names = {n: called[n in info.outputs][ours] for n, ours in self._graph.swapped.items()}
-            return [f"Rename({names!r})"] if names else []
+            return [f"Rename({each!r})" for each in (names, self._renamed) if each]
         names = {**called[0], **{self._own_outputs[ours]: name for ours, name in called[1].items()}}
         changed = {old: new for old, new in names.items() if old != new}
         return [f"Rename({changed!r}, outputs={list(called[1].values()) or None!r})"]
@@ -104,10 +145,32 @@ class Original:
     def _switch(self, plan: Plan) -> list[str]:
         if not self._script or (plan.exporter, self._opset) == (self.exporter, self._graph.opset):
             return []
-        info = self._graph.info
+        graph = self._graph
+        info = (
+            describe_file(graph.workspace, graph.before_later_steps)
+            if graph.before_later_steps
+            else graph.info
+        )
         names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
         opset = f", opset_version={self._opset}" if self._opset else ""
         return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
+
+
+def _dtypes(graph: GraphInfo) -> tuple[dict[str, str], dict[str, str]]:
+    return {name: value.dtype for name, value in graph.inputs.items()}, graph.output_dtypes
+
+
+def _renamed(exported: GraphInfo, graph: Graph) -> dict[str, str]:
+    assert graph.info is not None
+    before, now = graph.bind_as_exported(exported), graph.bind()
+    inputs = {ours: name for name, ours in now.inputs.items()}
+    outputs = dict(zip(now.outputs, graph.info.outputs, strict=False))
+    pairs = [
+        (name, inputs.get(ours)) for name, ours in before.inputs.items() if name not in graph.info.inputs
+    ]
+    for name, ours in zip(exported.outputs, before.outputs, strict=False):
+        pairs += [(name, outputs.get(ours))] if ours and name not in graph.info.outputs else []
+    return {old: new for old, new in pairs if new}
 
 
 def _output_names(paths: Iterable[str], inputs: list[str]) -> list[str]:

@@ -53,6 +53,7 @@ class Plan:
 
     The export is made `at` other sizes, or once for each of the `regions`, with the dims in `fixed` as constants.
     Where the `guard` does not hold, the graph raises.
+    One that `stands_in` has the inputs and outputs of the user's file.
     """
 
     exporter: str
@@ -62,6 +63,7 @@ class Plan:
     regions: tuple[Region, ...] = ()
     fixed: tuple[str, ...] = ()
     guard: str | None = None
+    stands_in: bool = False
 
     def with_less(self) -> Iterator["Plan"]:
         """The plans that lack one part of this one: first the steps, then a kind of change, then a single site."""

@@ -1,6 +1,8 @@
 """Repair one finding."""
 
 import contextlib
+import dataclasses
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,6 +22,8 @@ DEFAULT_SECONDS = 900.0
 # Of the time, the share after which only a guard is still tried.
 _SHARE_FOR_REMEDIES = 0.75
 _MOST_VERIFICATIONS = 6
+
+logger = logging.getLogger(__name__)
 
 
 def repair(
@@ -128,17 +132,22 @@ class _Verifier:
         # A search that has begun is finished, since half of one verifies nothing.
         with attempts.run(plan, workspace) as run:
             graph, result = run.graph and run.graph.before_tools, run.result
+            logger.info("that search: %s", result.describe())
             attempts.learn(result)
-            if result.status != "pass" or not isinstance(graph, RepairedGraph):
+            if result.status != "pass" or not isinstance(graph, RepairedGraph) or not graph.info:
                 return None
             if is_partial and not refuses_outside(run, attempts.domain(f"not ({plan.guard})")):
                 return None
+            # Casts come last, so that the wider limits of a narrow dtype excuse no fault of the repair's.
+            if not plan.stands_in and attempts.original.has_other_interface(graph.info):
+                return self._search_afresh(dataclasses.replace(plan, stands_in=True))
             self._keep(run)
             words = plan.in_words(graph.changes, self._run.cell.subject.path)
             return Repair(
                 status="guarded" if is_partial else "repaired",
                 remedies=[
                     *([*attempts.original.in_words(plan), *words] or ["exported the model again"]),
+                    *attempts.original.added_inputs(graph.info),
                     *(f"then ran {tool.name}" for tool in run.cell.after),
                 ],
                 guard=plan.guard,

@@ -17,6 +17,7 @@ def fresh_workspace(graph: Graph, domain: Domain, number: int = 1) -> Workspace:
     settings, extras = graph.workspace.settings, graph.cell.subject.extras
     shapes = settings.shapes_for(graph.cell.subject)
     is_cheap = shapes >= type(settings).shapes and not (graph.answers.is_costly or (extras and extras.shapes))
+    is_cheap &= not settings.shapes_are_given
     points = domain.points(_MOST_ENUMERATED) if is_cheap else None
     if points and sum(map(graph.signature.bytes_at, points)) < _ENUMERATED_BYTES:
         shapes = max(shapes, len(points) * 3 // 2 + 3)  # A third of a search's shapes are drawn.

@@ -1,6 +1,7 @@
 """What a reproducer's folder has for people: a bug report to paste upstream, and the picture."""
 
 import platform
+from collections.abc import Mapping
 
 from everyshape.report import markup
 from everyshape.report.picture import region_svg, region_text
@@ -14,7 +15,7 @@ _TRACKERS = {
 }
 
 
-def describe_finding(result: Result, script: str) -> dict[str, str]:
+def describe_finding(result: Result, script: str, holds: Mapping[str, str]) -> dict[str, str]:
     layer = result.blame["layer"] if result.blame else "unknown"
     owner = _TRACKERS.get(
         layer, None if layer in ("unknown", "file", "names", "later-step") else result.runtime
@@ -23,6 +24,7 @@ def describe_finding(result: Result, script: str) -> dict[str, str]:
     what = "Wrong result" if result.status == "mismatch" else f"Error at {result.stage}"
     reference = markup.text(result.reference or "eager torch")
     versions = {**result.versions, "system": f"{platform.system()} {platform.machine()}"}
+    listed = {**holds, "report.md": "this report", **({"region.svg": "its picture"} if result.region else {})}
     parts = [
         f"# {what} with dynamic shapes: {markup.text(f'{result.target.export} on {result.target.runtime}')}",
         f"The graph of {markup.code(result.case)} does not agree with {reference} on these inputs."
@@ -31,6 +33,10 @@ def describe_finding(result: Result, script: str) -> dict[str, str]:
         *([markup.block(region_text(result.region), "text")] if result.region else []),
         "## Versions",
         markup.table(["", "version"], [[markup.text(name), markup.text(v)] for name, v in versions.items()]),
+        "## What the folder holds",
+        markup.table(
+            ["file", "contents"], [[markup.code(name), markup.text(v)] for name, v in listed.items()]
+        ),
         "## To reproduce",
         "Run this beside the `.npz` files of the same folder. It exits with 1 while the fault exists.",
         markup.block(script.rstrip(), "python"),

@@ -7,7 +7,13 @@ from xml.etree import ElementTree
 from everyshape.report.terminal import detail
 from everyshape.results.result import Result
 
-_TAGS = {"fail": "failure", "mismatch": "failure", "invalid": "error", "skip": "skipped"}
+_TAGS = {
+    "fail": "failure",
+    "mismatch": "failure",
+    "invalid": "error",
+    "inconclusive": "error",
+    "skip": "skipped",
+}
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 

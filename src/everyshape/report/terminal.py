@@ -10,7 +10,14 @@ from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_WORDS = {"pass": "pass", "fail": "FAIL", "mismatch": "MISMATCH", "skip": "not run", "invalid": "INVALID"}
+_WORDS = {
+    "pass": "pass",
+    "fail": "FAIL",
+    "mismatch": "MISMATCH",
+    "inconclusive": "INCONCLUSIVE",
+    "skip": "not run",
+    "invalid": "INVALID",
+}
 _UNSUPPORTED = "unsupported"
 _MOST_COLUMNS, _MOST_BOUND = 8, 6
 # tabulate strips the spaces at the start of a cell, so this stands in for them.
@@ -69,6 +76,8 @@ def detail(result: Result) -> str:
     ]
     version = f" ({', '.join(dict.fromkeys(ran))})" if ran else ""
     verdict = _UNSUPPORTED.upper() if result.lacks_its_operator else f"{_WORDS[result.status].upper()}{stage}"
+    if result.unfinished:
+        verdict = "UNFINISHED" if result.status == "inconclusive" else f"{verdict} (unfinished)"
     return labelled(f"{verdict}  {result.target}{version}", _facts(result))
 
 
@@ -119,7 +128,7 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
                 "no shape that was tried" if passing is None else format_sizes(passing) + same_shape,
             )
     if result.message:
-        yield "why" if result.status == "skip" else "what", result.message
+        yield "why" if result.status in ("skip", "inconclusive") else "what", result.message
     if result.shapes:
         yield "shapes", shapes_text(result.shapes, result.reference or EAGER, not result.coverage)
     everywhere = result.shapes and result.shapes.get("failed") == result.shapes.get("run")
@@ -148,7 +157,11 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         )
     if result.blame:
         blame = result.blame
-        layer = "in this file" if blame["layer"] == "file" and result.reference else _LAYERS[blame["layer"]]
+        layer = (
+            "in this file"
+            if blame["layer"] == "file" and not result.has_torch_model
+            else _LAYERS[blame["layer"]]
+        )
         yield "introduced", f"{f'by {step}' if (step := blame.get('step')) else layer} ({blame['layer']})"
         place = [
             f"node {blame['node']}" if blame["node"] else "",

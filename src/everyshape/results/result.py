@@ -24,7 +24,7 @@ _LACKING = re.compile(
     r"|No ONNX function found for <?(?:OpOverload\(op=')?([\w.]+)"
 )
 
-Status = Literal["pass", "fail", "mismatch", "skip", "invalid"]
+Status = Literal["pass", "fail", "mismatch", "skip", "invalid", "inconclusive"]
 Stage = Literal["export", "tool", "load", "run"]
 Layer = Literal[
     "capture",
@@ -313,6 +313,10 @@ class Result:
     after: list[str] = field(default_factory=list)
     # The system, the processor's family and its widest vector instructions, such as "linux x86_64 avx2".
     platform: str | None = None
+    # The user's file that holds the graph.
+    file: str | None = None
+    # Whether Ctrl-C cut the work on it short.
+    unfinished: bool = False
 
     @functools.cached_property
     def target(self) -> Target:
@@ -325,6 +329,10 @@ class Result:
     @property
     def is_finding(self) -> bool:
         return self.status in ("fail", "mismatch")
+
+    @property
+    def has_torch_model(self) -> bool:
+        return self.torch != NO_TORCH
 
     @property
     def is_firm(self) -> bool:

@@ -9,20 +9,29 @@ from pathlib import Path
 from everyshape.diagnose.folders import default_reproducers
 from everyshape.diagnose.reproducer import SCRIPT
 from everyshape.scheduler.cache import results_folder
+from everyshape.stacks.catalog import cache_folder
 
-KEPT_SECONDS = 30 * 24 * 3600
+KEPT_DAYS = 30
 MOST_REPRODUCER_BYTES = 2**30
 _RESULT = re.compile(r"[0-9a-f]{62}\..+")
 
 
+def overwritten_folder() -> Path:
+    """Where the files that a script replaced are kept, in a folder for each run."""
+    return cache_folder() / "overwritten"
+
+
 def prune_cache(in_use: set[Path]) -> None:
     """Remove what is old, and then the oldest reproducers until the rest fit. Those `in_use` stay."""
-    expiry, room = time.time() - KEPT_SECONDS, MOST_REPRODUCER_BYTES
+    expiry, room = time.time() - KEPT_DAYS * 24 * 3600, MOST_REPRODUCER_BYTES
     # Another run may be pruning too, and then finishes the job.
     with contextlib.suppress(OSError):
         for entry in results_folder().glob("??/*"):
             if _RESULT.fullmatch(entry.name) and entry.stat().st_mtime < expiry:
                 entry.unlink()
+        for folder in overwritten_folder().glob(f"????-??-??-??????-{'[0-9a-f]' * 8}"):
+            if folder.stat().st_mtime < expiry:
+                shutil.rmtree(folder)
         scripts = default_reproducers().glob(f"*-{'[0-9a-f]' * 8}/{SCRIPT}")
         for written, folder in sorted(((s.stat().st_mtime, s.parent) for s in scripts), reverse=True):
             size = sum(file.lstat().st_size for file in folder.rglob("*"))

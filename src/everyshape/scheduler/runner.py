@@ -13,13 +13,13 @@ from typing import TypeVar
 
 from everyshape.diagnose.diagnosis import diagnose
 from everyshape.diagnose.folders import folder_name
-from everyshape.diagnose.reproducer import SCRIPT, write_reproducer
+from everyshape.diagnose.reproducer import SCRIPT, with_reproducer
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.export import Export
-from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.subject_session import SubjectSession
+from everyshape.engine.unfinished import Interrupted, unfinished_result
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Finished
 from everyshape.protocol.errors import Unavailable
@@ -39,6 +39,11 @@ _T = TypeVar("_T")
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_jobs(jobs: int | None) -> None:
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be 1 or more, not {jobs}")
 
 
 @dataclasses.dataclass
@@ -61,14 +66,17 @@ class Runner:
     repair_seconds: float = DEFAULT_SECONDS
 
     def __post_init__(self) -> None:
-        if self.jobs is not None and self.jobs < 1:
-            raise InputError(f"jobs must be 1 or more, not {self.jobs}")
+        check_jobs(self.jobs)
         budget = self.workspace.settings.budget
         self._ends = None if budget is None else time.monotonic() + budget
         self._reporting = threading.Lock()
+        self._cut_short: dict[Key, CellRun] = {}
 
     def run(self, cells: Sequence[Cell], on_result: OnResult = lambda cell, result: None) -> list[Result]:
-        """One result per cell, in their order. `on_result` is called as each is known, one call at a time."""
+        """One result per cell, in their order. `on_result` is called as each is known, one call at a time.
+
+        Raises Interrupted at Ctrl-C.
+        """
         results: dict[Key, Result] = {}
 
         def report(cell: Cell, result: Result) -> None:
@@ -78,10 +86,14 @@ class Runner:
                 on_result(cell, result)
 
         batches = _grouped(cells, _torch_of)
-        for batch in batches:
-            self._run_batch(batch, report)
-            if len(batches) > 1 or self.remove_stacks:
-                self.workspace.finish_torch(batch[0], remove=self.remove_stacks)
+        try:
+            for batch in batches:
+                self._run_batch(batch, report)
+                if (len(batches) > 1 or self.remove_stacks) and batch[0].reference.has_torch_model:
+                    self.workspace.finish_torch(batch[0], remove=self.remove_stacks)
+        except KeyboardInterrupt:
+            known = [results.get(c.key) or unfinished_result(c, self._cut_short.get(c.key)) for c in cells]
+            raise Interrupted(list(zip(cells, known, strict=True))) from None
         if not all(result.cached or result.status == "skip" for result in results.values()):
             prune_cache({Path(result.reproducer) for result in results.values() if result.reproducer})
         return [results[cell.key] for cell in cells]
@@ -115,7 +127,10 @@ class Runner:
 
     def _run_group(self, cells: Sequence[Cell], report: OnResult) -> None:
         ordered = [cell for same in _grouped(cells, lambda c: (c.variant, c.graph_source)) for cell in same]
-        with SubjectSession(self.workspace, has_one_cell=len(cells) == 1) as session:
+        with (
+            SubjectSession(self.workspace, has_one_cell=len(cells) == 1) as session,
+            self._noting_its_end(session),
+        ):
             for index, cell in enumerate(ordered):
                 replay = [*self.workspace.settings.replay, *self._replay(cell)]
                 entry = self._entry(cell, replay)
@@ -130,13 +145,24 @@ class Runner:
                     with self._running(session, cell, replay, until) as run:
                         self.on_run(run)
                         result, whole = diagnose(run, until)
-                        result = self._with_reproducer(run, result)
+                        run.result = result
+                        if folder := self._folder_for(cell, result):
+                            result = with_reproducer(folder, run, describe_finding)
                         if entry and whole:
                             entry.write(result)
                         result = self._with_repair(run, result)
                 elif self._folder_for(cell, result) is None:
                     result = dataclasses.replace(result, reproducer=None)
                 report(cell, result)
+
+    @contextlib.contextmanager
+    def _noting_its_end(self, session: SubjectSession) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if session.latest:
+                self._cut_short[session.latest.cell.key] = session.latest
+            raise
 
     @contextlib.contextmanager
     def _running(
@@ -205,17 +231,6 @@ class Runner:
     def _lacks_its_reproducer(self, cell: Cell, result: Result) -> bool:
         folder = self._folder_for(cell, result)
         return folder is not None and not (result.reproducer == str(folder) and (folder / SCRIPT).is_file())
-
-    def _with_reproducer(self, run: CellRun, result: Result) -> Result:
-        folder = self._folder_for(run.cell, result)
-        # Without its call, the export died before it had built the model.
-        if folder is None or not (run.graph and run.judge) or (run.graph.failure and not run.graph.call):
-            return result
-        try:
-            write_reproducer(folder, run.graph, run.cell.runtime, run.judge, result, describe_finding)
-        except (OSError, ReferenceLost) as trouble:
-            return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
-        return dataclasses.replace(result, reproducer=str(folder))
 
 
 def _torch_of(cell: Cell) -> object:

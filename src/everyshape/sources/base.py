@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,15 @@ from everyshape.spec.case import Case, Workaround
 
 @dataclass(frozen=True)
 class ModelCode:
-    """A source's live objects: a module or what builds one, its hook for inputs, and its workarounds by name."""
+    """A source's live objects: a module or what builds one, its hook for inputs, and its workarounds by name.
+
+    `changed` are the attributes of modules and classes that loading it has set, each as its owner and its name.
+    """
 
     model: Any
     input_hook: Callable[[dict[str, Any], dict[str, int]], Any] | None = None
     workarounds: Mapping[str, Workaround] = field(default_factory=dict)
+    changed: Sequence[tuple[Any, str]] = ()
 
 
 @dataclass(frozen=True)

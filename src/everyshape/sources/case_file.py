@@ -74,9 +74,12 @@ def _without_everyshape(text: str, names: list[str | None]) -> tuple[str, bool]:
     lines: list[str | None] = list(text.split("\n"))
     tree, uses_workarounds = parse_module(text), False
     unused = _unused_definitions(tree, names)
-    for statement in tree.body:
+    texts = _unread_class_texts(tree)
+    for statement in [*texts, *tree.body]:
         replacement = None
-        if statement in unused:
+        if statement in texts:
+            replacement = " " * statement.col_offset + "pass"
+        elif statement in unused:
             pass
         elif isinstance(statement, ast.ImportFrom) and (statement.module or "").startswith("everyshape"):
             kept = [alias for alias in statement.names if alias.name == "workarounds"]
@@ -94,9 +97,27 @@ def _without_everyshape(text: str, names: list[str | None]) -> tuple[str, bool]:
     return code.removeprefix("import torch\n").strip(), uses_workarounds
 
 
+def _unread_class_texts(tree: ast.Module) -> list[ast.stmt]:
+    """The texts in the bodies of classes, under names that nothing else in the file mentions."""
+    read = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    read |= {
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    }
+    read |= {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}  # type: ignore[misc]
+    return [
+        statement
+        for owner in tree.body
+        if isinstance(owner, ast.ClassDef)
+        for statement in owner.body
+        if isinstance(statement, ast.Assign) and _names_defined(statement) and statement.lineno > owner.lineno
+        if read.isdisjoint(_names_defined(statement))
+        and isinstance(getattr(statement.value, "value", None), str)
+    ]
+
+
 def _unused_definitions(tree: ast.Module, wanted: list[str | None]) -> list[ast.stmt]:
-    """The definitions that `wanted` do not need: mostly other workarounds, and what those import."""
-    unused = [s for s in tree.body if isinstance(s, (ast.ClassDef, ast.FunctionDef, ast.ImportFrom))]
+    """The definitions that `wanted` do not need: other workarounds, what those import, and constants."""
+    unused = [s for s in tree.body if _names_defined(s)]
     while True:
         kept = [s for s in tree.body if s not in unused and not _is_for_the_harness(s)]
         used = {*wanted, *(node.id for s in kept for node in ast.walk(s) if isinstance(node, ast.Name))}
@@ -106,10 +127,18 @@ def _unused_definitions(tree: ast.Module, wanted: list[str | None]) -> list[ast.
         unused = still
 
 
-def _names_defined(statement: ast.ClassDef | ast.FunctionDef | ast.ImportFrom) -> list[str]:
+def _names_defined(statement: ast.stmt) -> list[str]:
+    """The names that a statement defines, where it does nothing else."""
     if isinstance(statement, ast.ImportFrom):
         return [alias.asname or alias.name for alias in statement.names]
-    return [statement.name]
+    if isinstance(statement, (ast.ClassDef, ast.FunctionDef)):
+        return [statement.name]
+    if not isinstance(statement, (ast.Assign, ast.AnnAssign)):
+        return []
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    has_a_call = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+    names = [target.id for target in targets if isinstance(target, ast.Name)]
+    return names if len(names) == len(targets) and not has_a_call else []
 
 
 def _is_for_the_harness(statement: ast.stmt) -> bool:

@@ -17,6 +17,9 @@ from everyshape.sources.user_code import is_installed, users_code
 from everyshape.spec.case import Case
 from everyshape.spec.errors import InputError
 
+# The name of the copy in a reproducer, which has only what `forward` reads.
+PICKLE = "model.pickle"
+
 
 @dataclass(frozen=True)
 class LiveModel(ModelSource):
@@ -54,16 +57,14 @@ class LiveModel(ModelSource):
 
     def load(self) -> ModelCode:
         sys.path[:] = self.import_paths
-        model, input_hook, *_ = _unpickle(self.pickle_path)
+        model, input_hook, *changed = _unpickle(self.pickle_path)
         input_hook = _unpickle(self.hook_pickle)[1] if self.hook_pickle else input_hook
-        return ModelCode(model, resolve(self.named_hook) if self.named_hook else input_hook)
+        return ModelCode(model, resolve(self.named_hook) if self.named_hook else input_hook, {}, *changed)
 
     def standalone(self, case: Case, variant: str) -> StandaloneCode:
         own = [path for path in self.import_paths if not is_installed(f"{path}/")]
         return StandaloneCode(
-            f"import pickle\n\nsys.path += {own!r}",
-            'pickle.loads((HERE / "model.pickle").read_bytes())[0]',
-            files={"model.pickle": Path(self.pickle_path)},
+            f"import pickle\n\nsys.path += {own!r}", f"pickle.loads((HERE / {PICKLE!r}).read_bytes())[0]"
         )
 
 

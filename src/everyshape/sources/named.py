@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from everyshape.sources.backups import BackupPlan, listen
 from everyshape.sources.base import ModelCode, ModelSource, StandaloneCode
 from everyshape.sources.importing import import_file, package_of
 from everyshape.sources.user_code import users_code
@@ -27,12 +28,14 @@ _SAVED_MODELS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
 class NamedModel(ModelSource):
     """A class, factory or instance in a user's code, and perhaps a hook for its inputs. Files are absolute.
 
-    `arguments` is the source of a factory's arguments, which are literals.
+    `arguments` is the source of a factory's arguments, which are literals. The `backups` are of any files that
+    its code writes, as a script without a main guard does when it is imported.
     """
 
     model: str
     input_hook: str | None = None
     arguments: str = ""
+    backups: BackupPlan | None = None
 
     @classmethod
     def find(cls, model: str, input_hook: str | None = None) -> NamedModel:
@@ -47,6 +50,8 @@ class NamedModel(ModelSource):
         return self.model if Path(self.model).is_absolute() else str(Path.cwd())
 
     def load(self) -> ModelCode:
+        if self.backups:
+            listen(self.backups)
         model = resolve(self.model)
         if self.arguments:
             if not callable(model) or not (isinstance(model, type) or hasattr(model, "__name__")):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import importlib.machinery
+import io
+import logging
 import marshal
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -20,16 +22,24 @@ from everyshape.sources.user_code import is_installed
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 
-def pickle_to(path: Path, value: Any) -> str | None:
-    """Write the file, or say why that cannot be done."""
+def pickle_to(path: Path, value: Any, with_paths: bool = True) -> str | None:
+    """Write the file, or say why that cannot be done. Without paths, code has only the names of its files."""
     try:
         with _unimportable_modules_by_value(), path.open("wb") as file:
-            _ModelPickler(file).dump(value)
+            _ModelPickler(file, with_paths).dump(value)
     except OSError:
         raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def held_by_value(value: Any) -> list[Any]:
+    """The objects whose contents a pickle of this value would hold, tensors and texts aside."""
+    with _unimportable_modules_by_value():
+        first, second = _Listing(value).held, _Listing(value).held
+    # What differs between two listings was made only to be pickled, such as a copy of an object's attributes.
+    return [each for identity, each in first.items() if identity in second]
 
 
 def import_paths() -> tuple[str, ...]:
@@ -40,9 +50,13 @@ def import_paths() -> tuple[str, ...]:
 class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's pickler, which here keeps file names, and takes from torch what torch would not give."""
 
+    def __init__(self, file: Any, with_paths: bool = True) -> None:
+        super().__init__(file)
+        self._with_paths = with_paths
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the file name, which a diagnosis points at.
-            return marshal.loads, (marshal.dumps(value),)
+            return marshal.loads, (marshal.dumps(value if self._with_paths else _without_path(value)),)
         if type(value) in _LOCKS:
             return _LOCKS[type(value)], ()
         if sys.modules.get("torch"):  # The caller's import: the host makes none of its own.
@@ -51,6 +65,38 @@ class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if reduced := reduce_for_cpu(value):
                 return reduced
         return super().reducer_override(value)
+
+
+class _Listing(_ModelPickler):
+    """A pickler that only notes what it meets, under each object's id."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(io.BytesIO())
+        self.held: dict[int, Any] = {}
+        self.dump(value)
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, (str, bytes, sys.modules["torch"].Tensor, sys.modules["numpy"].ndarray)):
+            return 0
+        is_imported = isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value
+        if not (is_imported or isinstance(value, (type, FunctionType, logging.Logger))):
+            self.held[id(value)] = value
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if (
+            isinstance(value, (type, FunctionType))
+            and reduced is not NotImplemented
+            and value.__module__ != "builtins"
+        ):
+            self.held[id(value)] = value
+        return reduced
+
+
+def _without_path(code: CodeType) -> CodeType:
+    constants = tuple(_without_path(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=Path(code.co_filename).name, co_consts=constants)
 
 
 @contextlib.contextmanager

@@ -29,13 +29,15 @@ class Extras:
     """What `check` knows of a user's model beside its case.
 
     `samples` are real inputs, each a dict of tensors. `inferred` are the flags that say what was inferred.
-    `shapes` is how many its cost allows, where that is fewer than usual.
+    `shapes` is how many its cost allows, where that is fewer than usual. `no_reference` is why agreement with
+    itself is not enough for a graph.
     """
 
     samples: Sequence[Any] = ()
     inferred: Sequence[str] = ()
     notes: Sequence[str] = ()
     shapes: int | None = None
+    no_reference: str | None = None
 
 
 class Part(NamedTuple):

@@ -20,6 +20,11 @@ def users_path(path: Path, verb: str) -> Iterator[None]:
         raise InputError(f"cannot {verb} {error.filename or path}: {error.strerror or error}") from None
 
 
+def shortest_path(path: Path) -> str:
+    """A path from the working folder, where it lies in that."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def check_writable(path: Path) -> None:
     """Raises InputError before the run, so that its results are not lost after it."""
     with users_path(path, "write to"):

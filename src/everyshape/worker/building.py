@@ -33,6 +33,11 @@ def to_cpu(module: torch.nn.Module) -> torch.nn.Module:
     return module
 
 
+def is_graph_module(module: torch.nn.Module) -> bool:
+    """Whether this is the module of an exported program."""
+    return hasattr(module, "range_constraints") and hasattr(module, "graph")
+
+
 def build(model: Any) -> torch.nn.Module:
     """The module that an instance, a class or a function gives, on the CPU and in eval mode. Raises InputError."""
     return build_with_example(model)[0]
@@ -63,7 +68,9 @@ def build_with_example(model: Any) -> tuple[torch.nn.Module, ExampleCall | None,
     if any(type(weight).__name__.startswith("Uninitialized") for weight in model.parameters()):
         raise InputError(f"{name} has lazy layers without weights: call it once, so that they get them")
     with users_code(f"moving {name} to the CPU"):
-        to_cpu(model).eval()
+        to_cpu(model)
+        if not is_graph_module(model):  # Its mode was fixed when it was captured, and it refuses another.
+            model.eval()
     return model, call, dynamic_shapes
 
 

@@ -25,6 +25,7 @@ from everyshape.protocol.graph import (
     ListNodes,
     Node,
     SaveGraph,
+    StripNotes,
     WriteProbe,
 )
 from everyshape.protocol.reference import Fingerprint
@@ -37,8 +38,9 @@ from everyshape.worker.graph_facts import (
     precision_of,
     tables_of,
 )
+from everyshape.worker.graph_files import copy_data_layout, copy_metadata, strip_notes, tensors_of
 from everyshape.worker.graph_noise import add_jitter, fix_randomness
-from everyshape.worker.nodes import describe_node, expose, graphs_in
+from everyshape.worker.nodes import describe_node, expose
 
 _RANGES = "pkg.torch.export.ExportedProgram.range_constraints"
 # A protobuf holds up to 2 GiB.
@@ -78,6 +80,7 @@ class Service:
             data_files=data_files,
             digest=_digest([path, *(path.parent / name for name in data_files)]),
             output_dims={value.name: _describe_input(value).dims for value in model.graph.output},
+            output_dtypes={value.name: _describe_input(value).dtype for value in model.graph.output},
             precision=precision_of(model.graph),
             operators=frozenset(node.op_type for node in nodes),
             random_nodes=[node.name or node.op_type for node in nodes if node.op_type in RANDOM],
@@ -105,9 +108,28 @@ class Service:
         is_large = sum(file.stat().st_size for file in files) > _LARGEST_FILE_BYTES
         with library_call():
             model = onnx.load(request.path, format="protobuf")
+        if request.like:
+            original = _load(request.like)
+            copy_metadata(model, original)
+            is_large &= not copy_data_layout(model, original, Path(request.like).name, to.name)
+        for tensor in tensors_of(model):
+            for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+                (to.parent / entry.value).parent.mkdir(parents=True, exist_ok=True)
+        with library_call():
             onnx.save(
-                model, to, format="protobuf", save_as_external_data=is_large, location=f"{to.name}.data"
+                model,
+                to,
+                format="protobuf",
+                save_as_external_data=is_large,
+                location=f"{to.name}.data",
+                convert_attribute=True,
             )
+
+    @StripNotes.handler
+    def strip(self, request: StripNotes) -> None:
+        model = _load(request.path)
+        strip_notes(model)
+        Path(request.to).write_bytes(model.SerializeToString())
 
     @WriteProbe.handler
     def write_probe(self, request: WriteProbe) -> None:
@@ -184,25 +206,21 @@ def _describe_input(value: onnx.ValueInfoProto) -> GraphInput:
 
 def _data_files(model: onnx.ModelProto, folder: Path) -> list[str]:
     names = set()
-    for graph in graphs_in(model.graph):
-        for tensor in [
-            *graph.initializer,
-            *(attribute.t for node in graph.node for attribute in node.attribute),
-        ]:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            if "location" not in entries:
-                continue
-            name, ends = (
-                PurePosixPath(entries["location"]),
-                [entries.get(key, "0") for key in ("offset", "length")],
-            )
-            if name.is_absolute() or ".." in name.parts:
-                raise LibraryError(f"its external data {name} lies outside its folder")
-            if not (folder / name).is_file():
-                raise LibraryError(f"its external data {name} is missing")
-            if not all(map(str.isdecimal, ends)) or (folder / name).stat().st_size < sum(map(int, ends)):
-                raise LibraryError(f"its external data {name} is cut short")
-            names.add(str(name))
+    for tensor in tensors_of(model):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if "location" not in entries:
+            continue
+        name, ends = (
+            PurePosixPath(entries["location"]),
+            [entries.get(key, "0") for key in ("offset", "length")],
+        )
+        if name.is_absolute() or ".." in name.parts:
+            raise LibraryError(f"its external data {name} lies outside its folder")
+        if not (folder / name).is_file():
+            raise LibraryError(f"its external data {name} is missing")
+        if not all(map(str.isdecimal, ends)) or (folder / name).stat().st_size < sum(map(int, ends)):
+            raise LibraryError(f"its external data {name} is cut short")
+        names.add(str(name))
     return sorted(names)
 
 

@@ -26,7 +26,7 @@ class Model:
 
     def __init__(self, spec: ModelSpec) -> None:
         seed_everything(0)
-        code = spec.source.load()
+        self.code = code = spec.source.load()
         workaround = find_workaround(code, spec.variant)
         self.original, call, _ = build_with_example(code.model)
         self.module = build_variant(workaround, self.original)

@@ -19,6 +19,7 @@ from everyshape.protocol.graph import GraphInfo
 from everyshape.protocol.request import Preload
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
+from everyshape.results.result import Result
 from everyshape.search.probe import Probe
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
@@ -37,6 +38,15 @@ class GraphSource(abc.ABC):
     def preload(self) -> Preload:
         """The fork server that its torch workers come from."""
         return TORCH_ALONE
+
+    @property
+    def file(self) -> str | None:
+        """The user's file that holds the graph, as a result names it."""
+        return None
+
+    def revised(self, result: Result) -> Result:
+        """A search's result, in the light of what is known of where the graph comes from."""
+        return result
 
     def why_unusable(self, cell: Cell, torch: Interpreter) -> str | None:
         """A reason to skip a cell, which can be told before anything starts."""
@@ -60,6 +70,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     is_repeatable = False
     # Whether it was made from this model, though perhaps with other arguments than ours.
     is_of_this_model = False
+    # Whether it was given the narrower dtypes of the file that it is to replace.
+    stands_in = False
     # Whether an output of another shape than it declares is a finding.
     answers_for_its_shapes = False
     # The graph as the exporter wrote it, where a later step has changed that.

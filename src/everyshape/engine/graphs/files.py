@@ -1,7 +1,9 @@
 """Read, copy and save ONNX files. A user's file is only ever read: every tool gets a copy."""
 
+import contextlib
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from everyshape.engine.workspace import Workspace
@@ -46,14 +48,28 @@ def copy_graph(
     return folder / path.name
 
 
-def save_graph(workspace: Workspace, path: Path, to: Path) -> None:
-    """Write a graph to a file that the user named, whole or not at all. Raises InputError."""
+def save_graph(
+    workspace: Workspace,
+    path: Path,
+    to: Path,
+    like: Path | None = None,
+    replacing: Callable[[list[Path]], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> None:
+    """Write a graph to a file that the user named, whole or not at all. Raises InputError.
+
+    It stands in for the file `like`. The graph and its data files are put into place within `replacing`.
+    """
     with users_path(to, "write"):
         to.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=to.parent) as draft:
+            graph = Path(draft, to.name).absolute()
             try:
-                workspace.read_graph(SaveGraph(str(path), str(Path(draft, to.name).absolute())))
+                workspace.read_graph(SaveGraph(str(path), str(graph), str(like) if like else None))
             except LibraryError as error:
                 raise InputError(f"cannot write {to}: {error}") from None
-            for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == to.name):
-                file.replace(to.with_name(file.name))
+            data = [file for file in graph.parent.rglob("*") if file.is_file() and file != graph]
+            places = {file: to.parent / file.relative_to(graph.parent) for file in [*data, graph]}
+            with replacing(list(places.values())):
+                for file, place in places.items():
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    file.replace(place)

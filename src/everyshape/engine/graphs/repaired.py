@@ -32,6 +32,7 @@ class RepairedExport(Export):
     example: Shape = ()
     output_names: tuple[str, ...] = ()
     names: tuple[tuple[str, str], ...] = ()
+    stands_in: bool = False
     script: ExportRecord | None = field(default=None, compare=False)
     until: float | None = field(default=None, compare=False)
 
@@ -51,7 +52,7 @@ class RepairedGraph(Graph):
 
     def make(self) -> None:
         source = self.source
-        self.answers_for_its_shapes = bool(source.remedies)
+        self.answers_for_its_shapes, self.stands_in = bool(source.remedies), source.stands_in
         example = self.answers.at(Probe(source.example, self.answers.seed))
         try:
             with self.open_exporter(example.inputs, source.until) as worker:

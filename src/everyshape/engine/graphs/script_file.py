@@ -1,5 +1,6 @@
 """A graph that the user's own call of `torch.onnx.export` made, as their script left it."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from everyshape.engine.graphs.user_file import CopiedGraph, UserFile
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.example import ExportRecord, Slot
 from everyshape.protocol.graph import GraphInfo
+from everyshape.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,27 @@ class ScriptFile(UserFile):
     exported: Path | None = None
     # Whether the file is the script's own, and so is there after the run.
     lasts: bool = True
+    # Whether only its inputs and outputs suggest that it comes from this export.
+    is_guessed: bool = False
+
+    def revised(self, result: Result) -> Result:
+        failure = self.record and self.record.failure
+        if failure and result.status == "invalid":
+            notes = [*result.notes, f"no diagnosis: {result.message}"]
+            return dataclasses.replace(
+                result, status="fail", stage="export", message=str(failure), notes=notes
+            )
+        if self.is_guessed and result.status == "mismatch" and result.nearest_pass is None:
+            message = (
+                f"{self.file} has the inputs of one of the script's exports, but nowhere its answers ({result.message}). "
+                f"It is broken, or of another model: name that with `everyshape check {self.file} --against MODEL`"
+            )
+            return dataclasses.replace(result, status="inconclusive", message=message)
+        return result
+
+    @property
+    def file(self) -> str | None:
+        return super().file if self.lasts else None
 
     def graph(self, workspace: Workspace, cell: Cell, answers: Answers) -> Graph:
         graph = ScriptGraph(workspace, cell, answers)

@@ -14,6 +14,7 @@ from everyshape.engine.rebinding import Run, best_binding, differences
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.example import Slot
 from everyshape.protocol.graph import GraphInfo
+from everyshape.spec.files import shortest_path
 
 _MOST_NAMED = 4
 
@@ -31,6 +32,10 @@ class UserFile(GraphSource):
     def find(cls, path: Path, mapped: Mapping[str, str] | None = None) -> "UserFile":
         """Raises InputError."""
         return cls(find_file(path), tuple((mapped or {}).items()))
+
+    @property
+    def file(self) -> str | None:
+        return shortest_path(self.path)
 
     def describe(self, workspace: Workspace) -> GraphInfo:
         """Raises InputError where the file is no whole graph."""

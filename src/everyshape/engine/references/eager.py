@@ -36,11 +36,16 @@ class EagerReference(Reference):
 
     service = "references.eager"
     _worker: Worker | None = None
+    _captured_as: str | None = None
     # The round trip that `start_run` began, which every other use of the worker waits for.
     _running: Sequence[futures.Future[Any]] = ()
 
     def __exit__(self, *exception: object) -> None:
         self.release()
+
+    @property
+    def name(self) -> str:
+        return self._captured_as or super().name
 
     def release(self) -> None:
         futures.wait(self._running)
@@ -59,7 +64,7 @@ class EagerReference(Reference):
             except WorkerLost as loss:
                 raise ReferenceLost(loss, None) from None
             cleanup.pop_all()
-        self._worker = worker
+        self._worker, self._captured_as = worker, self._facts.captured_as
         return self._facts
 
     def run(

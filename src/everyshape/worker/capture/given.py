@@ -18,7 +18,8 @@ from everyshape.protocol.example import Dynamic, Example, ExportRecord, Slot
 from everyshape.protocol.tensor import Tensors
 from everyshape.sources.pickling import import_paths, pickle_to
 from everyshape.worker.calls import ExampleCall
-from everyshape.worker.capture.surroundings import changes_to_modules
+from everyshape.worker.capture.surroundings import Restore, surroundings
+from everyshape.worker.code_that_ran import Ran, noting_calls
 from everyshape.worker.declared_axes import example_of
 from everyshape.worker.state import InitialState
 from everyshape.worker.trees import flatten, from_torch
@@ -31,22 +32,21 @@ class GivenModel:
         self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any, copy: Path
     ) -> None:
         self.copy = copy
-        self._module = model if isinstance(model, torch.nn.Module) else _as_module(model)
-        self._call = ExampleCall(self._module, args, kwargs)
+        self.module = model if isinstance(model, torch.nn.Module) else _as_module(model)
+        self.call = ExampleCall(self.module, args, kwargs)
         if hasattr(
             dynamic_shapes, "dynamic_shapes"
         ):  # A collection that makes the tree, such as ShapesCollection.
             dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)
         self.dynamic_shapes = dynamic_shapes
-        self._example = example_of(self._call, dynamic_shapes or {})
-        self._was_training = self._module.training and any(
-            _acts_on_mode(part) for part in self._module.modules()
+        self._example = example_of(self.call, dynamic_shapes or {})
+        self._was_training = getattr(self.module, "training", False) and any(
+            _acts_on_mode(part) for part in self.module.modules()
         )
-        called = (self._module, tuple(args), dict(kwargs))
-        self._trouble = pickle_to(copy, (called, None, changes_to_modules())) and pickle_to(
-            copy, (called, None)
-        )
-        self._outputs = None if self._trouble else self._run()
+        called, ran = (self.module, tuple(args), dict(kwargs)), Ran()
+        self.outputs = outputs_of(self.module, self.call, ran)
+        with_surroundings = (called, None, Restore(surroundings(self.module, ran)))
+        self._trouble = pickle_to(copy, with_surroundings) and pickle_to(copy, (called, None))
         # The exporter may fill a cache in the example, so its leaves are listed now.
         self._slots = {is_dynamo: list(self._list_slots(is_dynamo, False)) for is_dynamo in (True, False)}
         self._by_signature = list(self._list_slots(True, True))
@@ -57,28 +57,28 @@ class GivenModel:
             len(input_names) :
         ]
         return ExportRecord(
-            type(self._module).__name__,
+            type(self.module).__name__,
             "dynamo" if is_dynamo else "torchscript",
             _with_axes(self._example, slots, dynamic_axes or {}),
             slots,
             import_paths(),
-            self._outputs,
+            self.outputs,
             self._was_training and is_dynamo,
             self._trouble,
         )
 
     def _list_slots(self, is_dynamo: bool, by_signature: bool) -> Iterator[Slot]:
         """The tracer orders arguments as `forward` does, and makes tensors of numbers and of their defaults."""
-        arguments = self._call.arguments
+        arguments = self.call.arguments
         if by_signature or not is_dynamo:
             with contextlib.suppress(TypeError, ValueError):
-                parameters = inspect.signature(self._module.forward).parameters
+                parameters = inspect.signature(self.module.forward).parameters
                 defaults = {name: p.default for name, p in parameters.items() if not is_dynamo}
                 known = {**defaults, **arguments}
-                order = [*self._call.positional, *(name for name in parameters if name in known), *arguments]
+                order = [*self.call.positional, *(name for name in parameters if name in known), *arguments]
                 arguments = {name: known[name] for name in order}
         paths: dict[int, list[str]] = {}
-        for path, tensor in self._call.tensors().items():
+        for path, tensor in self.call.tensors().items():
             paths.setdefault(id(tensor), []).append(path)
         leaves = pytree_leaves(list(arguments.values())) if is_dynamo else [x for _, x in flatten(arguments)]
         for leaf in leaves:
@@ -90,27 +90,27 @@ class GivenModel:
             elif isinstance(leaf, (bool, int, float)) and not is_dynamo:
                 yield Slot(None, None, from_torch(np.array(leaf)))
 
-    def _run(self) -> Tensors | None:
-        """The outputs for the example, which a copy must give too. The model and the generators stay as they are."""
-        with contextlib.ExitStack() as undo, contextlib.suppress(Exception):
-            undo.callback(random.setstate, random.getstate())
-            undo.callback(np.random.set_state, np.random.get_state())
-            undo.callback(torch.set_rng_state, torch.get_rng_state())
-            undo.callback(InitialState(self._module).restore)
-            for part in self._module.modules():
-                undo.callback(setattr, part, "training", part.training)
-                part.training = False
-            args, kwargs = self._call.filled(
-                {path: x.clone() for path, x in self._call.tensors().items()}, {}
-            )
-            # With gradients on, as in an export, attention layers keep off their fused path.
-            has_attention = any(
-                isinstance(part, torch.nn.MultiheadAttention) for part in self._module.modules()
-            )
-            with torch.set_grad_enabled(has_attention):
-                returned = self._module(*args, **kwargs)
-            return {path: from_torch(x) for path, x in flatten(returned) if isinstance(x, torch.Tensor)}
-        return None
+
+def outputs_of(module: torch.nn.Module, call: ExampleCall, ran: Ran | None = None) -> Tensors | None:
+    """The outputs of a call in eval mode, unless it raises. The model and the generators stay as they are.
+
+    The code that runs is added to `ran`.
+    """
+    with contextlib.ExitStack() as undo, contextlib.suppress(Exception):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.callback(InitialState(module).restore)
+        for part in (part for part in module.modules() if getattr(part, "training", False)):
+            undo.callback(setattr, part, "training", True)
+            part.training = False
+        args, kwargs = call.filled({path: x.clone() for path, x in call.tensors().items()}, {})
+        # With gradients on, as in an export, attention layers keep off their fused path.
+        has_attention = any(isinstance(part, torch.nn.MultiheadAttention) for part in module.modules())
+        with torch.set_grad_enabled(has_attention), noting_calls(Ran() if ran is None else ran):
+            returned = module(*args, **kwargs)
+        return {path: from_torch(x) for path, x in flatten(returned) if isinstance(x, torch.Tensor)}
+    return None
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:

@@ -10,21 +10,27 @@ import torch
 
 from everyshape.protocol.channel import loads
 from everyshape.protocol.example import EXPORT_RAISED, JOB, TRACEBACK, ExportArguments, Script
+from everyshape.sources.backups import listen
 from everyshape.sources.user_code import users_traceback
 from everyshape.worker.building import build
+from everyshape.worker.capture.lineage import is_program
 from everyshape.worker.capture.recorder import Recorder
 
 
 def main(folder: Path) -> None:
-    job: Script | ExportArguments = loads((folder / JOB).read_bytes())
-    recorder = Recorder(folder)
+    job: Script | ExportArguments
+    job, plan = loads((folder / JOB).read_bytes())
+    backups = listen(plan) if plan else None
+    if backups:
+        backups.take_precautions()
+    recorder = Recorder(folder, backups)
     try:
         if isinstance(job, Script):
             recorder.install()
             _run(job)
         else:
             model, args, kwargs, options = job.source.load().model
-            is_built = isinstance(model, (torch.nn.Module, *recorder.program_classes))
+            is_built = isinstance(model, torch.nn.Module) or is_program(model)
             model = model if is_built else build(model)
             recorder.install()
             keywords = {"kwargs": kwargs} if kwargs else {}
@@ -35,7 +41,7 @@ def main(folder: Path) -> None:
                     raise
     except Exception as error:
         (folder / TRACEBACK).write_text(users_traceback(error), encoding="utf-8", errors="backslashreplace")
-        if recorder.failure is not None and recorder.failure in (error, error.__cause__):
+        if recorder.failure is not None and recorder.failure in (error, error.__cause__, error.__context__):
             (folder / EXPORT_RAISED).touch()
         sys.exit(1)
 

@@ -33,7 +33,7 @@ from everyshape.protocol.reference import (
 from everyshape.protocol.tensor import Tensors, guess_work, narrowest
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
-from everyshape.worker.building import seed_everything
+from everyshape.worker.building import is_graph_module, seed_everything
 from everyshape.worker.coarse_noise import CoarseNoise
 from everyshape.worker.constants import ConstantCollector
 from everyshape.worker.data_flow import DataFlow
@@ -50,6 +50,12 @@ from everyshape.worker.work import WorkCounter
 _MOST_NUMBERS, _MOST_SUSPECTS = 32, 8
 # Up to this many numbers in the weights and inputs, threads cost more than they save, and far more on a busy machine.
 _FEW_NUMBERS = 2**17
+
+
+def _captured_as(module: torch.nn.Module) -> str | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "the TorchScript module"
+    return "the captured program" if is_graph_module(module) else None
 
 
 class Service:
@@ -78,6 +84,7 @@ class Service:
             weight_bytes=sum(p.numel() * p.element_size() for p in self.model.module.parameters()),
             has_input_hook=self.model.input_hook is not None,
             follows_operators=can_intercept_operators(),
+            captured_as=_captured_as(self.model.module),
         )
 
     @ApplyInputHook.handler

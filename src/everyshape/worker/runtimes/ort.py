@@ -1,4 +1,4 @@
-"""onnxruntime, on any execution provider. Options: `provider`, `provider_options` and `optimize`."""
+"""onnxruntime, on any execution provider. Options: `provider`, `provider_options`, `optimize` and `custom_ops`."""
 
 from __future__ import annotations
 
@@ -99,6 +99,8 @@ class Service(Runtime):
             if hasattr(onnxruntime, "preload_dlls"):
                 onnxruntime.preload_dlls()
         with library_call():
+            for library in self.options.get("custom_ops", ()):
+                settings.register_custom_ops_library(library)
             session = onnxruntime.InferenceSession(graph, settings, **keywords)
         session.disable_fallback()
         return session
