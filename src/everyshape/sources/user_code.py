@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import sys
 import sysconfig
@@ -17,7 +18,6 @@ from everyshape.spec.errors import InputError
 _OURS = tuple(
     str(PACKAGE / part) for part in ("worker", "remedies", "spec", "sources", "protocol", "internals")
 )
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)", re.DOTALL)
 _FRAMEWORKS = ("torch/", "onnxscript/", "onnx_ir/", "onnx/", "onnxruntime/", "sympy/", "numpy/")
 _GENERATED = ("<frozen", "<eval_with_key", "<fx", "<dynamo")
@@ -31,9 +31,21 @@ def installed_name(filename: str) -> str | None:
 
 def is_installed(path: str) -> bool:
     """Whether a file or a folder belongs to Python or to an installed package."""
-    return bool(installed_name(f"{path}_")) or path.startswith(
-        (str(Path(sys.prefix, "lib")), str(Path(sys.base_prefix, "lib")))
-    )
+    return bool(installed_name(str(Path(path, "_")))) or _is_within(path, _pythons_folders())
+
+
+@functools.cache
+def _pythons_folders() -> tuple[str, ...]:
+    """Where the standard library is: `lib/python3.11` or `lib64/python3.11`, or on Windows `Lib` and `DLLs`."""
+    base = {"installed_base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    source, compiled = (Path(sysconfig.get_path(name, vars=dict(base))) for name in ("stdlib", "platstdlib"))
+    archive = "python{}{}.zip".format(*sys.version_info)
+    return tuple(map(str, [source, compiled, source.with_name(archive), Path(sys.base_exec_prefix, "DLLs")]))
+
+
+def _is_within(path: str, folders: tuple[str, ...]) -> bool:
+    """By whole names, and on Windows whatever their case and whichever way the slashes lean."""
+    return os.path.normcase(f"{path}/").startswith(tuple(os.path.normcase(f"{each}/") for each in folders))
 
 
 def short_name(filename: str, case_file: Path | None) -> str:
@@ -50,7 +62,7 @@ def short_name(filename: str, case_file: Path | None) -> str:
 
 def is_our_code(filename: str) -> bool:
     """Whether a file is a part of everyshape that workers run. The workarounds count as the model's."""
-    return filename.startswith(_OURS)
+    return _is_within(filename, _OURS)
 
 
 @functools.cache
@@ -59,7 +71,7 @@ def is_model_code(filename: str) -> bool:
     if is_our_code(filename) or filename.startswith(_GENERATED):
         return False
     installed = installed_name(filename)
-    return not (installed.startswith(_FRAMEWORKS) if installed else filename.startswith(_STANDARD_LIBRARY))
+    return not (installed.startswith(_FRAMEWORKS) if installed else _is_within(filename, _pythons_folders()))
 
 
 @contextlib.contextmanager
