@@ -1,6 +1,7 @@
 """A record: a folder with one sorted file of results for each target, one result a line."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 import re
@@ -156,21 +157,30 @@ def update_record(
 
     A result replaces another unless it says less: a firm verdict says most, then a time-out, then a skip.
     """
-    from filelock import SoftFileLock, Timeout  # Slow to import, and readers have no use for it.
-
     by_file: dict[Path, list[Result]] = collections.defaultdict(list)
     for result in results:
         by_file[_file_of(folder, result.target)].append(result)
-    with users_path(folder, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
-        # This kind of lock leaves no file in a checkout, and is taken over from a holder that has died.
-        lock = SoftFileLock(folder / ".everyshape.lock", timeout=_LOCK_SECONDS)
-        try:
-            with lock:
-                for file in sorted({*by_file, *(_record_files(folder) if obsolete else ())}):
-                    _update_file(file, by_file[file], obsolete)
-        except Timeout:
-            raise InputError(f"another run holds {lock.lock_file}: remove it if that run has ended") from None
+    with users_path(folder, "write"), _locked(folder):
+        for file in sorted({*by_file, *(_record_files(folder) if obsolete else ())}):
+            _update_file(file, by_file[file], obsolete)
+
+
+def _locked(folder: Path) -> contextlib.AbstractContextManager[object]:
+    """The system's lock, which ends with its holder. A soft one goes by process id, which containers do not share."""
+    from filelock import FileLock, SoftFileLock, Timeout  # Slow to import, and readers have no use for it.
+
+    # The lock's file must stay, so it is in a folder that git ignores.
+    home = folder / ".everyshape"
+    home.mkdir(parents=True, exist_ok=True)
+    if not (home / ".gitignore").exists():
+        (home / ".gitignore").write_bytes(b"*\n")
+    is_soft = issubclass(FileLock, SoftFileLock)  # It would take the file of the other kind as held for ever.
+    lock = FileLock(home / ("softlock" if is_soft else "lock"))
+    try:
+        return lock.acquire(timeout=_LOCK_SECONDS)
+    except Timeout:
+        advice = "remove it if that run has ended" if is_soft else "try again when that run has ended"
+        raise InputError(f"another run holds {lock.lock_file}: {advice}") from None
 
 
 def _update_file(file: Path, results: list[Result], obsolete: Callable[[Result], bool] | None) -> None:
