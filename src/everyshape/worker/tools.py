@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 from pathlib import Path
 
@@ -67,7 +68,13 @@ def convert_to_float16(path: str, to: str) -> None:
     from onnxruntime.transformers import float16, onnx_model
 
     with library_call():
-        halved = onnx_model.OnnxModel(float16.convert_float_to_float16(onnx.load(path), keep_io_types=True))
+        model = onnx.load(path, load_external_data=False)
+        # The converter would infer shapes with the weights loaded, which takes them through one protobuf.
+        if is_large := _is_large(model):
+            model = onnx.shape_inference.infer_shapes(model)
+        onnx.load_external_data_for_model(model, str(Path(path).parent))
+        model = float16.convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=is_large)
+        halved = onnx_model.OnnxModel(model)
         halved.topological_sort()  # The converter puts its casts last.
     _save(halved.model, to)
 
@@ -82,9 +89,19 @@ def quantize_to_int8(path: str, to: str) -> None:
 
 
 def _save(model: onnx.ModelProto, to: str) -> None:
+    is_large, data = _is_large(model), f"{Path(to).name}.data"
     with library_call():
-        onnx.save(model, to, save_as_external_data=_is_large(model), location=f"{Path(to).name}.data")
+        onnx.save(model, to, save_as_external_data=is_large, location=data, convert_attribute=True)
 
 
 def _is_large(model: onnx.ModelProto) -> bool:
-    return sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_FILE_BYTES
+    """Counted from the shapes, so the weights need not be loaded. protobuf cannot measure a tensor above 2 GiB."""
+    tensors = list(model.graph.initializer)
+    nodes = [node for owner in [model.graph, *model.functions] for node in owner.node]
+    while nodes:
+        for attribute in nodes.pop().attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
+            nodes += attribute.g.node
+    width = onnx.helper.tensor_dtype_to_np_dtype
+    sizes = (math.prod(each.dims) * width(each.data_type).itemsize for each in tensors if each.data_type)
+    return sum(sizes) > _LARGEST_FILE_BYTES
