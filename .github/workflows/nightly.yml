@@ -72,6 +72,8 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/install
+      # These tests keep several torch stacks and a torch of their own, which the promised 14 GB do not hold.
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /usr/share/swift /opt/hostedtoolcache/CodeQL
       - run: make test-slow PYTHON=python
 
   # In the matrix, ortmodule covers the founding families.

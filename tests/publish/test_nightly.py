@@ -13,11 +13,13 @@ from publish.made_up import record, result
 from everyshape.results.record import read_results
 from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.registry import load_cases
-from everyshape.stacks.catalog import RUNTIMES, TORCH_STACKS
+from everyshape.stacks.catalog import RUNTIMES, STACKS, TORCH_STACKS
 from everyshape.stacks.interpreters import Interpreters
 
 ROOT = Path(__file__).parents[2]
 JOBS = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text(encoding="utf-8"))["jobs"]
+# The disk that GitHub promises, and the part of it that is left for everyshape, its graphs and its cache.
+RUNNER_GIGABYTES, OTHER_GIGABYTES = 14, 2
 
 
 def script(name, *words, cwd):
@@ -53,6 +55,27 @@ def test_the_workflow_has_a_job_for_each_stack_and_shard():
     for runtime in RUNTIMES.values():
         if runtime.stack.torch or runtime.driver:
             assert any(command.endswith(f"--runtime {runtime.name}") for command in parts.values())
+
+
+def stacks_of(cells):
+    """What these cells build on a runner, which has no GPU and nothing installed but everyshape."""
+    for cell in cells:
+        yield cell.runtime.stack if cell.runtime.stack.torch else TORCH_STACKS[cell.torch]
+        yield from (tool.stack for tool in cell.after)
+        yield from [] if cell.runtime.driver else [cell.runtime.stack]
+        yield STACKS["onnxruntime"]  # It reads the graphs.
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [*(Choice([torch], matrix=True) for torch in TORCH_STACKS), Choice(runtimes=["ortmodule"], matrix=True)],
+    ids=[*TORCH_STACKS, "ortmodule"],
+)
+def test_the_stacks_of_a_job_fit_on_a_runner(choice):
+    # A founding family has every target, and the atlas has some of them.
+    cells = registry_cells(load_cases(["transpose/dynamic_batch"]).subjects, choice, Interpreters())
+    sizes = {stack.name: stack.gigabytes for stack in stacks_of(cells)}
+    assert 0 < sum(sizes.values()) <= RUNNER_GIGABYTES - OTHER_GIGABYTES, sizes
 
 
 def test_a_run_that_broke_leaves_nothing_to_publish(tmp_path):
