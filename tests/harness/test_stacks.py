@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +103,47 @@ def test_a_stack_comes_from_the_mirror_that_pip_is_set_to(stack, tmp_path, monke
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     assert Interpreters().of_stack(dataclasses.replace(stack, packages=["tiny"])).packages == {"tiny": "1.0"}
+
+
+def stack_flags(library):
+    headers = subprocess.check_output(["readelf", "--program-headers", "--wide", library], text=True)
+    return next(line.split()[6] for line in headers.splitlines() if "GNU_STACK" in line)
+
+
+@pytest.fixture
+def old_library(tmp_path):
+    """A library that asks for an executable stack, which glibc 2.41 and later refuse."""
+    if sys.platform != "linux" or not (shutil.which("cc") and shutil.which("readelf")):
+        pytest.skip("needs Linux, a C compiler and readelf")
+    library = tmp_path / "libold.so.1"
+    command = ["cc", "-shared", "-fPIC", "-Wl,-z,execstack", "-o", library, "-x", "c", "-"]
+    subprocess.run(command, input=b"int answer(void) { return 42; }", check=True)
+    assert stack_flags(library) == "RWE"
+    return library
+
+
+def test_no_library_asks_for_an_executable_stack_when_a_build_first_runs_one(stack, old_library):
+    with zipfile.ZipFile(stack.packages[0], "a") as wheel:
+        wheel.write(old_library, "tiny/libold.so.1")
+        wheel.writestr("tiny/script.so", "INPUT(libold.so.1)")
+        wheel.writestr("tiny/cut.so", old_library.read_bytes()[:70])
+    load = """if True:
+        import ctypes, tiny
+        assert ctypes.CDLL(tiny.__path__[0] + "/libold.so.1").answer() == 42
+        assert " rw-p " in next(line for line in open("/proc/self/maps") if "[stack]" in line)
+    """
+    stack = dataclasses.replace(stack, then=["-c", load])
+    with ensure_built(stack):
+        assert [stack_flags(library) for library in stack.folder.glob("lib/**/libold.so.1")] == ["RW"]
+
+
+def test_a_stack_that_is_built_already_is_mended_and_a_hard_link_to_it_is_not(stack, old_library):
+    ensure_built(stack).close()
+    (stack.folder / "everyshape-loadable").unlink()
+    (linked := stack.folder / old_library.name).hardlink_to(old_library)
+    ensure_built(stack).close()
+    assert (stack_flags(linked), stack_flags(old_library)) == ("RW", "RWE")
+    assert linked.stat().st_mode == old_library.stat().st_mode
 
 
 def test_a_python_that_is_not_there_is_named(stack):

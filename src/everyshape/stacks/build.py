@@ -21,12 +21,14 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.files import write_atomically
 from everyshape.stacks.catalog import Stack
 from everyshape.stacks.child import start_child
+from everyshape.stacks.executable_stack import clear_executable_stack
 from everyshape.stacks.pip_settings import read_pip_settings, uv_environment, uv_flags
 
 _PACKAGES = "Lib/site-packages/*" if sys.platform == "win32" else "lib/python*/site-packages/*"
 # Without the system's locks, a file that one of those left behind would read as held for ever.
 LOCK = ".softlock" if issubclass(FileLock, SoftFileLock) else ".lock"
 _MARKER = "everyshape-built"
+_LOADABLE_MARKER = "everyshape-loadable"
 _LATEST_KEEPS_SECONDS = 12 * 3600
 
 
@@ -58,6 +60,7 @@ def ensure_built(
                 except BaseException:
                     _delete(stack)
                     raise
+            _make_loadable(stack)
             claim = _users(stack) / f"{secrets.token_hex(8)}{LOCK}"
             in_use.callback(claim.unlink, missing_ok=True)
             in_use.enter_context(FileLock(claim, thread_local=False))
@@ -143,20 +146,30 @@ def _build(stack: Stack, listener: Listener, stopping: threading.Event) -> None:
         ) from None
     # The downloads live and die with the build, so that removing a stack frees all of its bytes.
     scratch = stack.folder / "scratch"
-    write_atomically(scratch / "exclude.txt", "\n".join(stack.exclude) + "\n")
     install = [_uv(), "--no-progress", "--cache-dir", str(scratch), "pip", "install", *uv_flags(settings)]
     install += ["--python", str(stack.interpreter), "--compile-bytecode"]
     if stack.exclude:
-        install += ["--excludes", str(scratch / "exclude.txt")]
+        overrides = scratch / "overrides.txt"
+        write_atomically(overrides, "".join(f"{name}; sys_platform == 'never'\n" for name in stack.exclude))
+        # uv splits this argument at spaces, which the folders above may have.
+        install += ["--override", str(overrides.relative_to(stack.folder.parent))]
     run([*install, *stack.packages])
     if stack.npm:
         quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--no-package-lock", "--ignore-scripts"]
         run([npm, "install", "--prefix", str(stack.folder), "--cache", str(scratch), *quietly, *stack.npm])
+    shutil.rmtree(scratch, ignore_errors=True)
+    _make_loadable(stack)
     if stack.then:
         run([str(stack.interpreter), *stack.then])
-    shutil.rmtree(scratch, ignore_errors=True)
     installed = [name for name in _contents(stack) if name != "__pycache__"]
     write_atomically(stack.folder / _MARKER, "\n".join(installed) + "\n")
+
+
+def _make_loadable(stack: Stack) -> None:
+    """Done whatever this machine's glibc is, since a container with a newer one may share the stack."""
+    if not (marker := stack.folder / _LOADABLE_MARKER).exists():
+        clear_executable_stack(stack.folder)
+        marker.touch()
 
 
 def _node_program(name: str, stack: Stack) -> str:
