@@ -20,7 +20,7 @@ class _WithoutLocalConstants(HypothesisProvider):
         return None
 
 
-AVAILABLE_PROVIDERS[REPEATABLE_BACKEND] = _WithoutLocalConstants
+AVAILABLE_PROVIDERS[REPEATABLE_BACKEND] = f"{__name__}.{_WithoutLocalConstants.__qualname__}"
 
 
 def shrink_number(number: float, still_fails: Callable[[Any], bool]) -> Any:
