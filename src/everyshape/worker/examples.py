@@ -9,6 +9,8 @@ import torch
 from everyshape.protocol.example import DescribeModel, ListHubParts, ModelInterface, ReadTorchFile
 from everyshape.protocol.tensor import Tensors
 from everyshape.spec.errors import InputError
+from everyshape.spec.samples import check_sample_shapes, unfit_sample
+from everyshape.spec.tensors import ITEM_BYTES
 from everyshape.worker.building import build_with_example, seed_everything
 from everyshape.worker.calls import parameter_names
 from everyshape.worker.declared_axes import example_of
@@ -44,7 +46,15 @@ class Service:
         with library_call():
             saved = torch.load(request.path, map_location="cpu", weights_only=True)
         is_several = isinstance(saved, list) and all(isinstance(item, (Mapping, tuple)) for item in saved)
-        return [
-            {path: from_torch(leaf) for path, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
+        samples = [
+            {path: leaf for path, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
             for sample in (saved if is_several else [saved])
         ]
+        leaves = [pair for sample in samples for pair in sample.items()]
+        for path, leaf in leaves:
+            if (dtype := str(leaf.dtype).removeprefix("torch.")) not in ITEM_BYTES and not leaf.is_quantized:
+                raise unfit_sample(request.path, path, dtype)
+        # A view, a sparse tensor or one that is saved many times is small in the file, and whole once it is copied.
+        with library_call():
+            check_sample_shapes(request.path, [(leaf.shape, leaf.element_size()) for _, leaf in leaves])
+        return [{path: from_torch(leaf) for path, leaf in sample.items()} for sample in samples]
