@@ -98,8 +98,10 @@ def _values(draft: Draft, oracle: Oracle, path: str) -> Iterator[str]:
     low, high = (finite.min().item(), finite.max().item()) if finite.size else (None, None)
     if leaf.dtype == "bool" or path in oracle.indices or role_of(path, leaf) == "cache":
         yield ""
-    elif leaf.dtype == "uint8":
-        yield from (":0..255", *([f":{low}..{high}"] if finite.size else []))
+    elif leaf.dtype in ("uint8", "uint16"):
+        # These mostly hold pixels, which take any value.
+        yield f":0..{np.iinfo(leaf.dtype).max}"
+        yield from [f":{low}..{high}"] if finite.size else ("", ":1..3", ":0..1", ":0..0")
     elif "float" in leaf.dtype:
         is_setting = leaf.example is None and not any(axis.dynamic for axis in leaf.axes) and len(draft) > 1
         if is_setting and np.prod([axis.size or 0 for axis in leaf.axes]) <= _MOST_SETTINGS:

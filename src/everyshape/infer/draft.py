@@ -77,7 +77,9 @@ def from_graph(graph: GraphInfo, paths: Mapping[str, str], overridden: Mapping[s
         dtype, dims = graph.inputs[name]
         if dtype not in ITEM_BYTES:
             kind = "no tensor" if dtype == "undefined" else f"of {dtype}"
-            raise InputError(f"the graph's input {name} is {kind}, and only tensors of numbers can be drawn")
+            raise InputError(
+                f"the graph's input {name} is {kind}, and only tensors of {', '.join(ITEM_BYTES)} can be drawn"
+            )
         if dims is None and not {name, path} & overridden.keys():
             raise InputError(
                 f"the graph declares no shape for {name}: give one, like --input '{path}={dtype}[b,t]'"

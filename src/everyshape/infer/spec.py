@@ -26,12 +26,16 @@ from everyshape.spec.domain import format_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import Expression
 from everyshape.spec.signature import Signature
+from everyshape.spec.tensors import ITEM_BYTES
 
 
 def placeholder_case(draft: Draft, overrides: Overrides) -> Case:
     """A case with the draft's names, which is all that it takes to open a reference."""
     if not draft:
-        raise InputError("the model takes no tensor, so there is nothing to vary")
+        raise InputError(
+            "the model takes no tensor that can be drawn, so there is nothing to vary: "
+            f"the dtypes are {', '.join(ITEM_BYTES)}"
+        )
     inputs = {path: f"{leaf.dtype}[]" for path, leaf in draft.items()}
     return Case(Definition("model"), inputs, constants=overrides.constants, ignore=overrides.ignore)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.search.recipes import EMPTY_ROW, Values, apply, origin, values_of
+from everyshape.search.recipes import EMPTY_ROW, Values, apply, origin, values_of, widest
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
@@ -130,7 +130,7 @@ def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequ
         return np.asarray(rng.random(shape) < 0.5)
     if tensor.integers:
         low, high = (end(sizes) for end in tensor.integers)
-        return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(tensor.dtype)
+        return np.asarray(rng.integers(low, high, shape, widest(tensor), endpoint=True)).astype(tensor.dtype)
     if tensor.floats:
         values = np.asarray(rng.uniform(*tensor.floats, shape))
     else:

@@ -52,10 +52,15 @@ def declared_ends(tensor: TensorSpec, sizes: Sizes) -> tuple[Any, Any] | None:
     return (0, 1) if tensor.dtype == "bool" else tensor.floats
 
 
+def widest(tensor: TensorSpec) -> Any:
+    """The dtype in which an input's values are worked out."""
+    return np.float64 if "float" in tensor.dtype else np.uint64 if tensor.dtype == "uint64" else np.int64
+
+
 def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator) -> Any:
-    """The drawn values after each step in turn, as float64, or as int64 where the input holds no floats."""
+    """The drawn values after each step in turn, in their widest dtype."""
     is_float, ends = "float" in tensor.dtype, declared_ends(tensor, sizes)
-    values = np.array(drawn, np.float64 if is_float else np.int64).reshape(-1)
+    values = np.array(drawn, widest(tensor)).reshape(-1)
     if is_float:
         least, most = -(largest := 65504.0 if tensor.dtype == "float16" else 3e38), largest
     else:
@@ -75,12 +80,17 @@ def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.
         if name in ("scale", "shift"):
             with np.errstate(all="ignore"):
                 moved = values * float(texts[0]) if name == "scale" else values + float(texts[0])
-                values = np.nan_to_num(moved).clip(low, high).astype(values.dtype)
+                # As a float, the largest 64-bit integer rounds up and out of its dtype.
+                top = high if float(high) <= high else np.nextafter(float(high), 0)
+                values = np.nan_to_num(moved).clip(float(low), float(top)).astype(values.dtype)
+                values = values.clip(*np.array([low, high], values.dtype))
         elif name == "range":
-            a, b = sorted(np.nan_to_num(number(text), posinf=most, neginf=least) for text in texts)
-            values = (
-                rng.uniform(a, b, values.size) if is_float else rng.integers(a, b, values.size, endpoint=True)
-            )
+            a, b = sorted(number(text) for text in texts)
+            if is_float:
+                a, b = sorted(np.nan_to_num([a, b], posinf=most, neginf=least))
+                values = rng.uniform(a, b, values.size)
+            else:
+                values = rng.integers(a, b, values.size, values.dtype, endpoint=True)
         elif name == "repeats":
             values = rng.choice(values[: max(1, min(3, values.size // 2))], values.size)
         elif name == "exactly":

@@ -37,6 +37,11 @@ def find_value_cause(trials: Trials, failing: Probe, thresholds: Sequence[float]
     return None
 
 
+def _shown(number: float) -> str:
+    """An integer keeps all its digits."""
+    return str(number) if isinstance(number, int) else f"{number:g}"
+
+
 class _Inquiry:
     """Experiments on the values of one failing probe, at its shape."""
 
@@ -127,10 +132,10 @@ class _Inquiry:
                 # A bound outside the declared range would single out nothing.
                 if low <= bound + sign * near <= high and low <= bound <= high:
                     if some:
-                        yield (step("one", bound + sign * near),), f"some {name} {word} {bound:g}"
+                        yield (step("one", bound + sign * near),), f"some {name} {word} {_shown(bound)}"
                     edges = [(step("all", "high" if sign > 0 else "low"),)] if ends else []
                     span = step("range", bound + sign * near, bound + sign * far)
-                    yield (span,), f"{name} {word} {bound:g}", *edges
+                    yield (span,), f"{name} {word} {_shown(bound)}", *edges
         special = [
             0,
             *self._thresholds,
@@ -138,7 +143,7 @@ class _Inquiry:
             *([] if np.isfinite(self._made[name].array).all() else [math.nan, math.inf, -math.inf]),
         ]
         for value in dict.fromkeys(v for v in special if low <= v <= high or (not ends and math.isnan(v))):
-            text = "is NaN" if math.isnan(value) else f"== {value:g}"
+            text = "is NaN" if math.isnan(value) else f"== {_shown(value)}"
             yield (step("one", value),), f"{some}{name} {text}"
             yield (step("all", value),), f"{name} {text}"
         if own := dict(self._failing.values).get(name):

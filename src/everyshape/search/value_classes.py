@@ -61,23 +61,29 @@ def extreme_classes(signature: Signature) -> Classes:
     def floats(tensor: TensorSpec) -> bool:
         return "float" in tensor.dtype and not tensor.has_range
 
-    def integers(least_bytes: int, signed: bool = False) -> Callable[[TensorSpec], bool]:
+    def integers(least_bytes: int, prefix: str = "") -> Callable[[TensorSpec], bool]:
         return lambda tensor: (
             tensor.integers is not None
             and not tensor.has_range
             and ITEM_BYTES[tensor.dtype] >= least_bytes
-            and not (signed and tensor.dtype.startswith("u"))
+            and tensor.dtype.startswith(prefix)
         )
 
+    def above(*starts: int) -> list[Recipe]:
+        return [(step("range", start + 1, start + 99),) for start in starts]
+
     # Above 2**24 an integer no longer fits a float32, and above 2**31 an int32.
-    huge = [(step("range", start + 1, start + 99),) for start in (2**24, 2**31)]
+    huge = _on_inputs(signature, integers(4), above(2**24, 2**31))
+    # With its top bit set, an unsigned integer no longer fits the signed one of its width.
+    for dtype, start in (("uint16", 2**15), ("uint64", 2**63)):
+        huge += _on_inputs(signature, integers(1, dtype), above(start))
     emptied = [name for name, tensor in signature.inputs.items() if RARELY_EMPTY in tensor.rows]
     classes = {
         "an empty mask row": list(together_and_alone(emptied, (EMPTY_ROW,))),
         "large magnitudes": _on_inputs(signature, floats, [("scale:30",), ("scale:1000",)]),
-        "negative integers": _on_inputs(signature, integers(1, signed=True), [("range:-9:9",)]),
+        "negative integers": _on_inputs(signature, integers(1, "int"), [("range:-9:9",)]),
         LARGE_INTEGERS: _on_inputs(signature, integers(1), [("range:0:1000",)]),
-        HUGE_INTEGERS: _on_inputs(signature, integers(4), huge),
+        HUGE_INTEGERS: huge,
         "infinity": _on_inputs(signature, floats, [("one:inf",), ("one:-inf",)]),
         "NaN": _on_inputs(signature, floats, [("one:nan",)]),
     }

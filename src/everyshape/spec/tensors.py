@@ -18,8 +18,11 @@ ITEM_BYTES = {
     "int8": 1,
     "uint8": 1,
     "int16": 2,
+    "uint16": 2,
     "int32": 4,
+    "uint32": 4,
     "int64": 8,
+    "uint64": 8,
     "bool": 1,
 }
 _ALIASES = {
@@ -29,10 +32,13 @@ _ALIASES = {
     **dict.fromkeys(["long", "i64"], "int64"),
     **dict.fromkeys(["int", "i32"], "int32"),
     **dict.fromkeys(["byte", "u8"], "uint8"),
+    **{f"u{bits}": f"uint{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
     "short": "int16",
     "boolean": "bool",
 }
+# Dtypes that torch or ONNX has, and that no spec describes.
+_UNDRAWN = re.compile(r"str(ing)?|complex\d*|c(float|double)|(float|fp)[48](\D\w*)?|u?int[24]|qu?int\d+")
 _TENSOR = re.compile(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
 _DEFAULT_INTEGERS = "0..3"
 # The inputs whose contents have a structure, and the dtype of each unless it is spelled like `mask.bool`.
@@ -86,6 +92,8 @@ def parse_tensor(text: object) -> TensorSpec:
     kind, _, spelled_dtype = word.partition(".")
     word = (spelled_dtype or _STRUCTURED[kind]) if kind in _STRUCTURED else word
     dtype = _ALIASES.get(word, word)
+    if _UNDRAWN.fullmatch(dtype):
+        raise InputError(f"values of {dtype} cannot be drawn: use one of {', '.join(ITEM_BYTES)}")
     if dtype not in ITEM_BYTES:
         raise InputError(f"unknown dtype {match[1]!r}: {hint(word, [*ITEM_BYTES, *_STRUCTURED])}")
     shape = tuple(_size(axis) for axis in _split_axes(match[2]))
