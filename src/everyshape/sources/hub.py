@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from everyshape.sources.base import ModelCode, ModelSource, StandaloneCode
 from everyshape.sources.named import resolve
@@ -18,7 +20,7 @@ PREFIX = "hf:"
 
 @dataclass(frozen=True)
 class HubModel(ModelSource):
-    """One `part` of a model, as worker/hub.py names them."""
+    """One `part` of a model, as worker/hub.py names them. A `name` on the hub may end in `@REVISION`."""
 
     name: str
     part: str = "model"
@@ -28,22 +30,44 @@ class HubModel(ModelSource):
     def find(cls, text: str, input_hook: str | None = None) -> HubModel:
         """Raises InputError."""
         name = text[len(PREFIX) :].strip()
-        if not name:
-            raise InputError("name a model after hf:, like hf:distilbert/distilgpt2")
-        folder = Path(name).expanduser()
-        return cls(str(folder.resolve()) if folder.is_dir() else name, input_hook=input_hook)
+        if name and (folder := _folder(name)):
+            return cls(str(folder), input_hook=input_hook)
+        if not name or name.startswith("@") or name.endswith("@"):
+            raise InputError(
+                "name a model after hf:, like hf:distilbert/distilgpt2 or hf:distilbert/distilgpt2@REVISION"
+            )
+        # transformers would load the folder, and pass over the revision.
+        for place in (name.partition("@")[0], name.rpartition("@")[0]):
+            if place and _folder(place):
+                raise InputError(f"{place} is a folder, which has no revisions: name it without one")
+        return cls(name, input_hook=input_hook)
 
     @property
     def home(self) -> str:
         return self.name
 
     def load(self) -> ModelCode:
-        build = importlib.import_module("everyshape.worker.hub").build
         return ModelCode(
-            functools.partial(build, self.name, self.part),
+            functools.partial(_build, self.name, self.part),
             resolve(self.input_hook) if self.input_hook else None,
         )
 
     def standalone(self, case: Case, variant: str) -> StandaloneCode:
         model = f"lambda: hub.build({self.name!r}, {self.part!r})"
         return StandaloneCode("import hub", model, files={"hub.py": PACKAGE / "worker" / "hub.py"})
+
+
+def _folder(text: str) -> Path | None:
+    # A name may be too long for a path, or start with the ~ of no user.
+    with contextlib.suppress(OSError, RuntimeError):
+        if (path := Path(text).expanduser()).is_dir():
+            return path.resolve()
+    return None
+
+
+def _build(name: str, part: str) -> Any:
+    hub = importlib.import_module("everyshape.worker.hub")
+    try:
+        return hub.build(name, part)
+    except hub.Refused as refusal:
+        raise InputError(str(refusal)) from None

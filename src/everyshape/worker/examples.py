@@ -37,9 +37,8 @@ class Service:
 
         try:
             return hub.parts_of(request.name, request.graph_inputs)
-        except Exception as error:
-            cause = " ".join(str(error).split())
-            raise InputError(f"cannot download or read the model {request.name}: {cause:.400}") from None
+        except hub.Refused as refusal:
+            raise InputError(str(refusal)) from None
 
     @ReadTorchFile.handler
     def read(self, request: ReadTorchFile) -> list[Tensors]:

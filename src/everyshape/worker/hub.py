@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import inspect
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,17 +16,43 @@ import transformers
 
 _BATCH, _PAST, _NEW, _LENGTH = 2, 5, 3, 9
 _TOKENS = {0: "batch", 1: "length"}
+# The arguments that hold text, an image or a sound, and the tower's own part of the configuration for each.
+_MEDIA = {
+    "input_ids": "text_config",
+    "pixel_values": "vision_config",
+    "input_features": "audio_config",
+    "input_values": "audio_config",
+}
+_USE_A_SCRIPT = "export it in a script, and check that"
 # A module, its args, its kwargs and its `dynamic_shapes`.
 Called = tuple[torch.nn.Module, tuple[()], dict[str, Any], dict[str, Any]]
+# Some kwargs, and their `dynamic_shapes`.
+Inputs = tuple[dict[str, Any], dict[str, Any]]
+
+
+class Refused(Exception):
+    """A model cannot be built as its makers meant, or cannot be called. The message is one sentence."""
 
 
 def parts_of(name: str, graph_inputs: list[str] | None) -> list[str]:
     """The parts to check: those that one would export, or the one that a graph with these inputs was made from."""
-    config = transformers.AutoConfig.from_pretrained(name)
-    model = _class_of(config)
+    with _reading(name):
+        config = _config_of(name)
+        model = _class_of(name, config)
     has_past = graph_inputs is None or any("past" in given for given in graph_inputs)
-    if not getattr(config, "is_encoder_decoder", False) or not model.can_generate():
-        return ["decoder with cache" if has_past else "decoder"] if model.can_generate() else ["model"]
+    media = _media_of(model)
+    if not model.can_generate():
+        fed = [given for given in media if given in (graph_inputs or ())]
+        if 0 < len(fed) < len(media) and hasattr(model, "get_text_features"):
+            raise Refused(
+                f"the graph takes only {_listed(fed)}, and the {model.__name__} of {name} needs {_listed(media)}: "
+                "export the one tower in a script, and check that"
+            )
+        return ["model"]
+    if not getattr(config, "is_encoder_decoder", False):
+        if len(media) > 1 and (graph_inputs is None or set(media[1:]) & set(graph_inputs)):
+            return ["model"]
+        return ["decoder with cache" if has_past else "decoder"]
     if graph_inputs is None:
         return ["encoder", "decoder with cache"]
     if any("past" in given and ("encoder" in given or "cross" in given) for given in graph_inputs):
@@ -31,16 +63,24 @@ def parts_of(name: str, graph_inputs: list[str] | None) -> list[str]:
 
 
 def build(name: str, part: str) -> Called:
-    config = transformers.AutoConfig.from_pretrained(name)
-    model = _class_of(config).from_pretrained(name, dtype=torch.float32).eval()
-    with torch.no_grad():
-        if part == "model":
-            return (model, (), *_plain_inputs(model, model.main_input_name))
-        if part == "encoder":
-            return (model.get_encoder(), (), *_plain_inputs(model.get_encoder(), model.main_input_name))
-        if getattr(config, "is_encoder_decoder", False):
-            return _behind_an_encoder(model, part)
-        return _decoder(model, part)
+    """`name` is a folder, or a name on the hub with any `@REVISION`. Raises Refused."""
+    with _reading(name):
+        model, missing = _load(name)
+    reads = _Reads()
+    try:
+        with torch.no_grad(), reads if missing else contextlib.nullcontext():
+            called = _example(model, part)
+    except Exception as error:
+        raise Refused(
+            f"no example call can be made for the {type(model).__name__} of {name} ({_brief(error)}): "
+            f"{_USE_A_SCRIPT}"
+        ) from None
+    if needed := reads.needed(model, missing):
+        raise Refused(
+            f"the checkpoint of {name} lacks {_listed(needed)}, which its class {type(model).__name__} would "
+            "make up: name the class that it was saved from under `architectures`, or export it in a script"
+        )
+    return called
 
 
 class Decoder(torch.nn.Module):
@@ -70,49 +110,206 @@ class Decoder(torch.nn.Module):
         return {"logits": returned.logits, "past_key_values": kept}
 
 
-def _class_of(config: Any) -> Any:
-    named = (getattr(transformers, name, None) for name in config.architectures or ())
-    return next(filter(None, named), None) or transformers.MODEL_MAPPING[type(config)]
+class _Reads(torch.overrides.TorchFunctionMode):
+    """A block that notes each tensor whose values are read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ids: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        asks_form = getattr(func, "__name__", "") in ("__get__", "size", "dim", "numel", "is_floating_point")
+        if torch.is_tensor(result) or not asks_form:
+            for given in (*args, *(kwargs or {}).values()):
+                self._ids.update(map(id, given if isinstance(given, (list, tuple)) else [given]))
+        return result
+
+    def needed(self, model: Any, names: Collection[str]) -> list[str]:
+        """Those of these weights that were read, or whose like in another layer or expert was."""
+        weights = model.state_dict(keep_vars=True)
+        read = {re.sub(r"\d+", "", name) for name, weight in weights.items() if id(weight) in self._ids}
+        return [name for name in names if name not in weights or re.sub(r"\d+", "", name) in read]
 
 
-def _plain_inputs(model: Any, main: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    config, takes = model.config, inspect.signature(model.forward).parameters
-    if main == "input_ids":
-        ids = torch.randint(min(config.vocab_size, 1000), (_BATCH, _LENGTH))
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if getattr(config, "type_vocab_size", 0) > 1:
-            inputs["token_type_ids"] = torch.zeros_like(ids)
-        inputs = {name: tensor for name, tensor in inputs.items() if name in takes}
-        return inputs, dict.fromkeys(inputs, _TOKENS)
-    if main == "pixel_values":
-        return _image(model, config)
-    if main == "input_features" and hasattr(config, "num_mel_bins"):
-        return {main: torch.randn(_BATCH, config.num_mel_bins, 2 * config.max_source_positions)}, {
-            main: {0: "batch"}
-        }
-    if main == "input_values":
-        return {main: torch.randn(_BATCH, 8000)}, {main: {0: "batch", 1: "samples"}}
-    raise ValueError(f"no example is known for its input {main}: export it in a script, and check that")
-
-
-def _image(model: Any, config: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Another size than the native one where the model takes it: there an export would keep no interpolation."""
-    channels, native = getattr(config, "num_channels", 3), getattr(config, "image_size", 224)
-    patch = getattr(config, "patch_size", None)
-    patch = patch if isinstance(patch, int) and patch > 8 else 16
-    pixels = torch.randn(_BATCH, channels, 4 * patch, 6 * patch)
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        model(pixel_values=pixels)
-    except (RuntimeError, ValueError, AssertionError):
+        yield
+    except Refused:
+        raise
+    except Exception as error:
+        raise Refused(f"cannot download or read the model {name}: {_brief(error)}") from None
+
+
+def _brief(error: Exception) -> str:
+    text = " ".join(str(error).strip().split("\n\n")[0].split()).split(". ")[0].rstrip(".")
+    return f"{text:.300}" or type(error).__name__
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _located(name: str) -> tuple[str, str]:
+    """The folder or the repository, and the revision."""
+    if Path(name).is_dir():
+        return name, "main"
+    place, _, revision = name.partition("@")
+    return place, revision or "main"
+
+
+def _config_of(name: str) -> Any:
+    """Refuses what transformers would build without its own code or its adapter, or would run code for."""
+    place, revision = _located(name)
+    if transformers.utils.find_adapter_config_file(place, revision=revision):
+        raise Refused(
+            f"{name} holds a PEFT adapter: merge it into its base model and save that, or export it in a script"
+        )
+    settings, _ = transformers.PretrainedConfig.get_config_dict(place, revision=revision)
+    if not settings:
+        raise Refused(f"{name} has no config.json: name a model that save_pretrained wrote")
+    if code := set(_remote_code(settings)):
+        raise Refused(f"{name} needs remote code ({_listed(code)}), which is never run: {_USE_A_SCRIPT}")
+    return transformers.AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=False)
+
+
+def _remote_code(settings: dict[str, Any]) -> Iterator[str]:
+    """The model's own classes, and the kernels from the hub, that a configuration or a part of it names."""
+    for key, value in settings.items():
+        if key == "auto_map" and isinstance(value, dict):
+            own = (
+                code for auto, code in value.items() if not re.search("Tokenizer|Processor|Extractor", auto)
+            )
+            yield from (f"{code} in auto_map" for code in own)
+        elif "_implementation" in key and re.search("/|flash", str(value)):
+            yield f"{value} in {key}"
+        elif isinstance(value, dict):
+            yield from _remote_code(value)
+
+
+def _class_of(name: str, config: Any) -> Any:
+    if not config.architectures:
+        stock = transformers.MODEL_MAPPING.get(type(config), None)
+        if stock is None:
+            raise Refused(f"{name} names no class under `architectures`: {_USE_A_SCRIPT}")
+        return stock[0] if isinstance(stock, tuple) else stock
+    named = getattr(transformers, config.architectures[0], None)
+    if not (isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)):
+        raise Refused(
+            f"{name} is a {config.architectures[0]}, which is no model of transformers "
+            f"{transformers.__version__}: {_USE_A_SCRIPT}"
+        )
+    return named
+
+
+def _load(name: str) -> tuple[Any, Collection[str]]:
+    """The model, and the names of the weights that its checkpoint lacks."""
+    place, revision = _located(name)
+    model, report = _class_of(name, _config_of(name)).from_pretrained(
+        place,
+        revision=revision,
+        trust_remote_code=False,
+        # Without one, transformers 4 runs a folder's custom_generate/generate.py, trusted or not.
+        generation_config=transformers.GenerationConfig(),
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        # In transformers 4 float32 is the default, and before 4.56 this argument is an error.
+        **({} if transformers.__version__.startswith("4.") else {"dtype": torch.float32}),
+    )
+    if mismatched := [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]:
+        raise Refused(
+            f"the checkpoint of {name} has other shapes than its config.json gives for {_listed(mismatched)}: "
+            "use the configuration that it was saved with"
+        )
+    return model.eval(), report["missing_keys"]
+
+
+def _example(model: Any, part: str) -> Called:
+    """A call that has run."""
+    if part in ("model", "encoder"):
+        return _plain(model if part == "model" else model.get_encoder(), model.main_input_name)[0]
+    make = _behind_an_encoder if getattr(model.config, "is_encoder_decoder", False) else _decoder
+    module, args, kwargs, axes = make(model, part)
+    module(**copy.deepcopy(kwargs))  # A cache is filled in place.
+    return module, args, kwargs, axes
+
+
+def _plain(module: Any, main: str) -> tuple[Called, Any]:
+    """The first call that runs, and what it returns. Raises the error of the last where none does."""
+    errors = []
+    for kwargs, axes in _plain_inputs(module, main):
+        try:
+            return (module, (), kwargs, axes), module(**kwargs)
+        except Exception as error:
+            errors.append(error.with_traceback(None))
+    raise errors[-1]
+
+
+def _media_of(model: Any) -> list[str]:
+    return [name for name in _MEDIA if name in inspect.signature(model.forward).parameters]
+
+
+def _plain_inputs(model: Any, main: str) -> Iterator[Inputs]:
+    """Calls to try with each of the media that a model takes, those with more dynamic axes first."""
+    takes, media = inspect.signature(model.forward).parameters, _media_of(model)
+    if main not in _MEDIA and (main in takes or not media):
+        raise ValueError(f"its input {main} is no text, image or sound")
+    media = media or [main]
+    targets: list[Inputs] = [({}, {})]
+    if "decoder_input_ids" in takes:
+        ids = _ids(model.config, _NEW)
+        targets.append(({"decoder_input_ids": ids}, {"decoder_input_ids": {0: "batch", 1: "new"}}))
+    # Two towers take any number of images with any number of texts. A model that fuses them takes pairs.
+    for is_paired in (False, True) if len(media) > 1 else (True,):
+        choices = []
+        for index, name in enumerate(media):
+            config = getattr(model.config, _MEDIA[name], None) or model.config
+            own = 0 if is_paired else index
+            label = "batch" if not own else "images" if name == "pixel_values" else "sounds"
+            choices.append(list(_medium(name, config, takes, _BATCH + 2 * own, {0: label})))
+        for chosen in itertools.product(targets, *choices):
+            inputs = {name: tensor for tensors, _ in chosen for name, tensor in tensors.items()}
+            axes = {name: dims for _, declared in chosen for name, dims in declared.items()}
+            yield {name: inputs[name] for name in [*takes, main] if name in inputs}, axes
+
+
+def _medium(
+    name: str, config: Any, takes: Collection[str], count: int, batch: dict[int, str]
+) -> Iterator[Inputs]:
+    if name == "input_ids":
+        ids = _ids(config, _LENGTH)
+        more = {"attention_mask": torch.ones_like(ids)}
+        if (getattr(config, "type_vocab_size", None) or 0) > 1:
+            more["token_type_ids"] = torch.zeros_like(ids)
+        inputs = {name: ids, **{other: tensor for other, tensor in more.items() if other in takes}}
+        yield inputs, dict.fromkeys(inputs, _TOKENS)
+    elif name == "pixel_values":
+        channels, native = getattr(config, "num_channels", 3), getattr(config, "image_size", None) or 224
+        patch = getattr(config, "patch_size", None)
+        patch = patch if isinstance(patch, int) and patch > 8 else 16
+        # Another size than the native one comes first: there an export would keep no interpolation.
+        pixels = torch.randn(count, channels, 4 * patch, 6 * patch)
+        yield {name: pixels}, {name: {**batch, 2: "height", 3: "width"}}
         sizes = (native, native) if isinstance(native, int) else native
-        return {"pixel_values": torch.randn(_BATCH, channels, *sizes)}, {"pixel_values": {0: "batch"}}
-    return {"pixel_values": pixels}, {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+        yield {name: torch.randn(count, channels, *sizes)}, {name: batch}
+    elif name == "input_values":
+        yield {name: torch.randn(count, 8000)}, {name: {**batch, 1: "samples"}}
+    elif hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
+        yield {name: torch.randn(count, config.num_mel_bins, 2 * config.max_source_positions)}, {name: batch}
+    else:
+        raise ValueError(f"the shape of its {name} is not known")
+
+
+def _ids(config: Any, length: int) -> Any:
+    words = getattr(config.get_text_config(), "vocab_size", None) or 100
+    return torch.randint(min(words, 1000), (_BATCH, length))
 
 
 def _decoder(model: Any, part: str) -> Called:
     def tokens(past: int, new: int) -> dict[str, Any]:
         inputs = {
-            "input_ids": torch.randint(min(model.config.vocab_size, 1000), (_BATCH, new)),
+            "input_ids": _ids(model.config, new),
             "attention_mask": torch.ones(_BATCH, past + new, dtype=torch.int64),
             "position_ids": torch.arange(past, past + new).repeat(_BATCH, 1),
         }
@@ -129,6 +326,9 @@ def _decoder(model: Any, part: str) -> Called:
             dict.fromkeys(inputs, _TOKENS),
         )
     model(**tokens(0, _PAST), past_key_values=cache, use_cache=True)
+    if not cache.get_seq_length():  # The model has no cache, or a state of its own kind.
+        inputs = tokens(0, _LENGTH)
+        return model, (), {**inputs, "use_cache": False}, dict.fromkeys(inputs, _TOKENS)
     inputs = {**tokens(_PAST, _NEW), "past_key_values": cache}
     axes: dict[str, Any] = {name: {0: "batch", 1: "new"} for name in inputs}
     axes.update(attention_mask={0: "batch", 1: "past+new"}, past_key_values=_cache_axes(cache, "past"))
@@ -136,15 +336,15 @@ def _decoder(model: Any, part: str) -> Called:
 
 
 def _behind_an_encoder(model: Any, part: str) -> Called:
-    source, source_axes = _plain_inputs(model.get_encoder(), model.main_input_name)
+    (_, _, source, source_axes), encoded = _plain(model.get_encoder(), model.main_input_name)
     decoder = Decoder(model, keeps_cross_attention=part != "decoder with cache")
-    inputs = {"encoder_hidden_states": model.get_encoder()(**source)[0]}
+    inputs = {"encoder_hidden_states": encoded[0]}
     axes: dict[str, Any] = {"encoder_hidden_states": _TOKENS if "input_ids" in source_axes else {0: "batch"}}
     if "attention_mask" in source:
         inputs["encoder_attention_mask"], axes["encoder_attention_mask"] = source["attention_mask"], _TOKENS
     cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
     if part != "decoder":
-        decoder(torch.randint(100, (_BATCH, _PAST)), **inputs, past_key_values=cache)
+        decoder(_ids(model.config, _PAST), **inputs, past_key_values=cache)
         if part == "decoder with cache":
             cache = transformers.EncoderDecoderCache(cache.self_attention_cache, transformers.DynamicCache())
     axes["input_ids"] = {0: "batch", 1: "new"}
@@ -157,10 +357,13 @@ def _behind_an_encoder(model: Any, part: str) -> Called:
     return (
         decoder,
         (),
-        {"input_ids": torch.randint(100, (_BATCH, _NEW)), **inputs, "past_key_values": cache},
+        {"input_ids": _ids(model.config, _NEW), **inputs, "past_key_values": cache},
         axes,
     )
 
 
 def _cache_axes(cache: Any, length: str | None) -> dict[str, Any]:
-    return {"layers": [{key: {0: "batch", 2: length} for key in ("keys", "values")}] * len(cache.layers)}
+    axes, count = {0: "batch", 2: length}, len(cache.layers)
+    # transformers 4 tells torch of a cache as two lists.
+    lists = {"key_cache": [axes] * count, "value_cache": [axes] * count}
+    return {"layers": [{"keys": axes, "values": axes}] * count, **lists}
