@@ -52,7 +52,7 @@ def test_each_export_and_each_file_is_a_result(command, saved_trace, tmp_path):
         "wrong_damaged.onnx": "fail",
     }
     by_file = {result["file"]: result for result in ran.results}
-    assert "linalg_eigvalsh" in by_file[None]["message"]
+    assert "special_erfcx" in by_file[None]["message"]
     assert "first tried a torchscript export" in by_file["second_try.onnx"]["notes"][0]
     assert by_file["foreign_trace.onnx"]["reference"] == "the TorchScript module"
     assert "foreign_trace.onnx: agrees with the TorchScript module" in ran.out

@@ -115,7 +115,7 @@ def test_text_from_a_library_stays_text(everyshape, tmp_path):
     assert "&lt;img src=x onerror=alert(1)&gt; | **bold** [link](x) `tick`" in html
     assert not re.search(r'<img|</script|<strong>bold|href="x"|\x1b', html)
     assert "\x1b" not in everyshape("report", tmp_path)[1]
-    assert {path.name for path in tmp_path.iterdir()} == {"results", "pages"}
+    assert {path.name for path in tmp_path.iterdir()} == {".everyshape", "results", "pages"}
 
 
 def test_a_readme_that_was_not_generated_is_kept(everyshape, tmp_path):

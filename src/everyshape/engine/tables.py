@@ -44,7 +44,8 @@ def with_table_ranges(
             f"max({axis.text} - 1, 0)" for axis in axes if all(axis(sizes) == size for sizes, size in rows)
         ]
         fixed = [str(rows[0][1] - 1)] if len({size for _, size in rows}) == 1 else []
-        most = 2 ** (8 * ITEM_BYTES[signature.inputs[name].dtype] - 1) - 1
+        dtype = signature.inputs[name].dtype
+        most = 2 ** (8 * ITEM_BYTES[dtype] - dtype.startswith("int")) - 1
         for end in [*fitting, *fixed][:1]:
             top = (
                 min(int(end), most) if end.isdecimal() else end if most >= MAX_SIZE else f"min({end}, {most})"

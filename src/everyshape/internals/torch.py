@@ -211,6 +211,12 @@ def reduce_for_cpu(value: Any) -> Any:
         if isinstance(value, torch.nn.Parameter):
             return torch.nn.Parameter, (copy, value.requires_grad)
         return copy.__reduce_ex__(2)  # type: ignore[no-untyped-call]
+    if type(value) is torch.Tensor and any(
+        n in str(value.dtype) for n in ("uint16", "uint32", "uint64", "float8")
+    ):
+        # torch pickles these dtypes, and cannot unpickle them.
+        bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
+        return torch.Tensor.view, (bits, value.dtype)
     return None
 
 

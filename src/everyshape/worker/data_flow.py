@@ -36,7 +36,9 @@ class DataFlow:
         self.tests: dict[str, DataTest] = {}
         self.lookups: list[Lookup] = []
         self.path, self.sized_by_data = 0, False
-        self._largest = {name: int(x.max()) for name, x in inputs.items() if _is_index(x) and x.numel()}
+        self._largest = {
+            name: int(x.long().max()) for name, x in inputs.items() if _is_index(x) and x.numel()
+        }
         # Each tensor is kept, so that its address is not used again.
         self._sources = {
             storage_address(x): (frozenset([name]), x) for name, x in inputs.items() if x.numel()
@@ -94,7 +96,7 @@ class DataFlow:
             if len(sources) == 1 and _is_index(index) and index.numel() and table is not None and table.dim():
                 (source,) = sources
                 # The model may add an offset, as for positions that start after the padding.
-                offset = int(index.max()) - self._largest[source]
+                offset = int(index.long().max()) - self._largest[source]
                 self.lookups.append(Lookup(source, table.shape[dim] - max(offset, 0)))
 
     def _note_thresholds(self, name: str, arguments: Sequence[Any], sources: frozenset[str]) -> None:
@@ -137,4 +139,4 @@ class DataFlow:
 
 
 def _is_index(tensor: object) -> bool:
-    return isinstance(tensor, torch.Tensor) and tensor.dtype in (torch.int64, torch.int32, torch.int16)
+    return isinstance(tensor, torch.Tensor) and str(tensor.dtype).endswith(("int16", "int32", "int64"))

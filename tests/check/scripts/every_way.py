@@ -23,9 +23,9 @@ class Short(nn.Module):
         return x.sum(1) if x.shape[1] > 4 else x.mean(1)
 
 
-class Eigenvalues(nn.Module):
+class Unsupported(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvalsh(x[:, :, None] * x[:, None])
+        return torch.special.erfcx(x)
 
 
 class Triangle(nn.Module):
@@ -33,7 +33,7 @@ class Triangle(nn.Module):
         return x.triu()
 
 
-for model, name, opset in [(Eigenvalues(), "swallowed.onnx", 17), (Triangle(), "first_try.onnx", 11)]:
+for model, name, opset in [(Unsupported(), "swallowed.onnx", 17), (Triangle(), "first_try.onnx", 11)]:
     try:
         export(model, name, opset_version=opset)
     except Exception as error:

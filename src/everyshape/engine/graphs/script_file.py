@@ -37,7 +37,7 @@ class ScriptFile(UserFile):
             )
         if self.is_guessed and result.status == "mismatch" and result.nearest_pass is None:
             message = (
-                f"{self.file} has the inputs of one of the script's exports, but nowhere its answers ({result.message}). "
+                f"{self.file} has the inputs of one of the script's exports, but not its answers ({result.message}). "
                 f"It is broken, or of another model: name that with `everyshape check {self.file} --against MODEL`"
             )
             return dataclasses.replace(result, status="inconclusive", message=message)
