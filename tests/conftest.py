@@ -6,7 +6,7 @@ import pytest
 from everyshape.engine import workspace
 from everyshape.engine.settings import Settings
 from everyshape.processes.pool import WorkerPool
-from everyshape.processes.worker import Limits
+from everyshape.processes.worker import WorkerLimits
 from everyshape.stacks.catalog import cache_folder
 
 
@@ -25,7 +25,7 @@ def private_cache(tmp_path_factory):
 def warmed():
     """A context manager in which runs fork from the same real servers, which saves each an import of torch."""
     defaults = Settings()
-    pool = WorkerPool(Limits(defaults.timeout, defaults.memory))
+    pool = WorkerPool(WorkerLimits(defaults.timeout, defaults.memory))
     close, pool.close = pool.close, lambda: None
 
     @contextlib.contextmanager

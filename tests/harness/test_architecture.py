@@ -3,10 +3,8 @@
 import ast
 import dataclasses
 import functools
-import importlib
 import inspect
 import logging
-import pkgutil
 import re
 import subprocess
 import sys
@@ -16,7 +14,7 @@ import pytest
 import torch
 from harness.support import ROOT, cells_of
 
-from everyshape import events, protocol
+from everyshape import events
 from everyshape.engine.references.base import Reference
 from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
@@ -24,7 +22,6 @@ from everyshape.internals import torch as internals
 from everyshape.internals.hypothesis import shrink_number
 from everyshape.processes.pool import WorkerPool
 from everyshape.protocol.reference import ModelFacts, ReferenceOutputs, Survey
-from everyshape.protocol.request import Request
 from everyshape.protocol.tensor import Tensor
 from everyshape.scheduler.runner import Runner
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
@@ -77,33 +74,19 @@ def test_every_class_says_what_it_is():
     assert files_with(lambda node: isinstance(node, ast.ClassDef) and not ast.get_docstring(node)) == set()
 
 
-def test_every_request_has_a_handler():
-    for module in pkgutil.iter_modules(protocol.__path__):
-        importlib.import_module(f"everyshape.protocol.{module.name}")
-    handled = {
-        ast.unparse(node.value)
-        for tree in TREES.values()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and node.attr == "handler"
-    }
-    assert {request.__name__ for request in Request.__subclasses__()} == handled | {"UseService"}
-
-
 @pytest.mark.slow
-def test_mypy_holds_both_sides_to_the_type_of_a_reply(tmp_path):
+def test_mypy_holds_the_host_to_the_interface_of_a_worker(tmp_path):
     (tmp_path / "wrong.py").write_text(
+        "from everyshape.processes.services import GraphService\n"
         "from everyshape.processes.worker import Worker\n"
-        "from everyshape.protocol.graph import CheckGraph, ListNodes\n"
-        "class Service:\n"
-        "    @ListNodes.handler\n"
-        "    def wrong_reply(self, request: ListNodes) -> int: return 0\n"
-        "    @ListNodes.handler\n"
-        "    def wrong_request(self, request: CheckGraph) -> list: return []\n"
-        "def host(worker: Worker) -> int: return worker.call(ListNodes('a'))\n"
+        "def right(worker: Worker[GraphService]) -> list[str]: return worker.service.describe('a').outputs\n"
+        "def reply(worker: Worker[GraphService]) -> int: return worker.service.list_nodes('a')\n"
+        "def argument(worker: Worker[GraphService]) -> None: worker.by(None).check(1)\n"
+        "def method(worker: Worker[GraphService]) -> None: worker.service.run_graph({})\n"
     )
     words = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "wrong.py"]
     printed = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert sorted(set(re.findall(r"wrong.py:(\d+): error", printed))) == ["4", "6", "8"], printed
+    assert sorted(set(re.findall(r"wrong.py:(\d+): error", printed))) == ["4", "5", "6"], printed
 
 
 @pytest.fixture(scope="module")

@@ -82,14 +82,14 @@ def test_two_commands_share_a_cache_and_a_record(tmp_path, record):
 
 def inject(monkeypatch, moment, fault):
     """Call `fault` with the worker just before the run's call number `moment`. Returns the count of calls."""
-    calls, call_each = itertools.count(), Worker.call_each
+    calls, send = itertools.count(), Worker.send
 
     def faulty(worker, *arguments):
         if next(calls) == moment:
             fault(worker)
-        return call_each(worker, *arguments)
+        return send(worker, *arguments)
 
-    monkeypatch.setattr(Worker, "call_each", faulty)
+    monkeypatch.setattr(Worker, "send", faulty)
     return calls
 
 

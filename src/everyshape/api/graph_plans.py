@@ -9,7 +9,7 @@ from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.user_file import UserFile
 from everyshape.engine.references.graph import input_paths
 from everyshape.infer.draft import Draft, from_graph, narrow_to
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.sources.graph_file import GraphModel
 from everyshape.spec.errors import InputError
 from everyshape.spec.names import match_names
@@ -46,7 +46,7 @@ def graph_cells(
     return planner.cells(dataclasses.replace(subject, extras=extras), graph)
 
 
-def bound_inputs(graph: GraphInfo, draft: Draft, mapped: Mapping[str, str]) -> dict[str, str]:
+def bound_inputs(graph: Artifact, draft: Draft, mapped: Mapping[str, str]) -> dict[str, str]:
     """Our path for each input of a graph, as far as names or an equal count tell. The engine then tries it."""
     bound = {name: path for name, path in mapped.items() if name in graph.inputs and path in draft}
     bound.update(
@@ -68,5 +68,5 @@ def fixed_notes(fixed: list[str], other: str) -> list[str]:
     return [f"the graph takes only {', '.join(fixed)}, where {other} takes other sizes too"] if fixed else []
 
 
-def _inputs_of(graph: GraphInfo) -> str:
+def _inputs_of(graph: Artifact) -> str:
     return ", ".join(f"{name} as {dtype}{dims or ''}" for name, (dtype, dims) in graph.inputs.items())

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from everyshape.api.job import Job
 from everyshape.api.overwritten import Overwritten
@@ -15,9 +16,10 @@ from everyshape.events import Preparing
 from everyshape.infer.draft import Draft, Overrides, override
 from everyshape.infer.samples import Sample, bind_sample, read_samples
 from everyshape.infer.spec import example_sample, infer, placeholder_case, sample_notes
+from everyshape.processes.services import ExampleService
+from everyshape.processes.worker import Proxy
 from everyshape.protocol.errors import WorkerLost
-from everyshape.protocol.example import ReadTorchFile
-from everyshape.protocol.request import Reply, Request
+from everyshape.protocol.request import MethodCall
 from everyshape.results.result import Result
 from everyshape.scheduler.targets import Choice, check_cells, torches_of
 from everyshape.sources.base import ModelSource
@@ -43,16 +45,19 @@ class Planner:
         version, python = torches_of(self.choice, interpreters)[0]
         return interpreters.of_stack(TORCH_STACKS[version]) if python is None else interpreters.at(python)
 
-    def ask_torch(self, request: Request[Reply]) -> Reply:
-        with self.workspace.workers.start(self.torch(), "examples", TORCH_ALONE) as worker:
-            try:
-                return worker.call(request)
-            except WorkerLost as loss:
-                raise InputError(f"torch {loss} while it loaded the model or a sample") from None
+    def torch_service(self) -> ExampleService:
+        def ask(call: MethodCall) -> object:
+            with self.workspace.workers.start(self.torch(), "examples", TORCH_ALONE) as worker:
+                try:
+                    return worker.call(call)
+                except WorkerLost as loss:
+                    raise InputError(f"torch {loss} while it loaded the model or a sample") from None
+
+        return cast(ExampleService, Proxy(ask))
 
     @functools.cached_property
     def samples(self) -> list[Sample]:
-        return read_samples(self.job.samples, lambda path: self.ask_torch(ReadTorchFile(str(path))))
+        return read_samples(self.job.samples, lambda path: self.torch_service().read(str(path)))
 
     def is_wanted(self, name: str) -> bool:
         return not self.job.only or any(text in name for text in self.job.only)

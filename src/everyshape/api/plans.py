@@ -15,7 +15,7 @@ from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.user_file import UserFile
 from everyshape.events import Preparing
 from everyshape.infer.draft import Draft, from_example, from_graph, narrow_to
-from everyshape.protocol.example import DescribeModel, Example, ExportArguments, ListHubParts, Script
+from everyshape.protocol.example import Example, ExportArguments, Script
 from everyshape.sources import hub
 from everyshape.sources.base import ModelSource
 from everyshape.sources.live import LiveModel
@@ -109,7 +109,7 @@ def _hub_cells(planner: Planner, text: str, graph: UserFile | None, name: str | 
         raise InputError(lack)
     planner.workspace.emit(Preparing(text, "loading"))
     inputs = list(graph.describe(planner.workspace).inputs) if graph else None
-    parts, cells = planner.ask_torch(ListHubParts(model.name, inputs)), []
+    parts, cells = planner.torch_service().list_hub_parts(model.name, inputs), []
     for part in parts:
         label = name or text + (f" ({part})" if len(parts) > 1 else "")
         if planner.is_wanted(label):
@@ -123,7 +123,7 @@ def _inferred_model(planner: Planner, name: str, source: ModelSource, graph: Use
     """A torch model's inputs come from its own example, else from the flags, the graph or a sample."""
     job, overrides = planner.job, planner.job.overrides
     info = graph and graph.describe(planner.workspace)
-    interface, notes = planner.ask_torch(DescribeModel(source)), []
+    interface, notes = planner.torch_service().describe(source), []
     draft: Draft = {}
     if interface.example:
         draft = from_example(interface.example)

@@ -19,7 +19,7 @@ from everyshape.processes.launch import run_to_its_end
 from everyshape.protocol import example as names
 from everyshape.protocol.channel import dumps, loads
 from everyshape.protocol.example import ExportArguments, ExportRecord, Script
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.spec.errors import InputError
 from everyshape.stacks.interpreters import Interpreter
 
@@ -35,7 +35,7 @@ class Left(NamedTuple):
     """
 
     path: Path
-    info: GraphInfo
+    info: Artifact
     lasts: bool = True
     is_guessed: bool = False
 
@@ -153,7 +153,7 @@ def _find_files(workspace: Workspace, folder: Path, run: ScriptRun, made: list[P
             run.strays.append(path)
 
 
-def _kinship(path: Path, info: GraphInfo, export: Export, was_heard: bool) -> tuple[object, ...]:
+def _kinship(path: Path, info: Artifact, export: Export, was_heard: bool) -> tuple[object, ...]:
     if export.written is None:
         return (False,)
     written, file = export.written.info, export.record.file or ""
@@ -162,10 +162,10 @@ def _kinship(path: Path, info: GraphInfo, export: Export, was_heard: bool) -> tu
     return True, info.digest == written.digest, same_names, was_heard, shared, int(export.folder.name)
 
 
-def _is_derived(info: GraphInfo, written: GraphInfo, was_heard: bool) -> bool:
+def _is_derived(info: Artifact, written: Artifact, was_heard: bool) -> bool:
     """Whether a graph has an export's inputs and some of its outputs, perhaps renamed. A piece cut from one has not."""
 
-    def ranks(each: GraphInfo) -> list[object]:
+    def ranks(each: Artifact) -> list[object]:
         return [
             len(dims or ())
             for dims in [*(value.dims for value in each.inputs.values()), *each.output_dims.values()]

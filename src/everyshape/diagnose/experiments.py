@@ -13,11 +13,10 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import LOST_STATE, Judge
 from everyshape.engine.runtime_session import RuntimeSession
 from everyshape.engine.watcher import open_watcher
+from everyshape.processes.services import ExporterService, WatcherService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.exporter import RunCaptured, WriteGraph
-from everyshape.protocol.graph import DescribeGraph, ListNodes, Node
-from everyshape.protocol.request import Reply, Request
+from everyshape.protocol.graph import Node
 from everyshape.protocol.tensor import Tensor
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Outcome
@@ -40,8 +39,8 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         self._resources = contextlib.ExitStack()
         self._passing: list[Answer] | None = None
         self._nodes: list[Node] | None = None
-        self._exporter: Worker | None = None
-        self._watcher: Worker | None = None
+        self._exporter: Worker[ExporterService] | None = None
+        self._watcher: Worker[WatcherService] | None = None
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
@@ -86,13 +85,13 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
 
     def nodes(self) -> list[Node]:
         if self._nodes is None:
-            self._nodes = self.workspace.read_graph(ListNodes(str(self.graph.path)))
+            self._nodes = self.workspace.graphs.list_nodes(str(self.graph.path))
         return self._nodes
 
     @contextlib.contextmanager
     def loading(self, runtime: Runtime, path: Path, **options: object) -> Iterator[RuntimeSession]:
         """A session on the graph, or on one derived from it. Raises LibraryError or WorkerLost."""
-        info = None if path == self.graph.path else self.workspace.read_graph(DescribeGraph(str(path)))
+        info = None if path == self.graph.path else self.workspace.graphs.describe(str(path))
         binding = self.graph.bind(info)
         with RuntimeSession(self.graph, runtime, binding, self.judge, path, self.until, **options) as session:
             session.load()
@@ -113,7 +112,7 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         """How the graph did at the counterexample before later steps changed it."""
         path = self.graph.before_later_steps
         assert path is not None
-        binding = self.graph.bind_as_exported(self.workspace.read_graph(DescribeGraph(str(path))))
+        binding = self.graph.bind_as_exported(self.workspace.graphs.describe(str(path)))
         session = RuntimeSession(self.graph, self.runtime, binding, self.judge, path, self.until)
         with session, contextlib.suppress(LibraryError, WorkerLost):
             session.load()
@@ -122,7 +121,7 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
 
     def captured(self, answer: Answer) -> Outcome:
         """How the program that torch captured does, before any ONNX."""
-        return self.judged(lambda: self.ask_exporter(RunCaptured(answer.inputs)), answer)
+        return self.judged(lambda: self.exporter().run_captured(answer.inputs), answer)
 
     def judged(self, run: Callable[[], Sequence[Tensor]], answer: Answer) -> Outcome:
         try:
@@ -133,28 +132,27 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
     def exported_again(self, optimize: bool = True, with_sources: bool = False) -> Path:
         """The file of another export at the same inputs. Raises LibraryError or WorkerLost."""
         path = self.new_path()
-        request = WriteGraph(str(path), optimize, with_sources)
         if worker := self.graph.capturing_worker():
-            worker.call(request, self.until)
+            worker.by(self.until).write_graph(str(path), optimize, with_sources)
         else:
             # A second trace would see the state that the first one left.
             with self.graph.open_exporter(self.graph.example.inputs, self.until) as worker:
-                worker.call(request, self.until)
+                worker.by(self.until).write_graph(str(path), optimize, with_sources)
         return path
 
-    def ask_exporter(self, request: Request[Reply]) -> Reply:
+    def exporter(self) -> ExporterService:
         if self._exporter is None:
             self._exporter = self.graph.capturing_worker() or self._resources.enter_context(
                 self.graph.open_exporter(self.captured_at().inputs, self.until)
             )
-        return self._exporter.call(request, self.until)
+        return self._exporter.by(self.until)
 
-    def watch(self, request: Request[Reply]) -> Reply:
+    def watcher(self) -> WatcherService:
         if self._watcher is None:
             self._watcher = self._resources.enter_context(
                 open_watcher(self.graph, self.graph.model, self.until)
             )
-        return self._watcher.call(request, self.until)
+        return self._watcher.by(self.until)
 
 
 def _novelty(probe: Probe, chosen: Sequence[Probe]) -> tuple[int, bool]:

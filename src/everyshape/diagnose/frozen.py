@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from everyshape.diagnose.experiments import Experiments
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.exporter import FindBrokenGuards
 from everyshape.protocol.place import Place
 from everyshape.protocol.tensor import Tensor
-from everyshape.protocol.watcher import Conversion, WatchConversions
+from everyshape.protocol.watcher import Conversion
 
 _MOST_SUSPECTS = 12
 
@@ -17,7 +16,7 @@ def find_frozen(experiments: Experiments) -> Place | None:
     if experiments.graph.exporter.traces:
         return next((culprit.place for culprit in culprits), None)
     # dynamo follows some numbers that the tracer freezes, though never a branch.
-    guards = experiments.ask_exporter(FindBrokenGuards(experiments.failing.inputs))
+    guards = experiments.exporter().find_broken_guards(experiments.failing.inputs)
     first = None
     for place, value in culprits:
         if not guards or isinstance(value, bool) or Place(file=place.file, line=place.line) in guards:
@@ -30,8 +29,8 @@ def _culprits(experiments: Experiments) -> Iterator[Conversion]:
     """The conversions that spoil the answer when they alone keep their export-time value. Right models have others."""
     failing = experiments.failing
     try:
-        then = experiments.watch(WatchConversions(experiments.captured_at().inputs)).taken
-        now = experiments.watch(WatchConversions(failing.inputs))
+        then = experiments.watcher().conversions(experiments.captured_at().inputs).taken
+        now = experiments.watcher().conversions(failing.inputs)
     except LibraryError:
         return
     if experiments.judge(now.outputs, failing).failed:
@@ -43,7 +42,7 @@ def _culprits(experiments: Experiments) -> Iterator[Conversion]:
     for key in sorted(suspects, key=changed.index):
 
         def run(key: str = key) -> list[Tensor]:
-            return experiments.watch(WatchConversions(failing.inputs, {key: then[key].value})).outputs
+            return experiments.watcher().conversions(failing.inputs, {key: then[key].value}).outputs
 
         if experiments.judged(run, failing).failed:
             yield now.taken[key]

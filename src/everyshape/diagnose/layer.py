@@ -7,8 +7,6 @@ from everyshape.diagnose.weights import other_weights
 from everyshape.engine.answers import Answer
 from everyshape.engine.graphs.export import OtherOpset
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.exporter import Capture
-from everyshape.protocol.graph import CheckGraph, DeclareOldestIr
 from everyshape.results.result import Layer
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES, Runtime
@@ -66,7 +64,7 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
 def _under_the_oldest_ir(experiments: Experiments) -> str:
     """The remedy for a file format that is too new, as far as trying it bears it out."""
     path = experiments.new_path_beside_graph()
-    oldest = experiments.workspace.read_graph(DeclareOldestIr(str(experiments.graph.path), str(path)))
+    oldest = experiments.workspace.graphs.declare_oldest_ir(str(experiments.graph.path), str(path))
     try:
         with experiments.loading(experiments.runtime, path if oldest else experiments.graph.path):
             return f"the same graph loads once it declares `model.ir_version = {oldest}`, as `everyshape fix` has it do"
@@ -82,7 +80,7 @@ def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> 
     if isinstance(failure, LibraryError) and failure.raised in _STEPS:
         return _STEPS[failure.raised]
     try:
-        experiments.ask_exporter(Capture())
+        experiments.exporter().check_capture()
     except LibraryError as error:
         return "capture" if str(error) == str(failure) else "unknown"
     try:
@@ -97,7 +95,7 @@ def _of_export(experiments: Experiments, failure: LibraryError | WorkerLost) -> 
 def _captured_is_right(experiments: Experiments) -> bool | None:
     """Whether it is. None where the program is no fair witness, being wrong where the graph is right."""
     try:
-        experiments.ask_exporter(Capture())
+        experiments.exporter().check_capture()
     except LibraryError:
         return None
     outcome = experiments.captured(experiments.failing)
@@ -140,7 +138,7 @@ def _has_consistent_shapes(experiments: Experiments, answer: Answer) -> bool:
         name: tensor.array.shape for name, tensor in experiments.graph.bind().feed(answer.inputs).items()
     }
     try:
-        experiments.workspace.read_graph(CheckGraph(str(experiments.graph.path), shapes))
+        experiments.workspace.graphs.check(str(experiments.graph.path), shapes)
     except LibraryError:
         return False
     return True
@@ -161,7 +159,7 @@ def _graph_is_right(experiments: Experiments) -> bool | None:
     reference, path = RUNTIMES["onnx-reference"], experiments.graph.path
     if experiments.result.stage in ("tool", "load"):
         try:
-            experiments.workspace.read_graph(CheckGraph(str(path)))
+            experiments.workspace.graphs.check(str(path))
         except LibraryError:
             return False
     if experiments.result.stage == "run" and not _has_consistent_shapes(experiments, experiments.failing):

@@ -17,11 +17,10 @@ from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.frozen import find_frozen
 from everyshape.engine.answers import Answer
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import ExposeValues, ListNodes, Node
+from everyshape.protocol.graph import Node
 from everyshape.protocol.place import Place
-from everyshape.protocol.runtime import ShowValues
 from everyshape.protocol.tensor import Tensor
-from everyshape.protocol.watcher import Recording, WatchOperations
+from everyshape.protocol.watcher import Recording
 from everyshape.results.result import Layer
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES
@@ -113,7 +112,7 @@ def _place_of_error(experiments: Experiments, raising: Node, layer: Layer) -> St
     if not place.line and experiments.graph.exporter.traces and experiments.graph.is_repeatable:
         with contextlib.suppress(LibraryError):
             path = experiments.exported_again(with_sources=True)
-            for node in experiments.workspace.read_graph(ListNodes(str(path))):
+            for node in experiments.workspace.graphs.list_nodes(str(path)):
                 if node.names == raising.names:
                     return Start(node.place)
     return Start(place)
@@ -160,7 +159,7 @@ def _recorded(experiments: Experiments, answer: Answer) -> Recording:
     """Eager's steps. They are traced where that leaves the answer as it is: only then does arithmetic on sizes show."""
     for traced in (True, False):
         with contextlib.suppress(LibraryError):
-            recorded = experiments.watch(WatchOperations(answer.inputs, traced))
+            recorded = experiments.watcher().operations(answer.inputs, traced)
             if not experiments.judge(recorded.outputs, answer).failed:
                 return recorded
     raise NoPlace("eager's intermediate values could not be recorded")
@@ -178,12 +177,12 @@ def _intermediates(
     ]
     if not show:
         raise NoPlace("the first node of the graph raises")
-    experiments.workspace.read_graph(ExposeValues(str(experiments.graph.path), str(path), list(keep), show))
+    experiments.workspace.graphs.expose_values(str(experiments.graph.path), str(path), list(keep), show)
     runtime = experiments.runtime if experiments.runtime.shows_values else RUNTIMES[DEFAULT_RUNTIME]
     shown: list[Mapping[str, Tensor]] = []
     try:
         with experiments.loading(runtime, path) as session:
-            for reply in session.call_each(ShowValues, answers):
+            for reply in session.call_each(lambda runtime, inputs: runtime.show_values(inputs), answers):
                 if isinstance(reply, LibraryError):
                     raise reply
                 shown.append(reply)

@@ -25,7 +25,6 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import StripNotes
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensor
 from everyshape.results.private import public_result, without_home
@@ -234,7 +233,7 @@ def _add_graph(folder: _Folder, graph: Graph, parts: Mapping[str, Path]) -> None
             folder.add(name, path, "weights of the graph", "the model's weights")
             continue
         stripped = graph.workspace.new_folder() / name
-        graph.workspace.read_graph(StripNotes(str(path), str(stripped)))
+        graph.workspace.graphs.strip(str(path), str(stripped))
         holds = "the graph and its weights, without metadata or stack traces"
         folder.add(name, stripped, holds, "the model's weights")
 

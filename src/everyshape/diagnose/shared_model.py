@@ -13,9 +13,6 @@ from everyshape.engine.answers import Answer
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.references.eager import EagerReference
 from everyshape.protocol.errors import HarnessBug, LibraryError, WorkerLost
-from everyshape.protocol.exporter import OpenExporter, WriteGraph
-from everyshape.protocol.graph import DescribeGraph
-from everyshape.protocol.reference import OpenReference, RunReference, WriteMinimalCopy
 from everyshape.results.private import homes, secrets
 from everyshape.sources.live import LiveModel
 from everyshape.sources.subject import ModelSpec
@@ -42,7 +39,7 @@ def shareable_copy(graph: Graph, source: LiveModel, failing: Answer) -> SharedMo
     inputs = [graph.example.inputs, failing.inputs]
     try:
         with workspace.workers.start(workspace.torch_of(cell), _SERVICE, cell.preload) as worker:
-            texts = worker.call(WriteMinimalCopy(graph.model, inputs, str(path), workspace.settings.threads))
+            texts = worker.service.write(graph.model, inputs, str(path), workspace.settings.threads)
         _refuse_private_text(path)
         copy = dataclasses.replace(graph.model, source=LiveModel(str(path), source.import_paths))
         _require_same_answer(graph, copy, failing)
@@ -65,8 +62,8 @@ def _refuse_private_text(path: Path) -> None:
 def _require_same_answer(graph: Graph, copy: ModelSpec, failing: Answer) -> None:
     workspace, cell = graph.workspace, graph.cell
     with workspace.workers.start(workspace.torch_of(cell), EagerReference.service, cell.preload) as worker:
-        worker.call(OpenReference(copy, workspace.settings.threads))
-        outputs = worker.call(RunReference(failing.inputs, None)).outputs
+        worker.service.open(copy, workspace.settings.threads)
+        outputs = worker.service.run(failing.inputs, None).outputs
     for name, tensor in failing.outputs.items():
         if name not in outputs or not np.array_equal(outputs[name].array, tensor.array, tensor.is_float):
             raise NotShareable(f"without the rest, the model gives another output {name}")
@@ -80,9 +77,9 @@ def _require_same_export(graph: Graph, copy: ModelSpec) -> None:
         workspace.torch_of(graph.cell), exporter.service, exporter.preload
     ) as worker:
         plain, threads = graph.answers.survey.plain, workspace.settings.threads
-        worker.call(OpenExporter(copy, graph.example.inputs, plain, graph.opset, threads))
+        worker.service.open(copy, graph.example.inputs, plain, graph.opset, threads)
         with contextlib.suppress(LibraryError, WorkerLost):
-            worker.call(WriteGraph(path))
-            operators = workspace.read_graph(DescribeGraph(path)).operators
+            worker.service.write_graph(path)
+            operators = workspace.graphs.describe(path).operators
     if operators != (graph.info and graph.info.operators):
         raise NotShareable("an export of the copy comes out otherwise")

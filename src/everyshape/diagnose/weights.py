@@ -3,7 +3,6 @@
 import math
 
 from everyshape.diagnose.experiments import Experiments
-from everyshape.protocol.graph import FingerprintInitializers
 from everyshape.protocol.reference import Fingerprint
 
 _SAME = 1e-6
@@ -15,7 +14,7 @@ def other_weights(experiments: Experiments) -> str | None:
     if experiments.result.status != "mismatch" or experiments.passing() or experiments.judge.reduced:
         return None
     ours = experiments.graph.answers.reference.fingerprints()
-    theirs = experiments.workspace.read_graph(FingerprintInitializers(str(experiments.graph.path)))
+    theirs = experiments.workspace.graphs.fingerprint(str(experiments.graph.path))
     # A weight that the file lacks may have been folded or dropped, so it must have a stranger of that size.
     strangers = {weight.size for weight in theirs if not any(_is_same(weight, own) for own in ours)}
     changed = [

@@ -9,12 +9,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from everyshape.compare.rule import MOST_RERUNS, Outputs
+from everyshape.compare.rule import Outputs
 from everyshape.compare.usual import UsualNoise
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.engine.tables import with_table_ranges
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.reference import DataReport, ReferenceOutputs, Rerun, Survey
+from everyshape.protocol.reference import (
+    PERTURBATIONS,
+    PLAIN_PERTURBATIONS,
+    DataReport,
+    Perturbation,
+    ReferenceOutputs,
+    Rerun,
+    Survey,
+)
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.results.result import EAGER, Result
 from everyshape.search.cover import Hints, cover
@@ -29,7 +37,6 @@ SMALL_BYTES = 1 << 20
 _COSTLY_BYTES = 16 * 2**20
 _HUGE_BYTES = 2**30
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
-_RERUNS_AT_THE_EXAMPLE = range(4, 16)
 
 
 class Answer:
@@ -60,17 +67,17 @@ class Answer:
         return bool(self.outputs) and (not arrays or any((array == array).any() for array in arrays))
 
     def reruns(
-        self, preferred: Sequence[Tensor], seeds: Sequence[int] = range(MOST_RERUNS)
+        self, preferred: Sequence[Tensor], perturbations: Sequence[Perturbation] = PERTURBATIONS
     ) -> Iterator[Rerun]:
         # Several at a time where a round trip costs as much as a run.
         is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES
         done, count = 0, 2 if is_small else 1
-        while done < len(seeds):
+        while done < len(perturbations):
             if time.monotonic() > self._answers.reruns_until:
                 raise TimeoutError
             with _lost_at(self.probe):
                 reruns = self._answers.reference.rerun(
-                    self.inputs, seeds[done : done + count], preferred, self.one_pass_variance
+                    self.inputs, perturbations[done : done + count], preferred, self.one_pass_variance
                 )
             if not reruns:
                 return
@@ -192,7 +199,7 @@ class Answers:
     def usual_noise(self) -> Mapping[str, UsualNoise | None]:
         """Each output's noise at the example. It is measured there alone, so that no order of probes changes it."""
         if self._usual_noise is None:
-            reruns = [rerun.outputs for rerun in self.example.reruns((), _RERUNS_AT_THE_EXAMPLE)]
+            reruns = [rerun.outputs for rerun in self.example.reruns((), PLAIN_PERTURBATIONS)]
             self._usual_noise = {
                 name: UsualNoise.measure(
                     tensor, [each[name] for each in reruns if name in each], self.is_costly

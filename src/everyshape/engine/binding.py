@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from everyshape.protocol.example import Slot
-from everyshape.protocol.graph import GraphInfo, GraphInput
+from everyshape.protocol.graph import Artifact, GraphInput
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import as_dtype
@@ -45,7 +45,7 @@ class Binding:
     def lacking(self, ours: Sequence[str]) -> list[str]:
         return [name for name in ours if self.outputs and name not in self.outputs]
 
-    def describe(self, graph: GraphInfo) -> dict[str, str]:
+    def describe(self, graph: Artifact) -> dict[str, str]:
         """What each name of the graph stands for, where that is not the same name."""
         outputs = {
             theirs: f"output {ours}"
@@ -60,7 +60,7 @@ class Binding:
         }
 
 
-def bind_own_export(signature: Signature, graph: GraphInfo) -> Binding:
+def bind_own_export(signature: Signature, graph: Artifact) -> Binding:
     """For a graph that was exported with our names. The TorchScript exporter drops unused inputs."""
     # An input that is also an output, or clashes with another name, is given a suffix.
     stems = {
@@ -72,7 +72,7 @@ def bind_own_export(signature: Signature, graph: GraphInfo) -> Binding:
 
 def bind_foreign_graph(
     signature: Signature,
-    graph: GraphInfo,
+    graph: Artifact,
     outputs: Sequence[str],
     counted: Sequence[str],
     mapped: Mapping[str, str],
@@ -125,7 +125,7 @@ def bind_foreign_graph(
     return Binding({name: names[name] for name in theirs}, bound, fixed, casts, guessed)
 
 
-def check_map(mapped: Mapping[str, str], graph: GraphInfo, ours: Sequence[str]) -> None:
+def check_map(mapped: Mapping[str, str], graph: Artifact, ours: Sequence[str]) -> None:
     for name, path in mapped.items():
         if name not in (theirs := [*graph.inputs, *graph.outputs]):
             raise InputError(f"--map names {name!r}, which the graph does not have: {hint(name, theirs)}")
@@ -154,7 +154,7 @@ def swapped_names(made_from: Mapping[str, str]) -> dict[str, str]:
     return wrong if set(wrong.values()) == {made_from[name] for name in wrong} else {}
 
 
-def slots_of(graph: GraphInfo, slots: Sequence[Slot], example: Tensors) -> dict[str, Slot]:
+def slots_of(graph: Artifact, slots: Sequence[Slot], example: Tensors) -> dict[str, Slot]:
     """What each input of an exported graph was made from. The exporter keeps their order, less the unused ones."""
     named = {slot.name: slot for slot in slots if slot.name in graph.inputs}
     said = match_names(

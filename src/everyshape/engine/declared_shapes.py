@@ -2,7 +2,7 @@
 
 import contextlib
 
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensors
 from everyshape.search.trials import Outcome
@@ -11,7 +11,7 @@ from everyshape.spec.expression import Expression
 from everyshape.spec.trees import output_label
 
 
-def broken_declaration(graph: GraphInfo, fed: Tensors, got: GraphOutputs) -> Outcome | None:
+def broken_declaration(graph: Artifact, fed: Tensors, got: GraphOutputs) -> Outcome | None:
     """A name that no input has, or that two have at different sizes, may stand for any size."""
     seen: dict[str, set[int]] = {}
     for name, (_, dims) in graph.inputs.items():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from everyshape.engine.binding import Binding
 from everyshape.protocol.exporter import AxisRange
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 from everyshape.spec.intervals import bounds
@@ -24,7 +24,7 @@ class DimReport:
 
 
 def compare_dims(
-    signature: Signature, graph: GraphInfo, binding: Binding, ranges: Sequence[AxisRange] | None
+    signature: Signature, graph: Artifact, binding: Binding, ranges: Sequence[AxisRange] | None
 ) -> DimReport:
     """`ranges` are the exporter's own; without them the graph's metadata is read."""
     report = DimReport({ours: graph.inputs[theirs].dims or [] for theirs, ours in binding.inputs.items()})
@@ -70,7 +70,7 @@ def _mentions(expression: str, name: str) -> bool:
         return False
 
 
-def _ranges_in_metadata(graph: GraphInfo, axes: Sequence[_Axis]) -> Iterator[AxisRange]:
+def _ranges_in_metadata(graph: Artifact, axes: Sequence[_Axis]) -> Iterator[AxisRange]:
     """The ranges in the metadata, which keeps torch's own symbols, in the order of the dims named later."""
     symbolic = list(dict.fromkeys(dim for _, _, _, dim in axes if isinstance(dim, str)))
     spans = {symbol: span for symbol, span in graph.bounds.items() if not symbol.startswith("u")}

@@ -10,7 +10,7 @@ import numpy as np
 
 from everyshape.engine.answers import Answer
 from everyshape.engine.binding import Binding
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor
 
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
 
 def best_binding(
-    binding: Binding, graph: GraphInfo, example: Answer, counted: Sequence[str], run: Run
+    binding: Binding, graph: Artifact, example: Answer, counted: Sequence[str], run: Run
 ) -> Binding:
     """The binding under which the graph agrees with the reference at the example, else the one that was given."""
     first = _trial(binding, graph, example, counted, run, reorder=False)
@@ -43,7 +43,7 @@ def best_binding(
     return best.binding if best.error < min(first.error / _BETTER, _UNRELATED) else binding
 
 
-def differences(one: Binding, other: Binding, graph: GraphInfo) -> dict[str, str]:
+def differences(one: Binding, other: Binding, graph: Artifact) -> dict[str, str]:
     """The names that the other binds in another way, and what it binds them to."""
     outputs = itertools.zip_longest(graph.outputs, one.outputs, other.outputs)
     return {
@@ -73,7 +73,7 @@ def _permuted(binding: Binding, example: Answer) -> Iterator[Binding]:
 
 
 def _trial(
-    binding: Binding, graph: GraphInfo, example: Answer, counted: Sequence[str], run: Run, reorder: bool
+    binding: Binding, graph: Artifact, example: Answer, counted: Sequence[str], run: Run, reorder: bool
 ) -> Trial:
     got = run(binding)
     if got is None or len(got) != len(graph.outputs) or any(len(output) != 1 for output in got):

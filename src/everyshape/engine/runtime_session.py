@@ -6,16 +6,17 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from everyshape.engine.answers import SMALL_BYTES, Answer, Awaited
 from everyshape.engine.binding import Binding
 from everyshape.engine.declared_shapes import broken_declaration
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.judge import Judge
+from everyshape.processes.services import RuntimeService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.request import Reply, Request
-from everyshape.protocol.runtime import GraphOutputs, LoadGraph, LoadReport, RunGraph
+from everyshape.protocol.runtime import GraphOutputs, LoadReport
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import ALL_INPUTS
@@ -31,6 +32,12 @@ _BATCH_SECONDS, _BATCH_PATIENCE = 0.1, 10.0
 _BATCH_BYTES = 2 * 2**20
 # Half of what an attempt is offered, so that the next batch is in sight.
 _BATCH_PROBES = MOST_OFFERED // 2
+
+Reply = TypeVar("Reply")
+
+
+def _run_graph(runtime: RuntimeService, inputs: Tensors) -> GraphOutputs:
+    return runtime.run_graph(inputs)
 
 
 class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
@@ -52,7 +59,7 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self.graph, self._runtime, self._binding, self._judge = graph, runtime, binding, judge
         self._loadable = str(path) if path else graph.loadable()
         self._until, self._options = until, options
-        self._worker: Worker | None = None
+        self._worker: Worker[RuntimeService] | None = None
         self._turn = contextlib.ExitStack()
         self._crashes = 0
         self._spotless = False
@@ -89,7 +96,9 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self._turn.enter_context(self.graph.workspace.turn_on(self._runtime))
         self._worker = self.graph.workspace.start_runtime(self._runtime, **self._options)
         example = self._binding.feed(self.graph.example.inputs)
-        (report,) = self._ask([LoadGraph(self._loadable, example)], self._until)
+        (report,) = self._ask(
+            lambda runtime, given: runtime.load_graph(self._loadable, given), [example], self._until
+        )
         if isinstance(report, LibraryError):
             raise report
         self._spotless = True
@@ -97,17 +106,17 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
 
     def call_each(
         self,
-        request: Callable[[Tensors], Request[Reply]],
+        call: Callable[[RuntimeService, Tensors], Reply],
         answers: Sequence[Answer],
         until: float | None = None,
     ) -> list[Reply | LibraryError]:
-        """The reply to a request for each answer's inputs. Raises as `load` does."""
-        requests = [request(self._binding.feed(answer.inputs)) for answer in answers]
+        """The reply to a call for each answer's inputs. Raises as `load` does."""
+        fed = [self._binding.feed(answer.inputs) for answer in answers]
         replies: list[Reply | LibraryError] = []
-        while len(replies) < len(requests):
+        while len(replies) < len(fed):
             if self._worker is None or not self._worker.alive:
                 self.load()
-            replies += self._ask(requests[len(replies) :], until or self._until)
+            replies += self._ask(call, fed[len(replies) :], until or self._until)
         return replies
 
     def attempt(self, probes: Sequence[Probe]) -> list[Outcome]:
@@ -130,7 +139,7 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         if answer.rejection is not None:
             return Outcome("rejected", answer.rejection), []
         try:
-            (got,) = self.call_each(RunGraph, [answer])
+            (got,) = self.call_each(_run_graph, [answer])
         except LibraryError as error:
             got = error
         except WorkerLost as loss:
@@ -148,7 +157,7 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         def run(binding: Binding) -> GraphOutputs | None:
             self._binding = binding
             with contextlib.suppress(LibraryError, WorkerLost):
-                (got,) = self.call_each(RunGraph, [self.graph.example])
+                (got,) = self.call_each(_run_graph, [self.graph.example])
                 return None if isinstance(got, LibraryError) else got
             return None
 
@@ -169,10 +178,12 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self._judge.may_hurry = True
         return True
 
-    def _ask(self, requests: Sequence[Request[Reply]], until: float | None) -> list[Reply | LibraryError]:
+    def _ask(
+        self, call: Callable[[RuntimeService, Tensors], Reply], each: Sequence[Tensors], until: float | None
+    ) -> list[Reply | LibraryError]:
         """The replies up to the first error that spoils the worker, which is then ended: the rest only echo it."""
         assert self._worker is not None
-        replies, runtime = self._worker.call_each(requests, until), self._runtime
+        replies, runtime = self._worker.each(call, each, until), self._runtime
         for index, error in enumerate(replies):
             if not isinstance(error, LibraryError):
                 continue
@@ -205,7 +216,7 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
             return None
         try:
             accepted = [answer for answer in answers if answer.rejection is None]
-            replies = iter(self.call_each(RunGraph, accepted, time.monotonic() + _BATCH_PATIENCE))
+            replies = iter(self.call_each(_run_graph, accepted, time.monotonic() + _BATCH_PATIENCE))
         except (LibraryError, WorkerLost):
             return None
         return [

@@ -4,19 +4,19 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from everyshape.engine.graphs.base import Graph
+from everyshape.processes.services import WatcherService
 from everyshape.processes.worker import Worker
-from everyshape.protocol.watcher import OpenWatcher, WatchBranches
 from everyshape.search.cover import Point
 from everyshape.search.probe import Probe
 from everyshape.sources.subject import ModelSpec
 
 
-def open_watcher(graph: Graph, model: ModelSpec, until: float | None = None) -> Worker:
+def open_watcher(graph: Graph, model: ModelSpec, until: float | None = None) -> Worker[WatcherService]:
     """A worker that answers the requests in `protocol.watcher`."""
     workspace, cell = graph.workspace, graph.cell
     worker = workspace.workers.start(workspace.torch_of(cell), "watching", cell.preload)
     with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(worker).call(OpenWatcher(model, workspace.settings.threads), until)
+        cleanup.enter_context(worker).by(until).open(model, workspace.settings.threads)
         cleanup.pop_all()
     return worker
 
@@ -31,6 +31,6 @@ def watching_branches(graph: Graph) -> Iterator[Callable[[Point], list[str]]]:
 
         def tests_at(point: Point) -> list[str]:
             inputs = answers.inputs(Probe.at(point, answers.seed))
-            return watcher.call(WatchBranches(inputs, {axis.text: axis(point) for axis in dynamic}))
+            return watcher.service.branches(inputs, {axis.text: axis(point) for axis in dynamic})
 
         yield tests_at

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 
@@ -18,17 +18,18 @@ from everyshape.engine.scratch import Scratch
 from everyshape.engine.settings import Settings
 from everyshape.events import Event, Listener, ignore
 from everyshape.processes.pool import WorkerPool
-from everyshape.processes.worker import Limits, Worker
+from everyshape.processes.services import GraphService, RuntimeService
+from everyshape.processes.worker import Proxy, Worker, WorkerLimits
 from everyshape.protocol.errors import Unavailable, WorkerLost
-from everyshape.protocol.graph import WriteProbe
-from everyshape.protocol.request import Reply, Request
-from everyshape.protocol.runtime import ConfigureRuntime, TryRuntime
+from everyshape.protocol.request import MethodCall
 from everyshape.spec.files import users_path
 from everyshape.stacks.build import LOCK, acquire
 from everyshape.stacks.catalog import TORCH_STACKS, Runtime, cache_folder
 from everyshape.stacks.interpreters import Interpreter, Interpreters
 
 GRAPH_READER = "graph"
+# Every runtime that is listed loads this opset.
+_OPSET_OF_ALL = 11
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
 
     def __init__(self, settings: Settings, listener: Listener = ignore) -> None:
         self.settings, self._listener = settings, listener
-        self.workers = WorkerPool(Limits(settings.timeout, settings.memory), settings.verbose)
+        self.workers = WorkerPool(WorkerLimits(settings.timeout, settings.memory), settings.verbose)
         self.interpreters = Interpreters(self.emit, self.workers.stopping)
         self._scratch: Scratch | None = None
         self._unusable: dict[object, str | None] = {}
@@ -107,16 +108,18 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         installed = {name: version for name in ("onnx", "onnxscript") if (version := torch.version(name))}
         return {"torch": torch.torch, **installed, **versions}
 
-    def start_runtime(self, runtime: Runtime, **options: object) -> Worker:
+    def start_runtime(self, runtime: Runtime, **options: object) -> Worker[RuntimeService]:
         worker = self.workers.start(self.interpreters.hosting(runtime), runtime.service)
-        worker.call(ConfigureRuntime({**self.options_of(runtime), **options}, self.settings.threads))
+        worker.service.configure({**self.options_of(runtime), **options}, self.settings.threads)
         return worker
 
     def options_of(self, runtime: Runtime) -> dict[str, Any]:
         libraries = {"custom_ops": list(self.settings.custom_ops)} if self.settings.custom_ops else {}
         return {**runtime.options, **libraries}
 
-    def release_runtime(self, runtime: Runtime, worker: Worker, spotless: bool = True) -> None:
+    def release_runtime(
+        self, runtime: Runtime, worker: Worker[RuntimeService], spotless: bool = True
+    ) -> None:
         """Keep a runtime's worker or end it. A failure may have corrupted it: it then stays only if slow to start."""
         # A runtime that has its own torch exports, and exports leak state. An idle one on a GPU holds its memory.
         if worker.alive and (spotless or runtime.slow_start) and not (runtime.stack.torch or runtime.driver):
@@ -147,11 +150,11 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         with self.turn_on(runtime), self.start_runtime(runtime) as worker:
             return self._probe(worker, opset) is None
 
-    def _probe(self, worker: Worker, opset: int = WriteProbe.opset) -> str | None:
+    def _probe(self, worker: Worker[RuntimeService], opset: int = _OPSET_OF_ALL) -> str | None:
         """Why a runtime's worker cannot run a trivial graph."""
         path = str(self.new_folder() / "probe.onnx")
-        self.read_graph(WriteProbe(path, opset))
-        return worker.call(TryRuntime(path))
+        self.graphs.write_probe(path, opset)
+        return worker.service.why_unusable(path)
 
     def require(self, name: str, why_unusable: Callable[[], str | None], python: str | None = None) -> None:
         """Raises Unavailable with the reason that a test gives. The test is made once for each name and Python."""
@@ -164,11 +167,15 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         if reason := self._unusable[name, python]:
             raise Unavailable(reason)
 
-    def read_graph(self, request: Request[Reply]) -> Reply:
-        """The answer to a request of `protocol.graph`, from a worker that keeps nothing between two."""
+    @property
+    def graphs(self) -> GraphService:
+        """The service that reads and rewrites ONNX files. Each call goes to a worker that is idle."""
+        return cast(GraphService, Proxy(self._ask_graph_reader))
+
+    def _ask_graph_reader(self, call: MethodCall) -> Any:
         interpreter = self.interpreters.for_graphs()
         worker = self.workers.start(interpreter, GRAPH_READER)
         try:
-            return worker.call(request)
+            return worker.call(call)
         finally:
             self.workers.keep(interpreter, GRAPH_READER, worker)

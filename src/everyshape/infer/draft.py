@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from everyshape.protocol.example import Dynamic, Example
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 from everyshape.spec.trees import is_within
@@ -70,7 +70,7 @@ def from_example(example: Example) -> Draft:
     return draft
 
 
-def from_graph(graph: GraphInfo, paths: Mapping[str, str], overridden: Mapping[str, str]) -> Draft:
+def from_graph(graph: Artifact, paths: Mapping[str, str], overridden: Mapping[str, str]) -> Draft:
     """`paths` has ours for each input of the graph. Raises InputError for one that must be described and is not."""
     draft = {}
     for name, path in paths.items():
@@ -88,7 +88,7 @@ def from_graph(graph: GraphInfo, paths: Mapping[str, str], overridden: Mapping[s
     return draft
 
 
-def settle_by_export(draft: Draft, graph: GraphInfo, paths: Mapping[str, str]) -> None:
+def settle_by_export(draft: Draft, graph: Artifact, paths: Mapping[str, str]) -> None:
     """Take from an exported graph what its call left open, or declared in a way that was not read."""
     for name, path in paths.items():
         leaf = draft[path]
@@ -99,7 +99,7 @@ def settle_by_export(draft: Draft, graph: GraphInfo, paths: Mapping[str, str]) -
                 axis.dynamic = declared and declared._replace(low=bounds.low, high=bounds.high, optional=True)
 
 
-def narrow_to(draft: Draft, graph: GraphInfo, paths: Mapping[str, str]) -> list[str]:
+def narrow_to(draft: Draft, graph: Artifact, paths: Mapping[str, str]) -> list[str]:
     """Fix each axis that a file has fixed, which its maker may have meant. Gives those that were dynamic."""
     fixed: dict[str, int] = {}
     for name, path in paths.items():

@@ -8,7 +8,7 @@ from everyshape.infer.draft import Draft
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
 from everyshape.infer.roles import role_of
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import Measure
 from everyshape.spec.intervals import Range
 
@@ -42,7 +42,7 @@ class RangeFinder:
         layout: Layout,
         oracle: Oracle,
         constants: Sequence[int],
-        on_trial: GraphInfo | None,
+        on_trial: Artifact | None,
     ) -> None:
         self._draft, self._layout, self._oracle = draft, layout, oracle
         self._constants, self._on_trial = constants, on_trial

@@ -14,7 +14,7 @@ from everyshape import posix
 from everyshape.processes.server_process import BOOT, ServerProcess, for_workers, take_early
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.errors import Cancelled
-from everyshape.protocol.request import ForkWorker, Preload, ReapWorker, Reply, Request
+from everyshape.protocol.request import MethodCall, Preload
 from everyshape.stacks.child import ProcessTree, start_child
 from everyshape.stacks.interpreters import Interpreter
 
@@ -96,7 +96,7 @@ class ForkServer:
         self._group, self._socket = self._process.group, self._process.socket
         self._socket.settimeout(POLL_SECONDS)
         with contextlib.suppress(ConnectionError):  # `obstacle` finds it dead.
-            self._channel().send(preload)
+            self._channel().send(MethodCall("preload", (preload,)))
         logger.debug(
             "fork server %d started under %s for %s", self._group.process.pid, interpreter.path, preload
         )
@@ -124,7 +124,7 @@ class ForkServer:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         try:
             with theirs:
-                pid = self._call(ForkWorker(), [theirs.fileno(), log])
+                pid = self._call(MethodCall("fork"), [theirs.fileno(), log])
         except BaseException:
             ours.close()
             raise
@@ -137,17 +137,17 @@ class ForkServer:
 
     def _reap(self, pid: int) -> int | None:
         with contextlib.suppress(EOFError, OSError, Cancelled):
-            return self._call(ReapWorker(pid))
+            return self._call(MethodCall("reap", (pid,)))
         self._group.kill()
         return None
 
-    def _call(self, request: Request[Reply], descriptors: list[int] | None = None) -> Reply:
+    def _call(self, call: MethodCall, descriptors: list[int] | None = None) -> int:
         with self._lock:
             channel = self._channel()
-            channel.send(request)
+            channel.send(call)
             if descriptors:
                 posix.send_descriptors(self._socket, descriptors)
-            reply: Reply | Exception = channel.receive()
+            reply: int | Exception = channel.receive()
         if isinstance(reply, Exception):
             raise OSError(f"the fork server could not do as asked: {reply}")
         return reply

@@ -6,12 +6,13 @@ import os
 import threading
 import weakref
 from collections import defaultdict
+from typing import Any
 
 from everyshape.processes.launch import ForkServer, Launched, spawn
 from everyshape.processes.server_process import should_fork
-from everyshape.processes.worker import Limits, Worker
+from everyshape.processes.worker import Worker, WorkerLimits
 from everyshape.protocol.errors import Cancelled, Unavailable, WorkerLost
-from everyshape.protocol.request import Preload, UseService
+from everyshape.protocol.request import USE_SERVICE, MethodCall, Preload
 from everyshape.stacks.interpreters import Interpreter
 
 _STDERR = 2
@@ -26,14 +27,14 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
     A worker is forked from a warmed server. Where that cannot be, it is forked from a cold one, or else spawned.
     """
 
-    def __init__(self, limits: Limits, verbose: bool = False) -> None:
+    def __init__(self, limits: WorkerLimits, verbose: bool = False) -> None:
         self._limits, self._verbose = limits, verbose
         self.stopping = threading.Event()
         self._lock = threading.Lock()
         self._servers: dict[tuple[str, Preload], ForkServer] = {}
         self._unforkable: set[tuple[str, Preload]] = set()
-        self._idle: dict[tuple[str, str], list[Worker]] = defaultdict(list)
-        self._started: weakref.WeakSet[Worker] = weakref.WeakSet()
+        self._idle: dict[tuple[str, str], list[Worker[Any]]] = defaultdict(list)
+        self._started: weakref.WeakSet[Worker[Any]] = weakref.WeakSet()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -61,7 +62,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         server = self._servers.get((interpreter.path, preload))
         return server is not None and server.obstacle() is None
 
-    def start(self, interpreter: Interpreter, service: str, preload: Preload | None = None) -> Worker:
+    def start(self, interpreter: Interpreter, service: str, preload: Preload | None = None) -> Worker[Any]:
         """A worker that `keep` was given, else a fresh one, with the `Service` of this module of `everyshape.worker`.
 
         Raises Unavailable where the library that the service needs does not load.
@@ -86,7 +87,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 ) from None
         raise Unavailable(f"{home} dies while it loads {service.rpartition('.')[2]}")
 
-    def keep(self, interpreter: Interpreter, service: str, worker: Worker) -> None:
+    def keep(self, interpreter: Interpreter, service: str, worker: Worker[Any]) -> None:
         """Have a worker serve again."""
         if worker.alive:
             with self._lock:
@@ -110,14 +111,14 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 worker.close()
             self._idle.clear()
 
-    def _start(self, interpreter: Interpreter, service: str, preload: Preload) -> Worker:
+    def _start(self, interpreter: Interpreter, service: str, preload: Preload) -> Worker[Any]:
         with open(os.devnull, "wb") as nowhere, contextlib.ExitStack() as cleanup:  # noqa: PTH123
             log = _STDERR if self._verbose else nowhere.fileno()
             launched = self._fork(interpreter, preload, log) or spawn(interpreter, log, self.stopping)
-            worker = cleanup.enter_context(Worker(launched, self._limits, self.stopping))
+            worker: Worker[Any] = cleanup.enter_context(Worker(launched, self._limits, self.stopping))
             with self._lock:
                 self._started.add(worker)
-            worker.call(UseService(service))
+            worker.call(MethodCall(USE_SERVICE, (service,)))
             cleanup.pop_all()
         logger.debug("worker %d serves %s", worker.pid, service)
         return worker

@@ -5,33 +5,48 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
 
 import psutil
 
 from everyshape.processes.launch import START_SECONDS, Launched
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.errors import Cancelled, LibraryError, WorkerLost
-from everyshape.protocol.request import Reply, Request, UseService
+from everyshape.protocol.request import USE_SERVICE, MethodCall
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
 logger = logging.getLogger(__name__)
 
+Service = TypeVar("Service")
+_Item = TypeVar("_Item")
+_Reply = TypeVar("_Reply")
+
 
 @dataclass(frozen=True)
-class Limits:
+class WorkerLimits:
     """The seconds that one round trip may take, and the bytes that one worker may hold."""
 
     seconds: float
     memory: int
 
 
-class Worker(contextlib.AbstractContextManager["Worker"]):
-    """A supervised process that answers typed requests. It is killed where it passes its limits, and on exit."""
+class Proxy:
+    """Stands in for a service: each call of one of its methods goes to `send`."""
 
-    def __init__(self, launched: Launched, limits: Limits, stopping: threading.Event) -> None:
+    def __init__(self, send: Callable[[MethodCall], Any]) -> None:
+        self._send = send
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self._send(MethodCall(method, args, kwargs))
+
+
+class Worker(contextlib.AbstractContextManager["Worker[Service]"], Generic[Service]):
+    """A supervised process that runs a service. It is killed where it passes its limits, and on exit."""
+
+    def __init__(self, launched: Launched, limits: WorkerLimits, stopping: threading.Event) -> None:
         self.pid, self.alive = launched.pid, True
         self._kill, self._limits, self._stopping = launched.kill, limits, stopping
         self._channel = Channel(launched.connection, self._watch)
@@ -40,28 +55,41 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def call(self, request: Request[Reply], until: float | None = None) -> Reply:
-        """Raises LibraryError too, beside what `call_each` raises."""
-        (reply,) = self.call_each([request], until)
+    @property
+    def service(self) -> Service:
+        """The service in the worker. Its methods raise LibraryError, and all that `send` raises."""
+        return self.by(None)
+
+    def by(self, until: float | None) -> Service:
+        """The service, whose calls must end by this time on the clock of `time.monotonic`."""
+        return cast(Service, Proxy(lambda call: self.call(call, until)))
+
+    def each(
+        self, call: Callable[[Service, _Item], _Reply], items: Iterable[_Item], until: float | None = None
+    ) -> list[_Reply | LibraryError]:
+        """The reply to one call for each item, all in one round trip. `call` must do nothing but make that call."""
+        recording: Any = Proxy(lambda made: made)
+        return self.send([cast(MethodCall, call(recording, item)) for item in items], until)
+
+    def call(self, call: MethodCall, until: float | None = None) -> Any:
+        (reply,) = self.send([call], until)
         if isinstance(reply, LibraryError):
             raise reply
         return reply
 
-    def call_each(
-        self, requests: Sequence[Request[Reply]], until: float | None = None
-    ) -> list[Reply | LibraryError]:
-        """The replies to several requests, in one round trip. `until`, on time.monotonic, shortens the time limit.
+    def send(self, calls: Sequence[MethodCall], until: float | None = None) -> list[Any]:
+        """The replies, of which some may be a LibraryError.
 
         Raises WorkerLost, InputError, Unavailable, HarnessBug or Cancelled.
         """
         if self._stopping.is_set():
             raise Cancelled
         # Importing a library is no part of the work that the limit is for.
-        seconds = START_SECONDS if requests and isinstance(requests[0], UseService) else self._limits.seconds
+        seconds = START_SECONDS if calls and calls[0].method == USE_SERVICE else self._limits.seconds
         self._deadline = min(time.monotonic() + seconds, until or float("inf"))
         try:
-            self._channel.send(list(requests))
-            replies: list[Reply | LibraryError] = self._channel.receive()
+            self._channel.send(list(calls))
+            replies: list[Any] = self._channel.receive()
         except (EOFError, OSError):
             raise self._cause_of_death() from None
         except BaseException:

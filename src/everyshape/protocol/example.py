@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.request import Request
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.sources.base import ModelSource
 
@@ -93,25 +92,3 @@ class ModelInterface:
     parameters: list[str] = field(default_factory=list)
     example: Example | None = None
     dtype: str = "float32"
-
-
-@dataclass(frozen=True)
-class DescribeModel(Request[ModelInterface]):
-    """Build a model, and say how it is called."""
-
-    source: ModelSource
-
-
-@dataclass(frozen=True)
-class ListHubParts(Request[list[str]]):
-    """Name the parts of a Hugging Face model that are to be checked, or the one that has a graph's inputs."""
-
-    name: str
-    graph_inputs: list[str] | None
-
-
-@dataclass(frozen=True)
-class ReadTorchFile(Request[list[Tensors]]):
-    """Read the samples in a file of `torch.save`: one, or each dict or tuple of a list."""
-
-    path: str

@@ -1,14 +1,9 @@
-"""Requests to a worker that exports a model."""
+"""What a worker that exports a model tells of its export."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from everyshape.protocol.place import Place
-from everyshape.protocol.request import Request
-from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.sources.subject import ModelSpec
 
 
 class AxisRange(NamedTuple):
@@ -21,7 +16,7 @@ class AxisRange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Assumptions:
+class SizeGuards:
     """What an export assumed of the sizes: their ranges, its guards in the spec language, and their numbers."""
 
     ranges: list[AxisRange] | None = None
@@ -36,47 +31,3 @@ class ExportCall:
     opset: int
     arguments: str
     weights: str
-
-
-@dataclass(frozen=True)
-class TryExporter(Request[None]):
-    """Export one linear layer, to tell a broken exporter from a model that it cannot export."""
-
-
-@dataclass(frozen=True)
-class OpenExporter(Request[ExportCall]):
-    """Build the model, to export it with these inputs. An `opset` of None is the exporter's default."""
-
-    model: ModelSpec
-    inputs: Tensors
-    plain: bool
-    opset: int | None
-    threads: int
-
-
-@dataclass(frozen=True)
-class WriteGraph(Request[Assumptions]):
-    """Export to `path`, perhaps without the exporter's optimiser, or with a stack trace on every node."""
-
-    path: str
-    optimize: bool = True
-    with_sources: bool = False
-
-
-@dataclass(frozen=True)
-class Capture(Request[None]):
-    """Capture the model as the exporter does, and stop before any translation to ONNX."""
-
-
-@dataclass(frozen=True)
-class RunCaptured(Request[list[Tensor]]):
-    """Run the captured program."""
-
-    inputs: Tensors
-
-
-@dataclass(frozen=True)
-class FindBrokenGuards(Request[list[Place]]):
-    """Name the lines of the model behind the assumptions that these inputs break."""
-
-    inputs: Tensors

@@ -1,4 +1,4 @@
-"""Requests to a worker that reads ONNX files."""
+"""What a worker reads from an ONNX file."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from everyshape.protocol.place import Place
-from everyshape.protocol.reference import Fingerprint
-from everyshape.protocol.request import Request
 
 
 class GraphInput(NamedTuple):
@@ -18,9 +16,10 @@ class GraphInput(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GraphInfo:
-    """What an ONNX file declares, whatever was asked of its exporter."""
+class Artifact:
+    """An ONNX file, and what it declares, whatever was asked of its exporter."""
 
+    path: str
     opset: int | None
     inputs: dict[str, GraphInput]
     outputs: list[str]
@@ -51,93 +50,3 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     place: Place
-
-
-@dataclass(frozen=True)
-class DescribeGraph(Request[GraphInfo]):
-    """Read a file's declarations, and see that its external data is whole."""
-
-    path: str
-
-
-@dataclass(frozen=True)
-class ListNodes(Request[list[Node]]):
-    """List the top-level nodes in order."""
-
-    path: str
-
-
-@dataclass(frozen=True)
-class ExposeValues(Request[None]):
-    """Write to `to` a graph of the nodes at the indices `keep`, whose outputs are the values in `show`."""
-
-    path: str
-    to: str
-    keep: list[int]
-    show: list[str]
-
-
-@dataclass(frozen=True)
-class CheckGraph(Request[None]):
-    """Run ONNX's own checker, or with the `shapes` of the inputs, its strict shape inference."""
-
-    path: str
-    shapes: dict[str, tuple[int, ...]] | None = None
-
-
-@dataclass(frozen=True)
-class FixRandomness(Request[None]):
-    """Rewrite a file in place, with a fixed pattern for what each random node draws."""
-
-    path: str
-
-
-@dataclass(frozen=True)
-class AddJitter(Request[None]):
-    """Write to `to` a graph that moves each result that rounds by as much as rounding could, anew at each run."""
-
-    path: str
-    to: str
-
-
-@dataclass(frozen=True)
-class SaveGraph(Request[None]):
-    """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data".
-
-    To stand in for the file `like`, it gets that file's metadata, and its weights are stored in the same way.
-    """
-
-    path: str
-    to: str
-    like: str | None = None
-
-
-@dataclass(frozen=True)
-class StripNotes(Request[None]):
-    """Write to `to` a graph without its doc strings and metadata. Its external data stays where it is."""
-
-    path: str
-    to: str
-
-
-@dataclass(frozen=True)
-class WriteProbe(Request[None]):
-    """Write a graph that every runtime can run: a convolution and a matrix product of `x`, of shape (1, 1, 2, 2)."""
-
-    to: str
-    opset: int = 11
-
-
-@dataclass(frozen=True)
-class DeclareOldestIr(Request["int | None"]):
-    """Write to `to` the graph under the oldest IR version that its opset allows. The reply is that, if it is older."""
-
-    path: str
-    to: str
-
-
-@dataclass(frozen=True)
-class FingerprintInitializers(Request[list[Fingerprint]]):
-    """Describe the float weights in a file."""
-
-    path: str

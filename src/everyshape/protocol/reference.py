@@ -1,4 +1,4 @@
-"""Requests to a worker that runs the model in eager torch, as the reference."""
+"""What a worker that runs the model in eager torch is given, and what it tells."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from everyshape.protocol.place import Place
-from everyshape.protocol.request import Request
-from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.sources.subject import ModelSpec
+from everyshape.protocol.tensor import Tensors
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,33 @@ class ReferenceOutputs(NamedTuple):
 MARGIN = 4
 
 
+class Perturbation(NamedTuple):
+    """How one rerun rounds. Each result moves at random by `strength` times what rounding could do.
+
+    One that `is_wide` computes each operator in a wider dtype. With a `tie_side`, a model that sorts gives each tie to
+    the "first" or the "last" index, and nothing else moves.
+    """
+
+    seed: int
+    strength: int = 1
+    is_wide: bool = False
+    tie_side: str | None = None
+
+
+def _schedule(count: int) -> tuple[Perturbation, ...]:
+    # Most runtimes give a tie to one end, which chance would seldom hit among many.
+    special = {1: Perturbation(1, tie_side="first"), 2: Perturbation(2, tie_side="last")}
+    special |= {seed: Perturbation(seed, is_wide=True) for seed in (3, 18)}
+    # Errors get a margin over the movement seen, and so must ties: every other late rerun moves further.
+    special |= {seed: Perturbation(seed, strength=MARGIN) for seed in range(17, count, 2)}
+    return tuple(special.get(seed, Perturbation(seed)) for seed in range(count))
+
+
+# The reruns that a comparison may ask for, in order. Those from the fifth to the sixteenth are plain ones.
+PERTURBATIONS = _schedule(64)
+PLAIN_PERTURBATIONS = PERTURBATIONS[4:16]
+
+
 class Rerun(NamedTuple):
     """The outputs under other rounding.
 
@@ -120,92 +145,8 @@ class Fingerprint(NamedTuple):
     squares: float
 
 
-@dataclass(frozen=True)
-class OpenReference(Request[ModelFacts]):
-    """Build the model."""
-
-    model: ModelSpec
-    threads: int
-
-
-@dataclass(frozen=True)
-class WriteMinimalCopy(Request[list[str]]):
-    """Pickle a model with only what it reads at these `inputs`, the first being the example.
-
-    The reply has the names under which the pickle holds any text.
-    """
-
-    model: ModelSpec
-    inputs: list[Tensors]
-    to: str
-    threads: int
-
-
-@dataclass(frozen=True)
-class ApplyInputHook(Request[Tensors]):
-    """Pass drawn inputs through the model's `make_inputs`."""
-
-    inputs: Tensors
-    sizes: dict[str, int]
-    seed: int
-
-
-@dataclass(frozen=True)
-class SurveyModel(Request[Survey]):
-    """Watch one call."""
-
-    inputs: Tensors
-
-
-@dataclass(frozen=True)
-class ListFunctions(Request["dict[str, list[str]]"]):
-    """Name the torch functions that one call uses, each with the modes that it was given."""
-
-    inputs: Tensors
-
-
 def modes_in(arguments: Iterable[object], keywords: Mapping[str, object]) -> set[str]:
     """What picks another kernel in a call: a string such as 'circular', training, or an answer in float64."""
     options = {f"{name}={keywords.get(name)}" for name in ("training", "dtype")}
     strings = {given for given in arguments if isinstance(given, str)}
     return strings | (options & {"training=True", "dtype=torch.float64"})
-
-
-@dataclass(frozen=True)
-class MeasureCall(Request[Measure]):
-    """Count the work of one call."""
-
-    inputs: Tensors
-
-
-@dataclass(frozen=True)
-class RunReference(Request[ReferenceOutputs]):
-    """Compute the right answer. State is looked for by a call on the same inputs, or on those in `after`."""
-
-    inputs: Tensors
-    after: Tensors | None = None
-
-
-@dataclass(frozen=True)
-class RerunReference(Request[list[Rerun]]):
-    """Compute the answer with other rounding, once for each seed. Ties go to the `preferred` indices if valid.
-
-    With `one_pass`, a layer norm rounds as it does where its variance is the mean square less the squared mean.
-    """
-
-    inputs: Tensors
-    seeds: list[int]
-    preferred: list[Tensor]
-    one_pass: bool = False
-
-
-@dataclass(frozen=True)
-class FollowData(Request["DataReport | None"]):
-    """Follow the inputs' values through one call. The reply is None where that cannot be done."""
-
-    inputs: Tensors
-
-
-@dataclass(frozen=True)
-class FingerprintWeights(Request[list[Fingerprint]]):
-    """Describe the parameters that an export would hold unchanged."""

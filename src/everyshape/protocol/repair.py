@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.request import Request
 
 # The logger on which remedies tell each `Change`, as the one argument of a record.
 LOGGER = "everyshape.remedies"
@@ -31,15 +29,3 @@ class Exported(NamedTuple):
 
     changes: list[Change]
     failure: LibraryError | None
-
-
-@dataclass(frozen=True)
-class RunLines(Request[Exported]):
-    """Run Python `lines` that export the open exporter's `model`, with its `example`, to `path`.
-
-    With a pickle of the `options` of a script's call, they may also call `your_export()` to repeat that.
-    """
-
-    lines: str
-    path: str
-    options: str | None = None

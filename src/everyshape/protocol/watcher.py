@@ -1,14 +1,12 @@
-"""Requests to a worker that watches the model run, step by step."""
+"""What a worker sees when it watches a model run."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from everyshape.protocol.place import Place
-from everyshape.protocol.request import Request
-from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.sources.subject import ModelSpec
+from everyshape.protocol.tensor import Tensor
 
 
 class Step(NamedTuple):
@@ -43,35 +41,3 @@ class ConversionLog:
 
     taken: dict[str, Conversion]
     outputs: list[Tensor]
-
-
-@dataclass(frozen=True)
-class OpenWatcher(Request[None]):
-    """Build the model."""
-
-    model: ModelSpec
-    threads: int
-
-
-@dataclass(frozen=True)
-class WatchOperations(Request[Recording]):
-    """Record every operation. Under the tracer, arithmetic on sizes shows too."""
-
-    inputs: Tensors
-    traced: bool
-
-
-@dataclass(frozen=True)
-class WatchConversions(Request[ConversionLog]):
-    """Record every conversion. Those whose key is in `frozen` get that value instead."""
-
-    inputs: Tensors
-    frozen: dict[str, object] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class WatchBranches(Request[list[str]]):
-    """Spell out the tests on sizes that a call branches on, given the size of each dynamic axis."""
-
-    inputs: Tensors
-    axes: dict[str, int]

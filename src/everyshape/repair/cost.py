@@ -5,8 +5,8 @@ from pathlib import Path
 
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
+from everyshape.processes.services import RuntimeService
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.runtime import TimeGraph
 from everyshape.protocol.tensor import Tensors
 from everyshape.results.result import Cost
 
@@ -32,8 +32,8 @@ def measure(before: CellRun, after: CellRun) -> Cost:
     )
 
 
-def _timing(inputs: Tensors) -> TimeGraph:
-    return TimeGraph(inputs, _SECONDS_A_TURN)
+def _timing(runtime: RuntimeService, inputs: Tensors) -> float:
+    return runtime.time_graph(inputs, _SECONDS_A_TURN)
 
 
 def _size(graph: Graph | None) -> int | None:

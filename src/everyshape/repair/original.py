@@ -10,7 +10,7 @@ from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.graphs.repaired import RepairedExport
 from everyshape.engine.graphs.script_file import ScriptFile
 from everyshape.engine.graphs.user_file import UserFile
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.repair.plan import Plan
 from everyshape.spec.tensors import TensorSpec
 
@@ -74,7 +74,7 @@ class Original:
             until,
         )
 
-    def has_other_interface(self, repaired: GraphInfo) -> bool:
+    def has_other_interface(self, repaired: Artifact) -> bool:
         """Whether a graph differs from the user's file in the names, order or dtypes of its inputs and outputs."""
         original = self._graph.info
         if not (self.is_users and original):
@@ -83,7 +83,7 @@ class Original:
             list(s.items()) for s in _dtypes(repaired)
         ]
 
-    def added_inputs(self, repaired: GraphInfo) -> list[str]:
+    def added_inputs(self, repaired: Artifact) -> list[str]:
         original = self._graph.info
         added = [
             name for name in repaired.inputs if self.is_users and original and name not in original.inputs
@@ -156,11 +156,11 @@ class Original:
         return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
 
 
-def _dtypes(graph: GraphInfo) -> tuple[dict[str, str], dict[str, str]]:
+def _dtypes(graph: Artifact) -> tuple[dict[str, str], dict[str, str]]:
     return {name: value.dtype for name, value in graph.inputs.items()}, graph.output_dtypes
 
 
-def _renamed(exported: GraphInfo, graph: Graph) -> dict[str, str]:
+def _renamed(exported: Artifact, graph: Graph) -> dict[str, str]:
     assert graph.info is not None
     before, now = graph.bind_as_exported(exported), graph.bind()
     inputs = {ours: name for name, ours in now.inputs.items()}

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import torch
 
-from everyshape.protocol.example import DescribeModel, ListHubParts, ModelInterface, ReadTorchFile
+from everyshape.protocol.example import ModelInterface
 from everyshape.protocol.tensor import Tensors
+from everyshape.sources.base import ModelSource
 from everyshape.spec.errors import InputError
 from everyshape.spec.samples import check_sample_shapes, unfit_sample
 from everyshape.spec.tensors import ITEM_BYTES
@@ -19,31 +20,31 @@ from everyshape.worker.trees import flatten, from_torch
 
 
 class Service:
-    """The handlers of the requests in `protocol.example`."""
+    """Builds a model or reads a file, and keeps nothing."""
 
-    @DescribeModel.handler
-    def describe(self, request: DescribeModel) -> ModelInterface:
+    def describe(self, source: ModelSource) -> ModelInterface:
+        """Build a model, and say how it is called."""
         seed_everything(0)
-        module, call, dynamic_shapes = build_with_example(request.source.load().model)
+        module, call, dynamic_shapes = build_with_example(source.load().model)
         dtype = next(
             (weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32
         )
         example = example_of(call, dynamic_shapes) if call else None
         return ModelInterface(parameter_names(module), example, str(dtype).removeprefix("torch."))
 
-    @ListHubParts.handler
-    def list_hub_parts(self, request: ListHubParts) -> list[str]:
+    def list_hub_parts(self, name: str, graph_inputs: list[str] | None) -> list[str]:
+        """Name the parts of a Hugging Face model that are to be checked, or the one that has a graph's inputs."""
         from everyshape.worker import hub
 
         try:
-            return hub.parts_of(request.name, request.graph_inputs)
+            return hub.parts_of(name, graph_inputs)
         except hub.Refused as refusal:
             raise InputError(str(refusal)) from None
 
-    @ReadTorchFile.handler
-    def read(self, request: ReadTorchFile) -> list[Tensors]:
+    def read(self, path: str) -> list[Tensors]:
+        """Read the samples in a file of `torch.save`: one, or each dict or tuple of a list."""
         with library_call():
-            saved = torch.load(request.path, map_location="cpu", weights_only=True)
+            saved = torch.load(path, map_location="cpu", weights_only=True)
         is_several = isinstance(saved, list) and all(isinstance(item, (Mapping, tuple)) for item in saved)
         samples = [
             {path: leaf for path, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
@@ -52,8 +53,8 @@ class Service:
         leaves = [pair for sample in samples for pair in sample.items()]
         for path, leaf in leaves:
             if (dtype := str(leaf.dtype).removeprefix("torch.")) not in ITEM_BYTES and not leaf.is_quantized:
-                raise unfit_sample(request.path, path, dtype)
+                raise unfit_sample(path, path, dtype)
         # A view, a sparse tensor or one that is saved many times is small in the file, and whole once it is copied.
         with library_call():
-            check_sample_shapes(request.path, [(leaf.shape, leaf.element_size()) for _, leaf in leaves])
+            check_sample_shapes(path, [(leaf.shape, leaf.element_size()) for _, leaf in leaves])
         return [{path: from_torch(leaf) for path, leaf in sample.items()} for sample in samples]

@@ -11,7 +11,7 @@ import sys
 
 from everyshape import posix
 from everyshape.protocol.channel import Channel
-from everyshape.protocol.request import ForkWorker, Preload, ReapWorker
+from everyshape.protocol.request import Preload
 from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import root_cause
 from everyshape.worker.server import answer, import_module, serve
@@ -23,23 +23,21 @@ def serve_forks(channel: Channel, module: str) -> None:
         with rare_collections():
             import_module(module)
     server = _ForkServer(channel)
-    handlers = {Preload: server.preload, ForkWorker: server.fork, ReapWorker: server.reap}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            request = channel.receive()
-            channel.send(answer(handlers[type(request)], request))  # type: ignore[arg-type]
+            channel.send(answer(lambda call: getattr(server, call.method)(*call.args), channel.receive()))
     posix.kill_own_group()
 
 
 class _ForkServer:
-    """The handlers of the requests that a fork server takes."""
+    """What the host may ask of a fork server."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
-    @Preload.handler
     @rare_collections()
     def preload(self, request: Preload) -> str | None:
+        """Says why this process cannot be forked, or None where it can."""
         import_module(request.module)
         try:
             for library in request.imports:
@@ -55,8 +53,8 @@ class _ForkServer:
         gc.freeze()
         return None
 
-    @ForkWorker.handler
-    def fork(self, request: ForkWorker) -> int:
+    def fork(self) -> int:
+        """Fork a worker, whose connection and log follow as descriptors. Gives its process id."""
         connection, log = posix.receive_descriptors(self._channel.socket, 2)
         pid = posix.fork()
         if pid == 0:
@@ -68,10 +66,10 @@ class _ForkServer:
         os.close(log)
         return pid
 
-    @ReapWorker.handler
-    def reap(self, request: ReapWorker) -> int:
-        posix.kill(request.pid)
-        return posix.wait_for(request.pid)
+    def reap(self, pid: int) -> int:
+        """Kill a forked worker, and give its exit code."""
+        posix.kill(pid)
+        return posix.wait_for(pid)
 
 
 def _children_can_use_cuda() -> bool:

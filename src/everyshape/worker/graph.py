@@ -12,22 +12,7 @@ import onnx
 import onnx.parser
 
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.graph import (
-    AddJitter,
-    CheckGraph,
-    DeclareOldestIr,
-    DescribeGraph,
-    ExposeValues,
-    FingerprintInitializers,
-    FixRandomness,
-    GraphInfo,
-    GraphInput,
-    ListNodes,
-    Node,
-    SaveGraph,
-    StripNotes,
-    WriteProbe,
-)
+from everyshape.protocol.graph import Artifact, GraphInput, Node
 from everyshape.protocol.reference import Fingerprint
 from everyshape.worker.errors import library_call
 from everyshape.worker.graph_facts import (
@@ -57,19 +42,20 @@ probe (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] kernel =
 
 
 class Service:
-    """The handlers of the requests in `protocol.graph`."""
+    """Reads and rewrites ONNX files, and keeps nothing between two calls."""
 
-    @DescribeGraph.handler
-    def describe(self, request: DescribeGraph) -> GraphInfo:
-        path, model = Path(request.path), _load(request.path)
+    def describe(self, path: str) -> Artifact:
+        """Read a file's declarations, and see that its external data is whole."""
+        file, model = Path(path), _load(path)
         if not model.graph.output:
             raise LibraryError("the file holds no graph")
-        data_files = _data_files(model, path.parent)
+        data_files = _data_files(model, file.parent)
         weights = {tensor.name for tensor in model.graph.initializer}
         metadata = {entry.key: entry.value for entry in getattr(model.graph, "metadata_props", [])}
         bounds = re.findall(r"([^{:,]+): VR\[(\d+), (\d+)?", metadata.get(_RANGES, ""))
         nodes, constants = list(nodes_in(model.graph)), constants_in(model.graph).values()
-        return GraphInfo(
+        return Artifact(
+            path=path,
             opset=next(
                 (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None
             ),
@@ -78,7 +64,7 @@ class Service:
             exporter="dynamo" if _RANGES in metadata else "torchscript",
             bounds={name.strip(): (int(low), int(high) if high else None) for name, low, high in bounds},
             data_files=data_files,
-            digest=_digest([path, *(path.parent / name for name in data_files)]),
+            digest=_digest([file, *(file.parent / name for name in data_files)]),
             output_dims={value.name: _describe_input(value).dims for value in model.graph.output},
             output_dtypes={value.name: _describe_input(value).dtype for value in model.graph.output},
             precision=precision_of(model.graph),
@@ -89,97 +75,103 @@ class Service:
             tables=tables_of(model.graph),
         )
 
-    @FixRandomness.handler
-    def fix_random_nodes(self, request: FixRandomness) -> None:
-        model = _load(request.path)
+    def fix_random_nodes(self, path: str) -> None:
+        """Rewrite a file in place, with a fixed pattern for what each random node draws."""
+        model = _load(path)
         fix_randomness(model)
-        Path(request.path).write_bytes(model.SerializeToString())
+        Path(path).write_bytes(model.SerializeToString())
 
-    @AddJitter.handler
-    def jitter(self, request: AddJitter) -> None:
-        model = _load(request.path)
+    def jitter(self, path: str, to: str) -> None:
+        """Write to `to` a graph that moves each result that rounds by as much as rounding could, anew at each run."""
+        model = _load(path)
         add_jitter(model)
-        Path(request.to).write_bytes(model.SerializeToString())
+        Path(to).write_bytes(model.SerializeToString())
 
-    @SaveGraph.handler
-    def save(self, request: SaveGraph) -> None:
-        path, to = Path(request.path), Path(request.to)
-        files = [path, *(path.parent / name for name in _data_files(_load(request.path), path.parent))]
+    def save(self, path: str, to: str, like: str | None = None) -> None:
+        """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data".
+
+        To stand in for the file `like`, it gets that file's metadata, and its weights are stored in the same way.
+        """
+        source, goal = Path(path), Path(to)
+        files = [source, *(source.parent / name for name in _data_files(_load(path), source.parent))]
         is_large = sum(file.stat().st_size for file in files) > _LARGEST_FILE_BYTES
         with library_call():
-            model = onnx.load(request.path, format="protobuf")
-        if request.like:
-            original = _load(request.like)
+            model = onnx.load(path, format="protobuf")
+        if like:
+            original = _load(like)
             copy_metadata(model, original)
-            is_large &= not copy_data_layout(model, original, Path(request.like).name, to.name)
+            is_large &= not copy_data_layout(model, original, Path(like).name, goal.name)
         for tensor in tensors_of(model):
             for entry in (entry for entry in tensor.external_data if entry.key == "location"):
-                (to.parent / entry.value).parent.mkdir(parents=True, exist_ok=True)
+                (goal.parent / entry.value).parent.mkdir(parents=True, exist_ok=True)
         with library_call():
             onnx.save(
                 model,
                 to,
                 format="protobuf",
                 save_as_external_data=is_large,
-                location=f"{to.name}.data",
+                location=f"{goal.name}.data",
                 convert_attribute=True,
             )
 
-    @StripNotes.handler
-    def strip(self, request: StripNotes) -> None:
-        model = _load(request.path)
+    def strip(self, path: str, to: str) -> None:
+        """Write to `to` a graph without its doc strings and metadata. Its external data stays where it is."""
+        model = _load(path)
         strip_notes(model)
-        Path(request.to).write_bytes(model.SerializeToString())
+        Path(to).write_bytes(model.SerializeToString())
 
-    @WriteProbe.handler
-    def write_probe(self, request: WriteProbe) -> None:
+    def write_probe(self, to: str, opset: int = 11) -> None:
+        """Write a graph that every runtime can run: a convolution and a matrix product of `x`, of shape (1, 1, 2, 2)."""
         model = onnx.parser.parse_model(_PROBE)
-        model.opset_import[0].version = request.opset
+        model.opset_import[0].version = opset
         model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
-        Path(request.to).write_bytes(model.SerializeToString())
+        Path(to).write_bytes(model.SerializeToString())
 
-    @DeclareOldestIr.handler
-    def declare_oldest_ir(self, request: DeclareOldestIr) -> int | None:
-        model = _load(request.path)
+    def declare_oldest_ir(self, path: str, to: str) -> int | None:
+        """Write to `to` the graph under the oldest IR version that its opset allows.
+
+        The reply is that, if it is older.
+        """
+        model = _load(path)
         if (oldest := oldest_ir_version(model)) == model.ir_version:
             return None
         model.ir_version = oldest
-        Path(request.to).write_bytes(model.SerializeToString())
+        Path(to).write_bytes(model.SerializeToString())
         return oldest
 
-    @ListNodes.handler
-    def list_nodes(self, request: ListNodes) -> list[Node]:
-        return [describe_node(node) for node in _load(request.path).graph.node]
+    def list_nodes(self, path: str) -> list[Node]:
+        """List the top-level nodes in order."""
+        return [describe_node(node) for node in _load(path).graph.node]
 
-    @ExposeValues.handler
-    def expose_values(self, request: ExposeValues) -> None:
-        model = _load(request.path)
-        expose(model.graph, request.keep, request.show)
-        Path(request.to).write_bytes(model.SerializeToString())
+    def expose_values(self, path: str, to: str, keep: list[int], show: list[str]) -> None:
+        """Write to `to` a graph of the nodes at the indices `keep`, whose outputs are the values in `show`."""
+        model = _load(path)
+        expose(model.graph, keep, show)
+        Path(to).write_bytes(model.SerializeToString())
 
-    @CheckGraph.handler
-    def check(self, request: CheckGraph) -> None:
-        if request.shapes is None:
+    def check(self, path: str, shapes: dict[str, tuple[int, ...]] | None = None) -> None:
+        """Run ONNX's own checker, or with the `shapes` of the inputs, its strict shape inference."""
+        if shapes is None:
             with library_call():
-                onnx.checker.check_model(request.path, full_check=True)
+                onnx.checker.check_model(path, full_check=True)
             return
-        model = _load(request.path)
+        model = _load(path)
         del model.graph.value_info[:]
         for value in model.graph.output:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
         for value in model.graph.input:
-            for dim, size in zip(value.type.tensor_type.shape.dim, request.shapes.get(value.name, ())):
+            for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ())):
                 dim.dim_value = size
         with library_call():
             onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
 
-    @FingerprintInitializers.handler
-    def fingerprint(self, request: FingerprintInitializers) -> list[Fingerprint]:
+    def fingerprint(self, path: str) -> list[Fingerprint]:
+        """Describe the float weights in a file."""
         found = []
-        for tensor in _load(request.path).graph.initializer:
+        for tensor in _load(path).graph.initializer:
             with library_call():
-                array = onnx.numpy_helper.to_array(tensor, str(Path(request.path).parent))
+                array = onnx.numpy_helper.to_array(tensor, str(Path(path).parent))
             if "float" in array.dtype.name:
                 values = array.astype(np.float64)
                 found.append(

@@ -11,38 +11,35 @@ import numpy as np
 import torch
 
 from everyshape.internals.torch import Operator, storage_address
-from everyshape.protocol.reference import MARGIN
+from everyshape.protocol.reference import Perturbation
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.rounding import Rounding, epsilon_of, is_exact
 from everyshape.worker.ties import TieBreaker
 
 _POOL_SIZE = 1 << 18
-_FIRST_STRONG_SEED = 16
-_WIDE_SEEDS = (3, 18)
 
 
 class Jitter:
     """An interceptor of operators that moves each result by as much as rounding could.
 
     `weights` are the addresses of the model's parameters and buffers. `preferred` and `side` are those of a
-    `TieBreaker`, and with a `side` nothing is moved. `one_pass` is as in a `RerunReference`, and afterwards
+    `TieBreaker`, and with a `side` nothing is moved. With `one_pass`, a layer norm takes its variance in one pass.
+    Afterwards
     `can_jump` is as in a `Rerun`.
     """
 
     def __init__(
         self,
-        seed: int,
+        perturbation: Perturbation,
         weights: Collection[int],
         preferred: Sequence[torch.Tensor] = (),
         side: str | None = None,
         one_pass: bool = False,
     ) -> None:
-        # Errors get a margin over the movement seen, and so must ties: some later reruns move further.
-        self.strength = MARGIN if seed >= _FIRST_STRONG_SEED and seed % 2 else 1
-        self._rng = np.random.default_rng(seed)
+        self.strength, self._rng = perturbation.strength, np.random.default_rng(perturbation.seed)
         self.ties, self.can_jump = TieBreaker(self._rng, preferred, side), False
-        self._weights, self._moves, self._is_wide = weights, side is None, seed in _WIDE_SEEDS
+        self._weights, self._moves, self._is_wide = weights, side is None, perturbation.is_wide
         self._one_pass = one_pass
         self._moved: set[int] = set()
         self._picked: dict[int, torch.Tensor] = {}

@@ -22,8 +22,8 @@ import torch
 
 from everyshape.internals.torch import module_tables
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.reference import WriteMinimalCopy
 from everyshape.protocol.tensor import Tensors
+from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import is_installed, is_model_code
 from everyshape.worker.building import seed_everything
 from everyshape.worker.code_that_ran import Ran, names_in, noting_calls
@@ -89,12 +89,15 @@ _Edit = tuple[_Place, Callable[[Any], Any]]
 
 
 class Service:
-    """The handler of `WriteMinimalCopy`."""
+    """Writes one copy. Its model is spoilt afterwards."""
 
-    @WriteMinimalCopy.handler
-    def write(self, request: WriteMinimalCopy) -> list[str]:
-        torch.set_num_threads(request.threads)
-        model = Model(request.model)
+    def write(self, spec: ModelSpec, inputs: list[Tensors], to: str, threads: int) -> list[str]:
+        """Pickle a model with only what it reads at these `inputs`, the first being the example.
+
+        The reply has the names under which the pickle holds any text.
+        """
+        torch.set_num_threads(threads)
+        model = Model(spec)
         # cloudpickle is on the path once the model is loaded.
         from everyshape.sources.pickling import pickle_to
         from everyshape.worker.capture.surroundings import Restore
@@ -104,12 +107,12 @@ class Service:
         called: Any = model.module
         if call := model.given_call:
             # The script's own example is the user's data, and only its structure is needed.
-            drawn = {name: to_torch(tensor) for name, tensor in request.inputs[0].items()}
+            drawn = {name: to_torch(tensor) for name, tensor in inputs[0].items()}
             args, kwargs = call.filled(drawn, {})
             call.arguments = {**dict(zip(call.positional, args)), **kwargs}
             called = (model.module, call.arguments)
         changed = [_Place(owner, name, (id(owner), name)) for owner, name in model.code.changed]
-        trimmer = _Trimmer(model, request.inputs, called, changed)
+        trimmer = _Trimmer(model, inputs, called, changed)
         trimmer.remove_unread()
         texts = trimmer.empty_texts()
         trimmer.apply()
@@ -117,7 +120,7 @@ class Service:
             args, kwargs = call.filled({}, {})
             called = (model.module, tuple(args), kwargs)
         restore = Restore((place.owner, place.name) for place in changed if place.read() is not _MISSING)
-        if trouble := pickle_to(Path(request.to), (called, None, restore), with_paths=False):
+        if trouble := pickle_to(Path(to), (called, None, restore), with_paths=False):
             raise LibraryError(trouble)
         return texts
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import onnx
 
 from everyshape.protocol.errors import Unavailable
-from everyshape.protocol.tool import ApplyTool
 from everyshape.worker.errors import library_call, root_cause
 
 # A protobuf holds up to 2 GiB.
@@ -18,17 +17,17 @@ _LARGEST_FILE_BYTES = 2_000_000_000
 
 
 class Service:
-    """The handler of the request in `protocol.tool`."""
+    """Runs one tool."""
 
-    @ApplyTool.handler
-    def apply(self, request: ApplyTool) -> None:
+    def apply(self, function: str, imports: list[str], path: str, to: str) -> None:
+        """Have a `function` of `worker.tools` write to `to` what it makes of a graph. Its `imports` must load first."""
         try:
-            for library in request.imports:
+            for library in imports:
                 importlib.import_module(library)
         except Exception as error:
             raise Unavailable(f"{library} does not load: {root_cause(error)}") from None
-        os.chdir(Path(request.to).parent)  # Some of them leave files in the working directory.
-        globals()[request.function](request.path, request.to)
+        os.chdir(Path(to).parent)  # Some of them leave files in the working directory.
+        globals()[function](path, to)
 
 
 def run_onnxslim(path: str, to: str) -> None:

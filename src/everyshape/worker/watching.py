@@ -14,14 +14,8 @@ import torch
 from everyshape.internals.torch import run_under_tracer
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensors
-from everyshape.protocol.watcher import (
-    ConversionLog,
-    OpenWatcher,
-    Recording,
-    WatchBranches,
-    WatchConversions,
-    WatchOperations,
-)
+from everyshape.protocol.watcher import ConversionLog, Recording
+from everyshape.sources.subject import ModelSpec
 from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.conversions import Conversions
 from everyshape.worker.errors import library_call
@@ -32,36 +26,36 @@ from everyshape.worker.trees import from_torch
 
 
 class Service:
-    """The handlers of the requests in `protocol.watcher`."""
+    """A copy of the model to watch."""
 
-    @OpenWatcher.handler
-    def open(self, request: OpenWatcher) -> None:
-        torch.set_num_threads(request.threads)
-        self._model = Model(request.model)
+    def open(self, model: ModelSpec, threads: int) -> None:
+        """Build the model."""
+        torch.set_num_threads(threads)
+        self._model = Model(model)
         self._state = InitialState(self._model.module)
         self._paths = {id(module): name for name, module in self._model.module.named_modules()}
 
-    @WatchOperations.handler
-    def operations(self, request: WatchOperations) -> Recording:
+    def operations(self, inputs: Tensors, traced: bool) -> Recording:
+        """Record every operation. Under the tracer, arithmetic on sizes shows too."""
         recorder, module = Operations(self._paths), self._model.module
-        outputs = self._run(request.inputs, request.traced, lambda leaves: recorder.recording(module, leaves))
+        outputs = self._run(inputs, traced, lambda leaves: recorder.recording(module, leaves))
         ends = [recorder.producer.get(id(output)) for output in outputs]
         steps = [step._replace(value=from_torch(step.value)) for step in recorder.steps]
         return Recording(steps, ends, [from_torch(output) for output in outputs])
 
-    @WatchConversions.handler
-    def conversions(self, request: WatchConversions) -> ConversionLog:
-        watcher = Conversions(self._paths, request.frozen)
-        outputs = self._run(request.inputs, True, lambda leaves: watcher.watching())
+    def conversions(self, inputs: Tensors, frozen: dict[str, object] | None = None) -> ConversionLog:
+        """Record every conversion. Those whose key is in `frozen` get that value instead."""
+        watcher = Conversions(self._paths, frozen or {})
+        outputs = self._run(inputs, True, lambda leaves: watcher.watching())
         return ConversionLog(watcher.taken, [from_torch(output) for output in outputs])
 
-    @WatchBranches.handler
-    def branches(self, request: WatchBranches) -> list[str]:
-        watcher = Branches(request.axes)
+    def branches(self, inputs: Tensors, axes: dict[str, int]) -> list[str]:
+        """Spell out the tests on sizes that a call branches on, given the size of each dynamic axis."""
+        watcher = Branches(axes)
         # The tests count as far as each run gets: code may need the plain numbers that the first withholds.
         for sizes in (symbolic_sizes(self._model.module), contextlib.nullcontext()):
             with contextlib.suppress(LibraryError), sizes:
-                self._run(request.inputs, True, lambda leaves: watcher.watching())
+                self._run(inputs, True, lambda leaves: watcher.watching())
                 break
         return list(watcher.held)
 

@@ -11,9 +11,8 @@ from everyshape.engine.graphs.files import copy_graph
 from everyshape.engine.rebinding import Run
 from everyshape.events import Rewriting
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import DescribeGraph, GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.request import Preload
-from everyshape.protocol.tool import ApplyTool
 from everyshape.stacks.catalog import Tool
 
 _SERVICE = "tools"
@@ -40,14 +39,14 @@ class GraphAfterTool(Graph):
         preload = Preload(_SERVICE, imports=tuple(tool.imports))
         try:
             with workspace.workers.start(workspace.interpreters.hosting(tool), _SERVICE, preload) as worker:
-                worker.call(ApplyTool(tool.function, tool.imports, str(given), str(self.path)))
-            self.info = workspace.read_graph(DescribeGraph(str(self.path)))
+                worker.service.apply(tool.function, tool.imports, str(given), str(self.path))
+            self.info = workspace.graphs.describe(str(self.path))
         except (LibraryError, WorkerLost) as failure:
             self.failure = failure
         finally:
             shutil.rmtree(given.parent, ignore_errors=True)
 
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         return self._narrowed(self.before.bind(), info)
 
     def settle_binding(self, run: Run) -> None:
@@ -57,7 +56,7 @@ class GraphAfterTool(Graph):
             self.before.settle_binding(lambda binding: run(self._narrowed(binding)))
             self.swapped = self.before.swapped
 
-    def _narrowed(self, binding: Binding, info: GraphInfo | None = None) -> Binding:
+    def _narrowed(self, binding: Binding, info: Artifact | None = None) -> Binding:
         """A tool keeps the names that callers go by. It may drop an input that is not used, or reorder outputs."""
         info, earlier = info or self.info, self.before.info
         assert info is not None

@@ -12,10 +12,11 @@ from everyshape.engine.cell import Cell
 from everyshape.engine.exporters import TORCH_ALONE, Exporter
 from everyshape.engine.rebinding import Run
 from everyshape.engine.workspace import Workspace
+from everyshape.processes.services import ExporterService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.exporter import Assumptions, ExportCall, OpenExporter
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.exporter import ExportCall, SizeGuards
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.request import Preload
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
@@ -90,8 +91,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         self.model = cell.subject.model(cell.variant, self.signature)
         self.opset = cell.graph_source.opset
         self.failure: LibraryError | WorkerLost | None = None
-        self.info: GraphInfo | None = None
-        self.assumptions = Assumptions()
+        self.info: Artifact | None = None
+        self.assumptions = SizeGuards()
         self.call: ExportCall | None = None
         self.notes: list[str] = []
         # What some of its names really stand for, where they say that they are each other's.
@@ -113,10 +114,10 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         """Raises InputError or Unavailable. An error of the exporter's goes into `failure`."""
 
     @abc.abstractmethod
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         """The binding of this graph, or of one that was derived from it and that `info` describes."""
 
-    def bind_as_exported(self, info: GraphInfo) -> Binding:
+    def bind_as_exported(self, info: Artifact) -> Binding:
         """The binding of the graph at `before_later_steps`."""
         return self.bind(info)
 
@@ -130,11 +131,11 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         """Where the same graph lies after the run, if anywhere."""
         return None
 
-    def capturing_worker(self) -> Worker | None:
+    def capturing_worker(self) -> Worker[ExporterService] | None:
         """The worker that exported, where it lives and holds a program that it can translate again."""
         return None
 
-    def open_exporter(self, inputs: Tensors, until: float | None = None) -> Worker:
+    def open_exporter(self, inputs: Tensors, until: float | None = None) -> Worker[ExporterService]:
         """A fresh worker that has built the module, and is ready to export it with these inputs."""
         workspace, exporter = self.workspace, self.exporter
         preload = exporter.preload.importing(self.cell.subject.source.imports)
@@ -142,7 +143,7 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             plain, threads = self.answers.survey.plain, workspace.settings.threads
-            self.call = worker.call(OpenExporter(self.model, inputs, plain, self.opset, threads), until)
+            self.call = worker.by(until).open(self.model, inputs, plain, self.opset, threads)
             self.opset = self.call.opset
             if self.call.weights != self.answers.facts.weights:
                 raise InputError(

@@ -7,7 +7,7 @@ from everyshape.engine.binding import Binding
 from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.base import Graph, GraphSource
 from everyshape.engine.workspace import Workspace
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.stacks.interpreters import Interpreter
 
@@ -35,7 +35,7 @@ class HiddenGraph(Graph):
     def make(self) -> None:
         """Nothing happens before the runtime loads the module."""
 
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         return Binding({name: name for name in self.signature.inputs})
 
     def loadable(self) -> ModuleToExport:

@@ -10,10 +10,10 @@ from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.base import Graph, GraphSource
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Exporting
+from everyshape.processes.services import ExporterService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
-from everyshape.protocol.exporter import TryExporter, WriteGraph
-from everyshape.protocol.graph import DescribeGraph, GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.request import Preload
 from everyshape.stacks.interpreters import Interpreter
 
@@ -53,7 +53,7 @@ class ExportedGraph(Graph):
     """The result of one export, in a fresh worker, which stays alive for diagnosis unless the model is huge."""
 
     is_repeatable = True
-    _worker: Worker | None = None
+    _worker: Worker[ExporterService] | None = None
 
     def __exit__(self, *exception: object) -> None:
         if self._worker:
@@ -66,10 +66,10 @@ class ExportedGraph(Graph):
             self.answers.reference.release()
         try:
             self._worker = self.open_exporter(self.example.inputs)
-            self.assumptions = self._worker.call(WriteGraph(str(self.path)))
+            self.assumptions = self._worker.service.write_graph(str(self.path))
             if self.answers.is_huge:
                 self._worker.close()
-            self.info = self.workspace.read_graph(DescribeGraph(str(self.path)))
+            self.info = self.workspace.graphs.describe(str(self.path))
             if self.info.opset not in (self.opset, None):
                 raise OtherOpset(f"asked for opset {self.opset}, and the graph came out at {self.info.opset}")
         except (LibraryError, WorkerLost) as failure:
@@ -79,12 +79,12 @@ class ExportedGraph(Graph):
                 self._require_a_working_exporter()
             self.failure = failure
 
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         info = info or self.info
         assert info is not None
         return bind_own_export(self.signature, info)
 
-    def capturing_worker(self) -> Worker | None:
+    def capturing_worker(self) -> Worker[ExporterService] | None:
         usable = self._worker and self._worker.alive and not self.exporter.traces and not self.failure
         return self._worker if usable else None
 
@@ -97,7 +97,7 @@ class ExportedGraph(Graph):
                 return None
             with workers.start(torch, exporter.service, exporter.preload) as worker:
                 try:
-                    worker.call(TryExporter())
+                    worker.service.try_exporter()
                 except LibraryError as error:
                     return f"the {exporter.family} exporter cannot export even one linear layer here: {error}"
             return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import DescribeGraph, FixRandomness, GraphInfo, SaveGraph
+from everyshape.protocol.graph import Artifact
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path
 
@@ -26,10 +26,10 @@ def find_file(path: Path) -> Path:
     return path.expanduser().absolute()
 
 
-def describe_file(workspace: Workspace, path: Path) -> GraphInfo:
+def describe_file(workspace: Workspace, path: Path) -> Artifact:
     """Raises InputError where the file is no whole graph."""
     try:
-        return workspace.read_graph(DescribeGraph(str(path)))
+        return workspace.graphs.describe(str(path))
     except (LibraryError, WorkerLost) as error:
         raise InputError(
             f"{path} is damaged or not an ONNX file ({error}): export it again, and keep any data file beside it"
@@ -37,14 +37,14 @@ def describe_file(workspace: Workspace, path: Path) -> GraphInfo:
 
 
 def copy_graph(
-    workspace: Workspace, path: Path, info: GraphInfo, folder: Path, without_randomness: bool
+    workspace: Workspace, path: Path, info: Artifact, folder: Path, without_randomness: bool
 ) -> Path:
     """Copy a graph and its external data. Links are followed, since the runtimes refuse them."""
     for name in [path.name, *info.data_files]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path.parent / name, folder / name)
     if without_randomness and info.random_nodes:
-        workspace.read_graph(FixRandomness(str(folder / path.name)))
+        workspace.graphs.fix_random_nodes(str(folder / path.name))
     return folder / path.name
 
 
@@ -64,7 +64,7 @@ def save_graph(
         with tempfile.TemporaryDirectory(prefix=".", dir=to.parent) as draft:
             graph = Path(draft, to.name).absolute()
             try:
-                workspace.read_graph(SaveGraph(str(path), str(graph), str(like) if like else None))
+                workspace.graphs.save(str(path), str(graph), str(like) if like else None)
             except LibraryError as error:
                 raise InputError(f"cannot write {to}: {error}") from None
             data = [file for file in graph.parent.rglob("*") if file.is_file() and file != graph]

@@ -12,8 +12,8 @@ from everyshape.engine.graphs.export import Export, OtherOpset
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.example import ExportRecord
-from everyshape.protocol.graph import DescribeGraph, GraphInfo
-from everyshape.protocol.repair import Change, RunLines
+from everyshape.protocol.graph import Artifact
+from everyshape.protocol.repair import Change
 from everyshape.search.probe import Probe, Shape
 
 _YOUR_EXPORT = "your_export()  # Your call of torch.onnx.export, on the module itself."
@@ -57,18 +57,16 @@ class RepairedGraph(Graph):
         try:
             with self.open_exporter(example.inputs, source.until) as worker:
                 self.lines = self._lines()
-                request = RunLines(
-                    self.lines, str(self.path), source.script.options if source.script else None
-                )
-                changes, self.failure = worker.call(request, source.until)
+                options = source.script.options if source.script else None
+                changes, self.failure = worker.by(source.until).run_lines(self.lines, str(self.path), options)
             self.changes = tuple(dict.fromkeys(changes))
             if not self.failure:
-                self.info = self.workspace.read_graph(DescribeGraph(str(self.path)))
+                self.info = self.workspace.graphs.describe(str(self.path))
                 self._require_what_was_asked_for(self.info)
         except (LibraryError, WorkerLost) as failure:
             self.failure = failure
 
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         info, script = info or self.info, self.source.script
         assert info is not None
         mapped = {name: ours for name, ours in self.source.names if name in [*info.inputs, *info.outputs]}
@@ -80,7 +78,7 @@ class RepairedGraph(Graph):
         binding = bind_foreign_graph(self.signature, info, outputs, counted, mapped, slots)
         return dataclasses.replace(binding, guessed=frozenset())
 
-    def _require_what_was_asked_for(self, info: GraphInfo) -> None:
+    def _require_what_was_asked_for(self, info: Artifact) -> None:
         if self.source.opset not in (info.opset, None):
             raise OtherOpset(f"asked for opset {self.source.opset}, and the graph came out at {info.opset}")
         self.opset = info.opset

@@ -13,7 +13,7 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.user_file import CopiedGraph, UserFile
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.example import ExportRecord, Slot
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.results.result import Result
 
 
@@ -71,13 +71,13 @@ class ScriptGraph(CopiedGraph):
         mapped = dict(self.source.mapped)
         self.swapped = {name: made_from[name] for name in swapped_names(made_from) if name not in mapped}
 
-    def slots(self, info: GraphInfo | None = None) -> Mapping[str, Slot]:
+    def slots(self, info: Artifact | None = None) -> Mapping[str, Slot]:
         info, record = info or self.info, self.source.record
         assert info is not None
         assert record is not None
         return slots_of(info, record.slots, record.example.tensors)
 
-    def bind_as_exported(self, info: GraphInfo) -> Binding:
+    def bind_as_exported(self, info: Artifact) -> Binding:
         return bind_foreign_graph(
             self.signature, info, list(self.example.outputs), self._counted(), {}, self.slots(info)
         )

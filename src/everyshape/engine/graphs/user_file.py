@@ -13,7 +13,7 @@ from everyshape.engine.graphs.files import copy_graph, describe_file, find_file
 from everyshape.engine.rebinding import Run, best_binding, differences
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.example import Slot
-from everyshape.protocol.graph import GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.spec.files import shortest_path
 
 _MOST_NAMED = 4
@@ -37,7 +37,7 @@ class UserFile(GraphSource):
     def file(self) -> str | None:
         return shortest_path(self.path)
 
-    def describe(self, workspace: Workspace) -> GraphInfo:
+    def describe(self, workspace: Workspace) -> Artifact:
         """Raises InputError where the file is no whole graph."""
         return describe_file(workspace, self.path)
 
@@ -65,7 +65,7 @@ class CopiedGraph(Graph):
             fate = ": both sides were given a fixed pattern in their place" if is_alone else ""
             self.notes.append(f"the graph draws random numbers in {named}{fate}")
 
-    def bind(self, info: GraphInfo | None = None) -> Binding:
+    def bind(self, info: Artifact | None = None) -> Binding:
         if info is not None and self.info is not None and info.outputs != self.info.outputs:
             binding = self.bind()
             ours = dict(zip(self.info.outputs, binding.outputs, strict=False))

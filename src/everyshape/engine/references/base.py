@@ -13,6 +13,7 @@ from everyshape.protocol.reference import (
     Fingerprint,
     Measure,
     ModelFacts,
+    Perturbation,
     ReferenceOutputs,
     Rerun,
     Survey,
@@ -77,9 +78,16 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
         return functools.partial(self.run, each, until, after)
 
     def rerun(
-        self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor], one_pass: bool = False
+        self,
+        inputs: Tensors,
+        perturbations: Sequence[Perturbation],
+        preferred: Sequence[Tensor],
+        one_pass: bool = False,
     ) -> list[Rerun]:
-        """For each seed, the outputs as other rounding could make them. With none, only own rounding is allowed."""
+        """For each way to round, the outputs as other rounding could make them.
+
+        With none, only own rounding is allowed.
+        """
         return []
 
     def follow(self, inputs: Tensors) -> DataReport | None:

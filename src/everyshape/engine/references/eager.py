@@ -3,39 +3,33 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from typing import Any
+from typing import Any, TypeVar
 
 from everyshape.engine.references.base import Reference, ReferenceLost
+from everyshape.processes.services import ReferenceService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
-    ApplyInputHook,
     DataReport,
     Fingerprint,
-    FingerprintWeights,
-    FollowData,
-    ListFunctions,
     Measure,
-    MeasureCall,
     ModelFacts,
-    OpenReference,
+    Perturbation,
     ReferenceOutputs,
     Rerun,
-    RerunReference,
-    RunReference,
     Survey,
-    SurveyModel,
 )
-from everyshape.protocol.request import Reply, Request
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
+
+Reply = TypeVar("Reply")
 
 
 class EagerReference(Reference):
     """The original module in eval mode, run by eager torch in a worker."""
 
     service = "references.eager"
-    _worker: Worker | None = None
+    _worker: Worker[ReferenceService] | None = None
     _captured_as: str | None = None
     # The round trip that `start_run` began, which every other use of the worker waits for.
     _running: Sequence[futures.Future[Any]] = ()
@@ -56,11 +50,13 @@ class EagerReference(Reference):
     def open(self) -> ModelFacts:
         workspace, cell = self.workspace, self.cell
         # Any server that has torch will do, so take the one that the graph needs in any case.
-        worker = workspace.workers.start(workspace.torch_of(cell), self.service, cell.preload)
+        worker: Worker[ReferenceService] = workspace.workers.start(
+            workspace.torch_of(cell), self.service, cell.preload
+        )
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             try:
-                self._facts = worker.call(OpenReference(cell.subject.model(), workspace.settings.threads))
+                self._facts = worker.service.open(cell.subject.model(), workspace.settings.threads)
             except WorkerLost as loss:
                 raise ReferenceLost(loss, None) from None
             cleanup.pop_all()
@@ -70,61 +66,69 @@ class EagerReference(Reference):
     def run(
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
     ) -> list[ReferenceOutputs | LibraryError]:
-        return self._ask([RunReference(inputs, after) for inputs in each], until)
+        return self._ask(lambda model, inputs: model.run(inputs, after), each, until)
 
     def start_run(
         self, each: Sequence[Tensors], until: float, after: Tensors | None
     ) -> Callable[[], list[ReferenceOutputs | LibraryError]]:
-        requests = [RunReference(inputs, after) for inputs in each]
         helper = futures.ThreadPoolExecutor(1)
-        running = helper.submit(self._living_worker().call_each, requests, until)
+        running = helper.submit(
+            self._living_worker().each, lambda model, inputs: model.run(inputs, after), each, until
+        )
         helper.shutdown(wait=False)
         self._running = [running]
         return running.result
 
     def rerun(
-        self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor], one_pass: bool = False
+        self,
+        inputs: Tensors,
+        perturbations: Sequence[Perturbation],
+        preferred: Sequence[Tensor],
+        one_pass: bool = False,
     ) -> list[Rerun]:
         try:
-            return self._living_worker().call(RerunReference(inputs, list(seeds), list(preferred), one_pass))
+            return self._living_worker().service.rerun(inputs, list(perturbations), list(preferred), one_pass)
         except LibraryError:
             return []
 
     def follow(self, inputs: Tensors) -> DataReport | None:
-        (reply,) = self._ask([FollowData(inputs)])
+        (reply,) = self._ask(lambda model, given: model.follow(given), [inputs])
         return None if isinstance(reply, LibraryError) else reply
 
     def measure(self, inputs: Tensors) -> Measure | None:
-        (reply,) = self._ask([MeasureCall(inputs)])
+        (reply,) = self._ask(lambda model, given: model.measure(given), [inputs])
         return None if isinstance(reply, LibraryError) else reply
 
     def functions(self, inputs: Tensors) -> dict[str, list[str]]:
-        (reply,) = self._ask([ListFunctions(inputs)])
+        (reply,) = self._ask(lambda model, given: model.list_functions(given), [inputs])
         return {} if isinstance(reply, LibraryError) else reply
 
     def fingerprints(self) -> list[Fingerprint]:
-        return self._living_worker().call(FingerprintWeights())
+        return self._living_worker().service.fingerprint()
 
     def complete(self, inputs: Tensors, probe: Probe) -> Tensors:
         if not self._facts.has_input_hook:
             return inputs
-        return self._living_worker().call(ApplyInputHook(inputs, probe.sizes, probe.seed))
+        return self._living_worker().service.apply_input_hook(inputs, probe.sizes, probe.seed)
 
     def survey(self, inputs: Tensors) -> Survey:
-        return self._living_worker().call(SurveyModel(inputs))
+        return self._living_worker().service.survey(inputs)
 
     def _ask(
-        self, requests: Sequence[Request[Reply]], until: float | None = None
+        self,
+        call: Callable[[ReferenceService, Tensors], Reply],
+        each: Sequence[Tensors],
+        until: float | None = None,
     ) -> list[Reply | LibraryError]:
         """Callers take a loss for the doing of their values, so one that came from outside gets a second try."""
         try:
-            return self._living_worker().call_each(requests, until)
+            return self._living_worker().each(call, each, until)
         except WorkerLost as loss:
             if not loss.from_outside:
                 raise
-        return self._living_worker().call_each(requests, until)
+        return self._living_worker().each(call, each, until)
 
-    def _living_worker(self) -> Worker:
+    def _living_worker(self) -> Worker[ReferenceService]:
         futures.wait(self._running)
         if self._worker is None or not self._worker.alive:
             self.open()

@@ -10,20 +10,22 @@ import numpy as np
 
 from everyshape.engine.graphs.files import copy_graph, describe_file
 from everyshape.engine.references.base import Reference
+from everyshape.processes.services import RuntimeService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.protocol.graph import AddJitter, FingerprintInitializers, GraphInfo
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import (
     DataReport,
     Fingerprint,
     Lookup,
     Measure,
     ModelFacts,
+    Perturbation,
     ReferenceOutputs,
     Rerun,
     Survey,
 )
-from everyshape.protocol.runtime import GraphOutputs, LoadGraph, RunGraph
+from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor, Tensors, guess_work
 from everyshape.sources.graph_file import GraphModel
 from everyshape.spec.errors import InputError
@@ -39,7 +41,7 @@ _NEIGHBOURS = 32
 _OUTPUTS_A_TOKEN = 64
 
 
-def input_paths(graph: GraphInfo) -> dict[str, str]:
+def input_paths(graph: Artifact) -> dict[str, str]:
     """Our path for each input of a graph that has no model to name them."""
     paths: dict[str, str] = {}
     for name in graph.inputs:
@@ -77,7 +79,7 @@ class GraphReference(Reference):
 
     def open(self) -> ModelFacts:
         self._resources = contextlib.ExitStack()
-        self._workers: dict[Path, Worker] = {}
+        self._workers: dict[Path, Worker[RuntimeService]] = {}
         self._jittered: Path | None = None
         self.info = describe_file(self.workspace, Path(self._source.path))
         folder = self.workspace.new_folder()
@@ -108,14 +110,20 @@ class GraphReference(Reference):
         ]
 
     def rerun(
-        self, inputs: Tensors, seeds: Sequence[int], preferred: Sequence[Tensor], one_pass: bool = False
+        self,
+        inputs: Tensors,
+        perturbations: Sequence[Perturbation],
+        preferred: Sequence[Tensor],
+        one_pass: bool = False,
     ) -> list[Rerun]:
         if self._jittered is None:
             self._jittered = self._path.with_name(f"jittered-{self._path.name}")
-            self.workspace.read_graph(AddJitter(str(self._path), str(self._jittered)))
+            self.workspace.graphs.jitter(str(self._path), str(self._jittered))
         can_jump = not _CHOOSING.isdisjoint(self.info.operators)
         replies = [
-            r for r in self._run(self._jittered, [inputs] * len(seeds)) if not isinstance(r, LibraryError)
+            r
+            for r in self._run(self._jittered, [inputs] * len(perturbations))
+            if not isinstance(r, LibraryError)
         ]
         signals = [name for name in self.info.outputs if self._is_signal(name)]
         exact = self._run(self._path, [inputs])[0] if signals and not can_jump else None
@@ -142,7 +150,7 @@ class GraphReference(Reference):
         return Measure(work, 0, self.info.precision, is_finite)
 
     def fingerprints(self) -> list[Fingerprint]:
-        return self.workspace.read_graph(FingerprintInitializers(str(self._path)))
+        return self.workspace.graphs.fingerprint(str(self._path))
 
     def survey(self, inputs: Tensors) -> Survey:
         return Survey(True, True, sorted(size for size in self.info.weight_sizes if size > 1))
@@ -156,21 +164,21 @@ class GraphReference(Reference):
         """Whether an output's last axis is dynamic, as that of a sound or an image is."""
         return not isinstance((self.info.output_dims.get(output) or [0])[-1], int)
 
-    def _worker(self, path: Path) -> Worker:
+    def _worker(self, path: Path) -> Worker[RuntimeService]:
         if path not in self._workers or not self._workers[path].alive:
             worker = self.workspace.start_runtime(RUNTIMES[DEFAULT_RUNTIME], optimize=False)
-            self._resources.enter_context(worker).call(LoadGraph(str(path), {}))
+            self._resources.enter_context(worker).service.load_graph(str(path), {})
             self._workers[path] = worker
         return self._workers[path]
 
     def _run(
         self, path: Path, each: Sequence[Tensors], until: float | None = None
     ) -> Sequence[Tensors | LibraryError]:
-        requests = [RunGraph({name: inputs[ours] for name, ours in self._paths.items()}) for inputs in each]
+        fed = [{name: inputs[ours] for name, ours in self._paths.items()} for inputs in each]
         try:
             if self._load_error:
                 raise LibraryError(str(self._load_error))
-            replies = self._worker(path).call_each(requests, until)
+            replies = self._worker(path).each(lambda runtime, inputs: runtime.run_graph(inputs), fed, until)
         except (LibraryError, WorkerLost) as error:
             # The runtime under trial will meet the same crash, and it is counted there.
             if isinstance(error, WorkerLost) and (error.transient or len(each) > 1):

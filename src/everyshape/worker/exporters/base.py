@@ -13,17 +13,11 @@ from unittest import mock
 import torch
 
 from everyshape.internals.torch import default_opset
-from everyshape.protocol.exporter import (
-    Assumptions,
-    Capture,
-    ExportCall,
-    OpenExporter,
-    RunCaptured,
-    TryExporter,
-    WriteGraph,
-)
-from everyshape.protocol.repair import Exported, RunLines
-from everyshape.protocol.tensor import Tensor
+from everyshape.protocol.exporter import ExportCall, SizeGuards
+from everyshape.protocol.place import Place
+from everyshape.protocol.repair import Exported
+from everyshape.protocol.tensor import Tensor, Tensors
+from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
@@ -34,8 +28,8 @@ from everyshape.worker.trees import from_torch
 from everyshape.worker.weights import weights_digest
 
 
-class Exporter(abc.ABC):
-    """One way of calling `torch.onnx.export`, and the handlers of the requests in `protocol.exporter`."""
+class ExporterService(abc.ABC):
+    """One way of calling `torch.onnx.export`."""
 
     lowest_default_opset = 1
 
@@ -45,7 +39,7 @@ class Exporter(abc.ABC):
         """The keyword arguments with which to export one linear layer."""
 
     @abc.abstractmethod
-    def write(self, request: WriteGraph) -> Assumptions:
+    def write(self, path: str, optimize: bool, with_sources: bool) -> SizeGuards:
         """Export `self.module` with the inputs `self.example`, at `self.opset`."""
 
     @abc.abstractmethod
@@ -73,42 +67,49 @@ class Exporter(abc.ABC):
             module, example = torch.nn.Linear(2, 2).eval(), (torch.zeros(3, 2),)
             torch.onnx.export(module, example, str(Path(folder, "trial.onnx")), **cls.trial_options())
 
-    @TryExporter.handler
-    def try_exporter(self, request: TryExporter) -> None:
+    def try_exporter(self) -> None:
+        """Export one linear layer, to tell a broken exporter from a model that it cannot export."""
         self._export_a_linear_layer()
 
-    @OpenExporter.handler
-    def open(self, request: OpenExporter) -> ExportCall:
-        torch.set_num_threads(request.threads)
-        self.model = Model(request.model)
-        self.module, self.example = self.exportable(request.plain), request.inputs
-        self.opset = request.opset or max(self.lowest_default_opset, default_opset())
+    def open(
+        self, model: ModelSpec, inputs: Tensors, plain: bool, opset: int | None, threads: int
+    ) -> ExportCall:
+        """Build the model, to export it with these inputs. An `opset` of None is the exporter's default."""
+        torch.set_num_threads(threads)
+        self.model = Model(model)
+        self.module, self.example = self.exportable(plain), inputs
+        self.opset = opset or max(self.lowest_default_opset, default_opset())
         return ExportCall(self.opset, self.describe_arguments(), weights_digest(self.model.original))
 
-    @WriteGraph.handler
-    def write_graph(self, request: WriteGraph) -> Assumptions:
-        # Not under no_grad: a plain call is not, and there attention layers take a fused path that has no export.
-        assumptions = self.write(request)
+    def write_graph(self, path: str, optimize: bool = True, with_sources: bool = False) -> SizeGuards:
+        """Export to `path`, perhaps without the exporter's optimiser, or with a stack trace on every node."""
+        assumptions = self.write(path, optimize, with_sources)
         if self.model.patch is not None:
-            _apply_patch(self.model.patch, request.path)
+            _apply_patch(self.model.patch, path)
         return assumptions
 
-    @RunLines.handler
-    def run_lines(self, request: RunLines) -> Exported:
-        return run_lines(
-            request, self.model, {"model": self.module, "example": self.model.leaves(self.example)}
-        )
+    def run_lines(self, lines: str, path: str, options: str | None = None) -> Exported:
+        """Run Python `lines` that export the open exporter's `model`, with its `example`, to `path`.
 
-    @Capture.handler
-    def check_capture(self, request: Capture) -> None:
+        With a pickle of the `options` of a script's call, they may also call `your_export()` to repeat that.
+        """
+        names = {"model": self.module, "example": self.model.leaves(self.example)}
+        return run_lines(lines, path, options, self.model, names)
+
+    def check_capture(self) -> None:
+        """Capture the model as the exporter does, and stop before any translation to ONNX."""
         self.capture()
 
-    @RunCaptured.handler
-    def run_captured(self, request: RunCaptured) -> list[Tensor]:
-        leaves, program = self.model.leaves(request.inputs), self.capture()
+    def run_captured(self, inputs: Tensors) -> list[Tensor]:
+        """Run the captured program."""
+        leaves, program = self.model.leaves(inputs), self.capture()
         with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             returned = program(*leaves)
         return [from_torch(leaf) for leaf in self.model.outputs(returned).values()]
+
+    def find_broken_guards(self, inputs: Tensors) -> list[Place]:
+        """The lines of the model behind the guards that these inputs break. A trace has no guards."""
+        return []
 
     def is_dynamic(self, axis: Expression) -> bool:
         return not axis.names.isdisjoint(self.model.signature.domain.dynamic)

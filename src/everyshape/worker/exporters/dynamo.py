@@ -14,19 +14,20 @@ import torch
 
 from everyshape.internals.torch import list_composite_operators_once, share_operator_registry
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.exporter import Assumptions, FindBrokenGuards, WriteGraph
+from everyshape.protocol.exporter import SizeGuards
 from everyshape.protocol.place import Place
+from everyshape.protocol.tensor import Tensors
 from everyshape.spec.expression import Expression
 from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import library_call
-from everyshape.worker.exporters.base import Exporter
+from everyshape.worker.exporters.base import ExporterService
 from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants, spelled_guards
 
 # How to declare an axis that is dynamic, and no multiple of one dim.
 _UNNAMED = "DYNAMIC" if hasattr(torch.export.Dim, "DYNAMIC") else "AUTO"
 
 
-class Service(Exporter):
+class Service(ExporterService):
     """`torch.onnx.export(..., dynamic_shapes=, dynamo=True)`."""
 
     lowest_default_opset = 18
@@ -44,22 +45,22 @@ class Service(Exporter):
         super().warm_up()
 
     @rare_collections()
-    def write(self, request: WriteGraph) -> Assumptions:
+    def write(self, path: str, optimize: bool, with_sources: bool) -> SizeGuards:
         list_composite_operators_once()
         leaves = self.model.leaves(self.example)
         options = {"input_names": self.model.names, "opset_version": self.opset, "dynamo": True}
-        if not request.optimize and self._program is not None:
+        if not optimize and self._program is not None:
             with library_call():
-                torch.onnx.export(self._program, leaves, request.path, optimize=False, **options)  # type: ignore[arg-type]
-            return Assumptions()
-        options.update(self.declare_dims(), **({} if request.optimize else {"optimize": False}))
+                torch.onnx.export(self._program, leaves, path, optimize=False, **options)  # type: ignore[arg-type]
+            return SizeGuards()
+        options.update(self.declare_dims(), **({} if optimize else {"optimize": False}))
         with library_call():
-            exported = torch.onnx.export(self.module, leaves, request.path, **options)  # type: ignore[arg-type]
+            exported = torch.onnx.export(self.module, leaves, path, **options)  # type: ignore[arg-type]
         self._program = program = getattr(exported, "exported_program", None)
         if program is None:
-            return Assumptions()
+            return SizeGuards()
         axes = [[axis.text for axis in tensor.shape] for tensor in self.model.signature.inputs.values()]
-        return Assumptions(
+        return SizeGuards(
             assumed_ranges(program, self.model.names), spelled_guards(program, axes), guard_constants(program)
         )
 
@@ -70,9 +71,9 @@ class Service(Exporter):
             module: Callable[..., Any] = self._program.module()
         return module
 
-    @FindBrokenGuards.handler
-    def find_broken_guards(self, request: FindBrokenGuards) -> list[Place]:
-        shapes = [request.inputs[name].array.shape for name in self.model.names]
+    def find_broken_guards(self, inputs: Tensors) -> list[Place]:
+        """Name the lines of the model behind the assumptions that these inputs break."""
+        shapes = [inputs[name].array.shape for name in self.model.names]
         lines = [] if self._program is None else list(broken_guards(self._program, shapes))
         if not lines:
             # Where a declared dim cannot be kept, the exporter starts again with it fixed, and the guard is lost.

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from everyshape.protocol.repair import LOGGER, Change, Exported, RunLines
+from everyshape.protocol.repair import LOGGER, Change, Exported
 from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import as_library_error
 from everyshape.worker.model import Model
 
 
-def run_lines(request: RunLines, model: Model, names: dict[str, Any]) -> Exported:
+def run_lines(lines: str, path: str, options: str | None, model: Model, names: dict[str, Any]) -> Exported:
     """Any error is a failure of this repair, even one of a remedy's: another may do."""
     changes: list[Change] = []
 
@@ -26,17 +26,17 @@ def run_lines(request: RunLines, model: Model, names: dict[str, Any]) -> Exporte
     def your_export() -> None:
         assert model.given_call is not None
         args, kwargs = model.given_call.filled({}, model.constants)
-        options = pickle.loads(Path(str(request.options)).read_bytes())
+        given = pickle.loads(Path(str(options)).read_bytes())
         # A last dict stands for the keywords under either exporter.
         keywords = [kwargs] if kwargs or (args and isinstance(args[-1], dict)) else []
-        torch.onnx.export(model.original, (*args, *keywords), request.path, **options)
+        torch.onnx.export(model.original, (*args, *keywords), path, **given)
 
     logger = logging.getLogger(LOGGER)
     logger.setLevel(logging.INFO)
     logger.addFilter(hear)
     try:
         with rare_collections():
-            exec(request.lines, {**names, "torch": torch, "path": request.path, "your_export": your_export})
+            exec(lines, {**names, "torch": torch, "path": path, "your_export": your_export})
     except Exception as error:
         logging.getLogger(__name__).warning("the repair's lines raised", exc_info=error)
         return Exported(changes, as_library_error(error))

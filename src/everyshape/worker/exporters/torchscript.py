@@ -10,16 +10,16 @@ from unittest import mock
 import torch
 
 from everyshape.internals.torch import trace
-from everyshape.protocol.exporter import Assumptions, WriteGraph
+from everyshape.protocol.exporter import SizeGuards
 from everyshape.worker.errors import library_call
-from everyshape.worker.exporters.base import Exporter
+from everyshape.worker.exporters.base import ExporterService
 
 _CHOICE: dict[str, Any] = (
     {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
 )
 
 
-class Service(Exporter):
+class Service(ExporterService):
     """`torch.onnx.export(..., dynamic_axes=, dynamo=False)`."""
 
     _trace: Callable[..., Any] | None = None
@@ -28,16 +28,16 @@ class Service(Exporter):
     def trial_options(cls) -> dict[str, Any]:
         return _CHOICE
 
-    def write(self, request: WriteGraph) -> Assumptions:
+    def write(self, path: str, optimize: bool, with_sources: bool) -> SizeGuards:
         leaves = self.model.leaves(self.example)
         options = {"input_names": self.model.names, "dynamic_axes": self.dynamic_axes(), **_CHOICE}
-        if not request.optimize:
+        if not optimize:
             options["do_constant_folding"] = False
-        if request.with_sources:
+        if with_sources:
             options["verbose"] = True  # Only then does this exporter put a stack trace on each node.
         with library_call():
-            torch.onnx.export(self.module, leaves, request.path, opset_version=self.opset, **options)
-        return Assumptions()
+            torch.onnx.export(self.module, leaves, path, opset_version=self.opset, **options)
+        return SizeGuards()
 
     def capture(self) -> Callable[..., Any]:
         if self._trace is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from everyshape.protocol.exporter import Assumptions, WriteGraph
+from everyshape.protocol.exporter import SizeGuards
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters import dynamo
@@ -60,16 +60,16 @@ class Service(dynamo.Service):
             path, shapes = str(Path(folder, "trial.onnx")), cls.trial_options()["dynamic_shapes"]
             export_with_transformers(torch.nn.Linear(2, 2).eval(), [torch.zeros(3, 2)], path, ["x"], shapes)
 
-    def write(self, request: WriteGraph) -> Assumptions:
+    def write(self, path: str, optimize: bool, with_sources: bool) -> SizeGuards:
         leaves, options = (
             self.model.leaves(self.example),
-            {"opset_version": self.opset, "optimize": request.optimize},
+            {"opset_version": self.opset, "optimize": optimize},
         )
         with library_call():
             export_with_transformers(
-                self.module, leaves, request.path, self.model.names, self._dynamic_shapes(), **options
+                self.module, leaves, path, self.model.names, self._dynamic_shapes(), **options
             )
-        return Assumptions()
+        return SizeGuards()
 
     def capture(self) -> Callable[..., Any]:
         """Under the patches with which that exporter captures for ONNX."""

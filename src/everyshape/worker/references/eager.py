@@ -13,24 +13,17 @@ import torch
 from everyshape.internals.torch import can_intercept_operators, intercepting, storage_address
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.reference import (
-    ApplyInputHook,
     DataReport,
     Fingerprint,
-    FingerprintWeights,
-    FollowData,
-    ListFunctions,
     Measure,
-    MeasureCall,
     ModelFacts,
-    OpenReference,
+    Perturbation,
     ReferenceOutputs,
     Rerun,
-    RerunReference,
-    RunReference,
     Survey,
-    SurveyModel,
 )
-from everyshape.protocol.tensor import Tensors, guess_work, narrowest
+from everyshape.protocol.tensor import Tensor, Tensors, guess_work, narrowest
+from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import is_graph_module, seed_everything
@@ -59,7 +52,7 @@ def _captured_as(module: torch.nn.Module) -> str | None:
 
 
 class Service:
-    """The handlers of the requests in `protocol.reference`. Another kind of reference overrides `compute`."""
+    """The model, with its state put back after each call. Another kind of reference overrides `compute`."""
 
     # A graph starts afresh at every call, so state that changes the answer is lost in it.
     minds_state = True
@@ -72,10 +65,10 @@ class Service:
             returned = self.model.call(leaves, module)
         return self.model.outputs(returned)
 
-    @OpenReference.handler
-    def open(self, request: OpenReference) -> ModelFacts:
-        torch.set_num_threads(request.threads)
-        self._spec, self._threads = request.model, request.threads
+    def open(self, model: ModelSpec, threads: int) -> ModelFacts:
+        """Build the model."""
+        torch.set_num_threads(threads)
+        self._spec, self._threads = model, threads
         self._build(copy_parameters=False)
         self._has_sorts = False
         self._stateful: tuple[str, ...] = ()
@@ -87,16 +80,16 @@ class Service:
             captured_as=_captured_as(self.model.module),
         )
 
-    @ApplyInputHook.handler
-    def apply_input_hook(self, request: ApplyInputHook) -> Tensors:
-        inputs, tensors = request.inputs, {name: to_torch(tensor) for name, tensor in request.inputs.items()}
+    def apply_input_hook(self, inputs: Tensors, sizes: dict[str, int], seed: int) -> Tensors:
+        """Pass drawn inputs through the model's `make_inputs`."""
+        tensors = {name: to_torch(tensor) for name, tensor in inputs.items()}
         assert self.model.input_hook is not None
-        seed_everything(request.seed)
+        seed_everything(seed)
         try:
-            replaced = self.model.input_hook(tensors, dict(request.sizes))
+            replaced = self.model.input_hook(tensors, dict(sizes))
         except Exception as error:
             cause = users_traceback(error)
-            raise InputError(f"make_inputs raised an error at {request.sizes}:\n{cause}") from None
+            raise InputError(f"make_inputs raised an error at {sizes}:\n{cause}") from None
         if not isinstance(replaced, Mapping) or not set(replaced) <= set(inputs):
             raise InputError(f"make_inputs must return a dict with some of the inputs {', '.join(inputs)}")
         made = {name: from_torch(value) for name, value in {**tensors, **replaced}.items()}
@@ -106,9 +99,9 @@ class Service:
                 raise InputError(f"make_inputs gave {name} as {given}, but it is declared as {declared}")
         return made
 
-    @SurveyModel.handler
-    def survey(self, request: SurveyModel) -> Survey:
-        leaves, collector, module = self.model.leaves(request.inputs), ConstantCollector(), self.model.module
+    def survey(self, inputs: Tensors) -> Survey:
+        """Watch one call."""
+        leaves, collector, module = self.model.leaves(inputs), ConstantCollector(), self.model.module
         with self._restoring():
             with collector.watching(), self.model.inference(), library_call():
                 returned = self.model.call(leaves)
@@ -117,16 +110,16 @@ class Service:
             plain, has_example = self.model.is_plain(returned), self.model.example_call is not None
             return Survey(plain, self.model.positional, collector.constants(module), numbers, has_example)
 
-    @ListFunctions.handler
-    def list_functions(self, request: ListFunctions) -> dict[str, list[str]]:
-        leaves = self.model.leaves(request.inputs)
+    def list_functions(self, inputs: Tensors) -> dict[str, list[str]]:
+        """Name the torch functions that one call uses, each with the modes that it was given."""
+        leaves = self.model.leaves(inputs)
         with self._restoring(), self.model.inference(), library_call(), noting_functions() as called:
             self.model.call(leaves)
         return called
 
-    @MeasureCall.handler
-    def measure(self, request: MeasureCall) -> Measure:
-        leaves, counter, module = self.model.leaves(request.inputs), WorkCounter(), self.model.module
+    def measure(self, inputs: Tensors) -> Measure:
+        """Count the work of one call."""
+        leaves, counter, module = self.model.leaves(inputs), WorkCounter(), self.model.module
         counting = intercepting(counter) if can_intercept_operators() else contextlib.nullcontext()
         with self._restoring():
             try:
@@ -142,55 +135,62 @@ class Service:
         }
         if any("quantized" in type(part).__module__ for part in module.modules()):
             dtypes.add("int8")
-        work = counter.work or guess_work(
-            sum(weight.numel() for weight in module.parameters()), request.inputs
-        )
+        work = counter.work or guess_work(sum(weight.numel() for weight in module.parameters()), inputs)
         is_finite = not any(output.isnan().any() for output in tensors_in(outputs))
         return Measure(work, counter.path, narrowest(dtypes), is_finite)
 
-    @RunReference.handler
-    def run(self, request: RunReference) -> ReferenceOutputs:
+    def run(self, inputs: Tensors, after: Tensors | None = None) -> ReferenceOutputs:
+        """Compute the right answer. State is looked for by a call on the same inputs, or on those in `after`."""
         try:
-            outputs = self._call(request.inputs)
+            outputs = self._call(inputs)
         except BaseException:
             self._restore()
             raise
         changed = self._restore()
-        if not self.minds_state or not (changed or request.after):
+        if not self.minds_state or not (changed or after):
             return ReferenceOutputs(outputs)
-        earlier = request.after or request.inputs
-        is_lost = not self._gives(outputs, earlier, request.inputs) and self._gives(
-            outputs, None, request.inputs
-        )
+        earlier = after or inputs
+        is_lost = not self._gives(outputs, earlier, inputs) and self._gives(outputs, None, inputs)
         if is_lost and not self._stateful:
-            self._stateful = self._state_that_matters(outputs, earlier, request.inputs)
+            self._stateful = self._state_that_matters(outputs, earlier, inputs)
         return ReferenceOutputs(outputs, self._stateful if is_lost else ())
 
-    @RerunReference.handler
-    def rerun(self, request: RerunReference) -> list[Rerun]:
-        preferred = [to_torch(tensor).long() for tensor in request.preferred]
+    def rerun(
+        self,
+        inputs: Tensors,
+        perturbations: list[Perturbation],
+        preferred: list[Tensor],
+        one_pass: bool = False,
+    ) -> list[Rerun]:
+        """Compute the answer with other rounding, once for each of the `perturbations`. Ties go to the `preferred` indices if valid.
+
+        With `one_pass`, a layer norm rounds as it does where its variance is the mean square less the squared mean.
+        """
+        indices = [to_torch(tensor).long() for tensor in preferred]
         reruns, coarse = [], None
-        for seed in request.seeds:
-            rerun = self._jittered(request, seed, preferred) if can_intercept_operators() else None
+        for perturbation in perturbations:
+            rerun = (
+                self._jittered(inputs, perturbation, indices, one_pass) if can_intercept_operators() else None
+            )
             if rerun is None:
-                coarse = coarse or CoarseNoise(request.inputs, self._fresh_outputs)
-                rerun = coarse.rerun(seed)
+                coarse = coarse or CoarseNoise(inputs, self._fresh_outputs)
+                rerun = coarse.rerun(perturbation.seed)
             reruns.append(rerun)
         return reruns
 
-    @FollowData.handler
-    def follow(self, request: FollowData) -> DataReport | None:
+    def follow(self, inputs: Tensors) -> DataReport | None:
+        """Follow the inputs' values through one call. The reply is None where that cannot be done."""
         if not can_intercept_operators():
             return None
-        leaves = self.model.leaves(request.inputs)
+        leaves = self.model.leaves(inputs)
         flow = DataFlow(dict(zip(self.model.names, leaves)))
         conversions = flow.watching_conversions()
         with self._restoring(), intercepting(flow), conversions, self.model.inference(), library_call():
             self.model.call(leaves)
         return DataReport(flow.tests, flow.lookups, flow.path, flow.sized_by_data)
 
-    @FingerprintWeights.handler
-    def fingerprint(self, request: FingerprintWeights) -> list[Fingerprint]:
+    def fingerprint(self) -> list[Fingerprint]:
+        """Describe the parameters that an export would hold unchanged."""
         return fingerprints(self.model.module)
 
     def _build(self, copy_parameters: bool) -> None:
@@ -247,15 +247,16 @@ class Service:
             return tuple(enough or [path for paths in changes for path in paths])
         return ()
 
-    def _jittered(self, request: RerunReference, seed: int, preferred: list[torch.Tensor]) -> Rerun | None:
+    def _jittered(
+        self, inputs: Tensors, perturbation: Perturbation, preferred: list[torch.Tensor], one_pass: bool
+    ) -> Rerun | None:
         """None where the model does not run under the jitter, as with an operator that takes functions."""
         if self._weights is None:
             module = self.model.module
             self._weights = set(map(storage_address, [*module.parameters(), *module.buffers()]))
-        # Most runtimes give a tie to the first index, which chance would seldom hit among many.
-        side = {1: "first", 2: "last"}.get(seed) if self._has_sorts else None
-        jitter = Jitter(seed, self._weights, () if side else preferred, side, request.one_pass)
-        leaves = self.model.leaves(request.inputs)
+        side = perturbation.tie_side if self._has_sorts else None
+        jitter = Jitter(perturbation, self._weights, () if side else preferred, side, one_pass)
+        leaves = self.model.leaves(inputs)
         with self._restoring(), contextlib.suppress(LibraryError):
             with intercepting(jitter):
                 outputs = self.compute(leaves, self.model.module)

@@ -10,21 +10,12 @@ from typing import Any
 import numpy as np
 
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.runtime import (
-    ConfigureRuntime,
-    GraphOutputs,
-    LoadGraph,
-    LoadReport,
-    ModuleToExport,
-    RunGraph,
-    TimeGraph,
-    TryRuntime,
-)
+from everyshape.protocol.runtime import GraphOutputs, LoadReport, ModuleToExport
 from everyshape.protocol.tensor import Tensor, Tensors
 
 
-class Runtime(abc.ABC):
-    """Something that runs graphs, and the handlers of the requests in `protocol.runtime`.
+class RuntimeService(abc.ABC):
+    """Something that runs graphs.
 
     Reproducers get a copy of `load` and `run`, with whatever those use. Calls into the library, and nothing else,
     go inside `library_call()`: only errors raised there become verdicts.
@@ -59,28 +50,28 @@ class Runtime(abc.ABC):
             return f"it is installed but does not work here: {refusal}"
         return None
 
-    @ConfigureRuntime.handler
-    def configure(self, request: ConfigureRuntime) -> None:
-        self.options, self.threads = request.options, request.threads
+    def configure(self, options: dict[str, Any], threads: int) -> None:
+        """Set the options for the graphs that follow."""
+        self.options, self.threads = options, threads
 
-    @TryRuntime.handler
-    def try_runtime(self, request: TryRuntime) -> str | None:
-        return self.why_unusable(request.probe)
-
-    @LoadGraph.handler
-    def load_graph(self, request: LoadGraph) -> LoadReport:
-        self.load(self.accept(request.graph), request.example)
+    def load_graph(self, graph: str | ModuleToExport, example: Tensors) -> LoadReport:
+        """Get ready to run a graph. A file lies in a scratch folder, where the runtime may write."""
+        self.load(self.accept(graph), example)
         return self.report()
 
-    @RunGraph.handler
-    def run_graph(self, request: RunGraph) -> GraphOutputs:
-        return [list(tensors_in(output)) for output in self.run(request.inputs)]
+    def run_graph(self, inputs: Tensors) -> GraphOutputs:
+        """Run the graph on inputs under its own names."""
+        return [list(tensors_in(output)) for output in self.run(inputs)]
 
-    @TimeGraph.handler
-    def time_graph(self, request: TimeGraph) -> float:
+    def show_values(self, inputs: Tensors) -> Tensors:
+        """Run a graph whose intermediate values were made outputs, and give those that are tensors by name."""
+        raise NotImplementedError
+
+    def time_graph(self, inputs: Tensors, seconds: float) -> float:
+        """Run the graph again and again for about `seconds`, and give its shortest time."""
         times: list[float] = []
-        while sum(times) < request.seconds:
-            times.append(timeit.timeit(lambda: self.run(request.inputs), number=1))
+        while sum(times) < seconds:
+            times.append(timeit.timeit(lambda: self.run(inputs), number=1))
         return min(times)
 
 

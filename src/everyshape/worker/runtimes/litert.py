@@ -19,14 +19,14 @@ from onnx2tf.onnx2tf import convert
 from everyshape.protocol.runtime import LoadReport
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 _RANKS_WITH_LAYOUTS = (3, 4, 5)
 # An order of the axes is taken to be the converter's where it brings an output this near, relatively.
 _NEAR = 1e-3
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """The float32 model that onnx2tf writes, with its inputs kept in ONNX's layout.
 
     By design it reorders the axes of outputs, narrows their types and gives scalars an axis. None of that is a fault,

@@ -14,10 +14,10 @@ from everyshape.internals.onnx_tf import forget_recurrent_cells
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """The serving signature of the SavedModel that onnx-tf writes."""
 
     def accept(self, graph: str | ModuleToExport) -> Any:

@@ -8,10 +8,10 @@ import openvino
 
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """A model compiled by OpenVINO."""
 
     def load(self, graph: str, example: Tensors) -> None:

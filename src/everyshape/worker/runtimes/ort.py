@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from everyshape.protocol.runtime import LoadReport, ShowValues
+from everyshape.protocol.runtime import LoadReport
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime, tensors_in
+from everyshape.worker.runtimes.base import RuntimeService, tensors_in
 
 _CPU = "CPUExecutionProvider"
 _BFLOAT16 = "tensor(bfloat16)"
@@ -27,7 +27,7 @@ _CAUSE = re.compile(
 )
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """An inference session that never falls back to another provider."""
 
     def why_unusable(self, probe: str) -> str | None:
@@ -69,9 +69,9 @@ class Service(Runtime):
         with library_call():
             return list(self._loaded.run(None, arrays))
 
-    @ShowValues.handler
-    def show_values(self, request: ShowValues) -> Tensors:
-        values = zip(self._outputs, self._run_with_values(request.inputs))
+    def show_values(self, inputs: Tensors) -> Tensors:
+        """Run a graph whose intermediate values were made outputs, and give those that are tensors by name."""
+        values = zip(self._outputs, self._run_with_values(inputs))
         return {output.name: tensor for output, value in values for tensor in tensors_in(value)}
 
     def _run_with_values(self, inputs: Tensors) -> list[Any]:

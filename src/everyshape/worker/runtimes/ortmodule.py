@@ -13,11 +13,11 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
 from everyshape.worker.model import Model
 from everyshape.worker.references.gradients import training_step
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 from everyshape.worker.trees import from_torch, to_torch
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """One training step of a module that ORTModule wraps."""
 
     def accept(self, graph: str | ModuleToExport) -> tuple[torch.nn.Module, int | None]:

@@ -10,10 +10,10 @@ from onnx.reference import ReferenceEvaluator
 
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """The evaluator that ships with the onnx package."""
 
     def load(self, graph: str, example: Tensors) -> None:

@@ -16,10 +16,10 @@ from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 from everyshape.protocol.runtime import LoadReport
 from everyshape.protocol.tensor import SHAPE_ONLY, Tensor, Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """The output shapes that the inference claims. No values are computed."""
 
     def load(self, graph: str, example: Tensors) -> None:

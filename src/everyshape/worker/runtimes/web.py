@@ -13,7 +13,7 @@ import numpy as np
 
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.runtimes.base import Runtime
+from everyshape.worker.runtimes.base import RuntimeService
 
 # Each message is JSON, and then the bytes of the tensors that it lists. A request starts with the length of its JSON,
 # and in a reply that is one line.
@@ -74,7 +74,7 @@ async function answer({ graph, dataFiles, tensors }, bodies) {
 """
 
 
-class Service(Runtime):
+class Service(RuntimeService):
     """An inference session on one WebAssembly thread, as a page without cross-origin isolation has it."""
 
     def load(self, graph: str, example: Tensors) -> None:

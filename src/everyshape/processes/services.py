@@ -1,0 +1,18 @@
+"""The services that workers offer. Each class is the typed interface of its worker, and only workers import it."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from everyshape.worker import examples, graph, minimal_copy, tools, watching
+    from everyshape.worker.exporters import base as exporters
+    from everyshape.worker.references import eager
+    from everyshape.worker.runtimes import base as runtimes
+
+ExampleService: TypeAlias = "examples.Service"
+ExporterService: TypeAlias = "exporters.ExporterService"
+GraphService: TypeAlias = "graph.Service"
+MinimalCopyService: TypeAlias = "minimal_copy.Service"
+ReferenceService: TypeAlias = "eager.Service"
+RuntimeService: TypeAlias = "runtimes.RuntimeService"
+ToolService: TypeAlias = "tools.Service"
+WatcherService: TypeAlias = "watching.Service"
