@@ -18,7 +18,7 @@ import torch
 
 from everyshape.protocol.exporter import OpenExporter, WriteGraph
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.worker.exporters import dynamo, torchscript
 from everyshape.worker.model import Model
 from everyshape.worker.trees import from_torch, to_torch

@@ -10,8 +10,8 @@ from pathlib import Path
 from modules import originals
 from planted import write_planted
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
 from everyshape.sources.registry import load_cases
@@ -35,7 +35,7 @@ def judge(subject: Subject, result: Result) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
-    with tempfile.TemporaryDirectory() as folder, Workspace(Settings(diagnose=120)) as workspace:
+    with tempfile.TemporaryDirectory() as folder, Workspace(Options(diagnose_time=120)) as workspace:
         written = (
             each for seed in range(parser.parse_args().seeds) for each in write_planted(Path(folder), seed)
         )

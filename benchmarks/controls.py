@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as f
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
 from everyshape.sources.named import NamedModel
@@ -194,10 +194,10 @@ def main() -> int:
         if result.status != "pass":
             print(result.case, result.describe(), result.replay, flush=True)
 
-    with Workspace(Settings(shapes=arguments.shapes)) as workspace:
+    with Workspace(Options(shapes=arguments.shapes, diagnose=False)) as workspace:
         cells = originals(workspace, subjects, [arguments.exporter], arguments.runtime)
         for seed in range(arguments.seeds):
-            workspace.settings = dataclasses.replace(workspace.settings, seed=seed)
+            workspace.options = dataclasses.replace(workspace.options, seed=seed)
             Runner(workspace, cache=False).run(cells, show)
             print(f"after seed {seed}: {statuses.count('pass')} of {len(statuses)} pass", flush=True)
     return int("mismatch" in statuses)

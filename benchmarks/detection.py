@@ -14,17 +14,17 @@ from planted import write_planted
 from tabulate import tabulate
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.settings import Settings
-from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
+from everyshape.options import DEFAULT_SHAPES, Options
+from everyshape.run.searching import CellRun
+from everyshape.run.session import ProblemSession
 from everyshape.scheduler.runner import usable_cores
 from everyshape.search.probe import Probe
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
 from everyshape.sources.registry import load_cases
 
-BUDGET = Settings().shapes
+BUDGET = DEFAULT_SHAPES
 # For each method, how many shapes it took to the first failure, or None.
 Attempt = dict[str, int | None]
 
@@ -83,7 +83,7 @@ def shapes_to_failure(method: Callable[..., None], run: CellRun, seed: int) -> i
 
 def attempts(workspace: Workspace, cell: Cell, seeds: Sequence[int], methods: Sequence[str]) -> list[Attempt]:
     """One per seed. Empty where the export or the load fails, which takes no shape to see."""
-    with SubjectSession(workspace) as session, session.run(cell) as run:
+    with ProblemSession(workspace) as session, session.run(cell) as run:
         if run.trials is None:
             return []
         return [{name: shapes_to_failure(METHODS[name], run, seed) for name in methods} for seed in seeds]
@@ -112,7 +112,7 @@ def main() -> None:
     seeds = range(arguments.seeds)
     faults, controls = collections.defaultdict(list), collections.defaultdict(list)
     # Its own search is not what is counted here, so it is kept short.
-    with Workspace(Settings(shapes=1)) as workspace, tempfile.TemporaryDirectory() as folder:
+    with Workspace(Options(shapes=1, diagnose=False)) as workspace, tempfile.TemporaryDirectory() as folder:
         jobs = list(planted_jobs(workspace, seeds, Path(folder)))
 
         def run(job: tuple[str, bool, Cell, Sequence[int]]) -> list[Attempt]:

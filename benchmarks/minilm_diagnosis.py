@@ -4,13 +4,12 @@ import argparse
 import time
 from pathlib import Path
 
+from everyshape.conformance.matrix import check_cells
 from everyshape.diagnose.diagnosis import diagnose
-from everyshape.engine.settings import Settings
-from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.report.terminal import detail
-from everyshape.scheduler.runner import usable_cores
-from everyshape.scheduler.targets import Choice, check_cells
+from everyshape.run.session import ProblemSession
 from everyshape.sources.named import NamedModel
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import Case, Definition
@@ -23,9 +22,9 @@ SUBJECT = Subject("minilm", Case(Definition("model"), INPUTS, DIMS), NamedModel.
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    with Workspace(Settings(shapes=30, diagnose=120, threads=usable_cores())) as workspace:
-        (cell,) = check_cells(SUBJECT, Choice(exporters=["dynamo"]), workspace.interpreters)
-        with SubjectSession(workspace) as session, session.run(cell) as run:
+    with Workspace(Options(shapes=30, diagnose_time=120)) as workspace:
+        (cell,) = check_cells(SUBJECT, Options(exporter=["dynamo"]), workspace.interpreters)
+        with ProblemSession(workspace) as session, session.run(cell) as run:
             started = time.monotonic()
             result = diagnose(run).result
             print(f"{detail(result)}\n\nthe whole diagnosis took {time.monotonic() - started:.1f} s")

@@ -3,9 +3,10 @@
 import ast
 from pathlib import Path
 
+from everyshape.conformance.matrix import registry_cells
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
-from everyshape.scheduler.targets import Choice, registry_cells
+from everyshape.options import Options
 from everyshape.sources.named import NamedModel
 from everyshape.sources.registry import load_cases
 from everyshape.sources.subject import Subject
@@ -24,7 +25,7 @@ def originals(
     workspace: Workspace, subjects: list[Subject], exporters: list[str], runtime: str = "ort-cpu"
 ) -> list[Cell]:
     """Each subject's own module, at the usual opsets."""
-    cells = registry_cells(subjects, Choice(exporters=exporters, runtimes=[runtime]), workspace.interpreters)
+    cells = registry_cells(subjects, Options(exporter=exporters, runtime=[runtime]), workspace.interpreters)
     return [cell for cell in cells if cell.variant == ORIGINAL]
 
 

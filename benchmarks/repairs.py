@@ -13,18 +13,18 @@ from pathlib import Path
 from modules import FOLDER_HELP, originals, subjects_in
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.files import save_graph
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.report.repairs import in_short
 from everyshape.results.files import read_file, write_json
 from everyshape.results.result import Result
+from everyshape.run.searching import CellRun
 from everyshape.scheduler.runner import Runner
 
 
 def stem(cell: Cell) -> str:
-    return f"{cell.subject.id.replace('/', '-')}-{cell.target.exporter}"
+    return f"{cell.problem.name.replace('/', '-')}-{cell.target.exporter}"
 
 
 def repair_all(workspace: Workspace, cells: list[Cell], folder: Path, jobs: int | None) -> list[Result]:
@@ -42,7 +42,7 @@ def repair_all(workspace: Workspace, cells: list[Cell], folder: Path, jobs: int 
 
 
 def swept(cells: list[Cell], modules: Path | None, graphs: Path) -> list[dict[str, int]]:
-    files = [modules / f"{cell.subject.id}.py" if modules else cell.subject.path for cell in cells]
+    files = [modules / f"{cell.problem.name}.py" if modules else cell.problem.path for cell in cells]
     pairs = "".join(f"{file}\t{graphs / stem(cell)}.onnx\n" for file, cell in zip(files, cells, strict=True))
     script = [sys.executable, str(Path(__file__).with_name("sweep.py"))]
     lines = subprocess.run(script, input=pairs, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
-    with Workspace(Settings()) as workspace:
+    with Workspace(Options(diagnose=False)) as workspace:
         cells = originals(workspace, subjects_in(arguments.folder, arguments.only), ["torchscript", "dynamo"])
         results = repair_all(workspace, cells, arguments.keep, arguments.jobs)
     findings = [(cell, result) for cell, result in zip(cells, results, strict=True) if result.repair]

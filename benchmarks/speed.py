@@ -15,12 +15,12 @@ from unittest import mock
 
 from minilm_diagnosis import SUBJECT
 
+from everyshape.conformance.matrix import check_cells
 from everyshape.diagnose.diagnosis import Diagnosed
 from everyshape.engine import cell_search as session
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.scheduler import runner
-from everyshape.scheduler.targets import Choice, check_cells
 from everyshape.stacks.catalog import STACKS
 
 HERE = Path(__file__).resolve().parent
@@ -66,7 +66,7 @@ def noting_shapes(cells: list[tuple]) -> Iterator[None]:
         cell, probes = run.cell, list(run.trials.outcomes) if run.trials else []
         if run.result.status == "pass":
             # A graph that has passed is not run again. The bare script has no such memory.
-            probes = passing[cell.subject.id] = probes or passing[cell.subject.id]
+            probes = passing[cell.problem.name] = probes or passing[cell.problem.name]
         if run.graph:
             cells.append((run.graph.model, cell.target.exporter, run.graph.opset, probes))
         return Diagnosed(run.result)
@@ -112,11 +112,11 @@ def minilm_once(folder: Path) -> tuple[float, float]:
         return searched
 
     with (
-        Workspace(Settings(shapes=200, threads=threads)) as workspace,
+        Workspace(Options(shapes=200, diagnose=False)) as workspace,
         noting_shapes(cells),
         mock.patch.object(session, "search", timed_search),
     ):
-        (cell,) = check_cells(SUBJECT, Choice(exporters=["torchscript"]), workspace.interpreters)
+        (cell,) = check_cells(SUBJECT, Options(exporter=["torchscript"]), workspace.interpreters)
         runner.Runner(workspace, cache=False).run([cell])
     _, (summed,) = bare(folder, cells, threads)
     return spent[0], summed

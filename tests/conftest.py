@@ -4,7 +4,7 @@ import os
 import pytest
 
 from everyshape.engine import workspace
-from everyshape.engine.settings import Settings
+from everyshape.options import Options
 from everyshape.processes.pool import WorkerPool
 from everyshape.processes.worker import WorkerLimits
 from everyshape.stacks.catalog import cache_folder
@@ -24,7 +24,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def warmed():
     """A context manager in which runs fork from the same real servers, which saves each an import of torch."""
-    defaults = Settings()
+    defaults = Options(diagnose=False)
     pool = WorkerPool(WorkerLimits(defaults.timeout, defaults.memory))
     close, pool.close = pool.close, lambda: None
 

@@ -4,10 +4,11 @@ import dataclasses
 
 import pytest
 
+from everyshape.conformance.matrix import registry_cells
+from everyshape.options import Options
 from everyshape.results.advice import advise, by_case
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Result, Target
-from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, is_in_atlas
 from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
@@ -209,11 +210,11 @@ def test_no_wrong_export_passes_for_being_narrowed(record):
 )
 def test_the_record_covers_every_case(torch, runtime, registry, record):
     """A cell may be skipped only for its case's `min_torch`, or where shape inference ran and inferred no dim."""
-    choice = Choice(torches=[torch], runtimes=[runtime], matrix=True)
+    choice = Options(torch=[torch], runtime=[runtime], matrix=True)
     cells = registry_cells(registry.subjects, choice, Interpreters())
-    assert {cell.subject.id for cell in cells} == {subject.id for subject in registry.subjects}
+    assert {cell.problem.name for cell in cells} == {subject.id for subject in registry.subjects}
     assert [str(cell.key) for cell in cells if cell.key not in record] == []
-    runnable = [cell for cell in cells if at_least(torch, cell.subject.case.min_torch or "0")]
+    runnable = [cell for cell in cells if at_least(torch, cell.problem.case.min_torch or "0")]
     skipped = [record[cell.key] for cell in runnable if record[cell.key].status == "skip"]
     assert [str(skip.key) for skip in skipped if "inference gave no output dim" not in skip.message] == []
 

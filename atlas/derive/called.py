@@ -9,6 +9,7 @@ import torch
 import transformers.modeling_utils
 
 from everyshape.internals.torch import Operator, intercepting
+from everyshape.load.case import load_case
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.sources.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
 from everyshape.sources.registry import case_files, load_cases
@@ -27,7 +28,7 @@ def names() -> list[str]:
 
 def derive(case_id: str) -> dict[str, str]:
     (subject,) = load_cases([case_id]).subjects
-    model, signature = Model(subject.model()), subject.case.signature
+    model, signature = Model(load_case(subject).model_spec()), subject.case.signature
     inputs = dict(
         zip(model.names, model.leaves(make_inputs(signature, Probe.at(signature.example, 0))), strict=True)
     )

@@ -11,6 +11,7 @@ import transformers
 
 from atlas.derive.calls import NoSpec
 from atlas.derive.configs import VOCABULARY, shrunk
+from everyshape.load.case import load_case
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.sources.atlas.generated import GeneratedCase
 from everyshape.sources.atlas.models import ModelSpec
@@ -133,7 +134,7 @@ def _with_cache(model: Any) -> _Inputs:
 def _why_unfit(name: str, spec: ModelSpec) -> str:
     """The case itself is run, at its example, at the corners of its range and at odd sizes."""
     subject = parse_case(f"model/{name}", GeneratedCase(f"model/{name}.py", spec.case_file(name)))
-    model, signature = Model(subject.model()), subject.case.signature
+    model, signature = Model(load_case(subject).model_spec()), subject.case.signature
     odd = {dim: max(size - 1, signature.domain.lowest[dim]) for dim, size in signature.example.items()}
     for sizes in (signature.example, signature.domain.lowest, signature.domain.highest, odd):
         try:

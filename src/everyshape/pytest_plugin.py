@@ -25,13 +25,13 @@ from everyshape.events import BuildingStack, Event, Notice
 from everyshape.pytest_models import ProjectFile
 from everyshape.spec.errors import InputError
 from everyshape.spec.project import FILE as PROJECT_FILE
-from everyshape.spec.quantities import seconds, split_commas, whole_number
+from everyshape.spec.quantities import split_commas
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 if TYPE_CHECKING:
+    from everyshape.conformance.suite import Suite
     from everyshape.engine.cell import Cell
     from everyshape.results.result import Result
-    from everyshape.scheduler.suite import Suite
 
 _PROPERTY = "everyshape"
 _SUITES = pytest.StashKey["dict[tuple[Path, Path], Suite]"]()
@@ -53,11 +53,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "record": {"type": Path, "metavar": "DIR", "help": "another record folder"},
     "update-record": {"action": "store_true", "help": "write the results into the record"},
     "require-record": {"action": "store_true", "help": "fail a cell that has nothing to compare with"},
-    "shapes": {"type": int, "default": 600, "help": "shapes per cell"},
-    "seed": {"type": int, "default": 0, "help": "the seed of the search"},
-    "values": {"default": "ordinary", "help": "extreme: a difference at extreme values is a finding too"},
+    "shapes": {"type": int, "help": "shapes per cell (default 600)"},
+    "seed": {"type": int, "help": "the seed of the search"},
+    "values": {"help": "extreme: a difference at extreme values is a finding too"},
     "jobs": {"type": int, "help": "cells at once, without xdist (default: one per core, up to 8)"},
-    "cell-timeout": {"default": "300", "metavar": "SECONDS", "help": "limit per export or shape"},
+    "cell-timeout": {"metavar": "SECONDS", "help": "limit per export or shape"},
     "no-cache": {"action": "store_true", "help": "neither read nor write cached results"},
 }
 
@@ -150,47 +150,26 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     params = [pytest.param((suite, error), id=f"{error.case_id}-broken") for error in suite.broken]
     for cell in suite.cells:
         target = cell.target
-        name = f"{cell.subject.id}-{cell.variant}-torch{target.torch}-{target.exporter}-opset{target.opset}"
+        name = f"{cell.problem.name}-{cell.variant}-torch{target.torch}-{target.exporter}-opset{target.opset}"
         params.append(pytest.param((suite, cell), id=f"{name}-{target.deployment}"))
     metafunc.parametrize("cell", params, indirect=True)
 
 
 def _suite(config: pytest.Config, here: Path, cases: str | Path, record: str | Path) -> "Suite":
-    from everyshape.engine.settings import Settings
-    from everyshape.scheduler.suite import Suite
-    from everyshape.scheduler.targets import Choice
+    from everyshape.conformance.suite import Suite
+    from everyshape.options import OPTION_NAMES, Options
 
     option = _options(config)
     # A record belongs to its cases: other cases must never be compared with it, or prune it.
     own_record = option.cases / "_record" if option.cases else here / record
     folders = ((option.cases or here / cases).resolve(), (option.record or own_record).resolve())
     if folders not in config.stash[_SUITES]:
-        opsets = [whole_number(text, "an opset") for text in split_commas(option.opset)]
-        exporters, runtimes = split_commas(option.exporter), split_commas(option.runtime)
-        choice = Choice(
-            split_commas(option.torch),
-            option.python,
-            exporters,
-            opsets,
-            runtimes,
-            option.matrix,
-            split_commas(option.after),
-            option.runtime_python,
-        )
-        diagnose = 120 if option.update_record else 0
-        settings = Settings(
-            option.shapes, option.seed, seconds(option.cell_timeout), diagnose=diagnose, values=option.values
-        )
-        suite = Suite(
-            *folders,
-            split_commas(option.case),
-            choice,
-            option.shard,
-            settings,
-            1 if _is_xdist_worker(config) else option.jobs,
-            not option.no_cache,
-            _show,
-        )
+        given = {name: value for name, value in vars(option).items() if name in OPTION_NAMES}
+        given.update(timeout=option.cell_timeout, diagnose=option.update_record)
+        if _is_xdist_worker(config):
+            given["jobs"] = 1
+        names, options = split_commas(option.case), Options.read(given)
+        suite = Suite(*folders, names, options, option.shard, not option.no_cache, _show)
         config.stash[_SUITES][folders] = config.stash[_CLEANUP].enter_context(suite)
     return config.stash[_SUITES][folders]
 
@@ -219,7 +198,7 @@ class CellTest:
         sent = [*folders, match.value, result.to_json()]
         self._request.node.user_properties.append((_PROPERTY, json.dumps(sent)))
 
-        if result.status == "invalid":
+        if result.status == "invalid" or (result.status == "inconclusive" and not option.update_record):
             pytest.fail(detail(result), pytrace=False)
         if not option.update_record:
             if recorded is not None and match.is_change:
@@ -273,7 +252,7 @@ class _Summary:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         for (cases, record), results in self._results.items() if _options(self._config).update_record else ():
-            from everyshape.scheduler.suite import write_record
+            from everyshape.conformance.suite import write_record
 
             root = self._config.rootpath.resolve()
             try:

@@ -3,8 +3,8 @@
 import pytest
 from harness.support import ROOT, Command, by_name, run_cases
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.report.terminal import detail
 
 OPERATORS = ["op/cross", "op/split", "op/nn.functional.logsigmoid", "op/linalg.inv", "op/add"]
@@ -13,7 +13,7 @@ OPERATORS = ["op/cross", "op/split", "op/nn.functional.logsigmoid", "op/linalg.i
 @pytest.fixture(scope="module")
 def workspace(warmed):
     with warmed():
-        shared = Workspace(Settings(diagnose=0))
+        shared = Workspace(Options(diagnose=False))
     with shared:
         yield shared
 
@@ -59,7 +59,7 @@ def test_an_architecture_is_wrong_at_odd_sizes(workspace):
 
 @pytest.mark.slow
 def test_the_exporter_of_transformers(workspace):
-    results = by_name(run_cases(workspace, "model/mobilenet_v1", "model/gpt2", exporters=["transformers"]))
+    results = by_name(run_cases(workspace, "model/mobilenet_v1", "model/gpt2", exporter=["transformers"]))
     assert (results["mobilenet_v1"].status, results["gpt2"].status) == ("mismatch", "pass")
 
 

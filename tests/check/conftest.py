@@ -59,7 +59,7 @@ def quick(command):
     """One cheap exporter and few shapes. `flags` is split as a shell would."""
 
     def run(model, flags, *more):
-        cheap = ["--exporter", "torchscript", "--shapes", "30", "--no-diagnose", "--no-cache"]
+        cheap = ["--exporter", "torchscript", "--shapes", "30", "--no-diagnose"]
         return command(model, *cheap, *shlex.split(flags), *more)
 
     return run

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import everyshape
+from everyshape.conformance.matrix import registry_cells
 from everyshape.diagnose.excerpts import excerpt_of
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.results.record import Record
 from everyshape.scheduler.runner import Runner
-from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import RUNTIMES, STACKS
@@ -51,9 +51,9 @@ def founding(request, tmp_path_factory, warmed):
     """The recorded findings of the founding families on the default targets, found again."""
     record = Record(REPORTS)
     # A reproducer does not depend on the rest of the diagnosis, which is given no time.
-    with warmed(), Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
+    with warmed(), Workspace(Options(shapes=2, diagnose_time=1e-6)) as workspace:
         cells = registry_cells(
-            load_cases(RUNTIMES["onnx-tf"].default_families).subjects, Choice(), workspace.interpreters
+            load_cases(RUNTIMES["onnx-tf"].default_families).subjects, Options(), workspace.interpreters
         )
         known = [cell for cell in cells if cell.key in record and record[cell.key].is_finding]
         if request.param == "each kind":

@@ -1,14 +1,14 @@
 import pytest
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 
 
 @pytest.fixture(scope="session")
 def workspace(warmed):
     """Shared, so that torch is imported and each exporter is warmed up once."""
     with warmed():
-        shared = Workspace(Settings(shapes=60))
+        shared = Workspace(Options(shapes=60, jobs=1, diagnose=False))
     with shared:
         yield shared
 

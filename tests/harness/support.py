@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 from hypothesis import HealthCheck, settings
 
+from everyshape.conformance.matrix import registry_cells
+from everyshape.options import Options
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
-from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.registry import load_cases
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -40,12 +41,12 @@ def cells_of(workspace, *names, **choice):
     selection = load_cases([str(name) for name in names])
     assert not selection.broken
     return registry_cells(
-        selection.subjects, Choice(**{"exporters": ["torchscript"], **choice}), workspace.interpreters
+        selection.subjects, Options(**{"exporter": ["torchscript"], **choice}), workspace.interpreters
     )
 
 
-def run_cases(workspace, *names, cache=False, jobs=1, **choice):
-    return Runner(workspace, jobs=jobs, cache=cache).run(cells_of(workspace, *names, **choice))
+def run_cases(workspace, *names, cache=False, **choice):
+    return Runner(workspace, cache=cache).run(cells_of(workspace, *names, **choice))
 
 
 def by_name(results):

@@ -1,8 +1,9 @@
 """The rules of docs/architecture.md that neither mypy nor import-linter can hold."""
 
 import ast
-import dataclasses
 import functools
+import graphlib
+import importlib.util
 import inspect
 import logging
 import re
@@ -15,11 +16,12 @@ import torch
 from harness.support import ROOT, cells_of
 
 from everyshape import events
+from everyshape.engine.factories import REFERENCES
 from everyshape.engine.references.base import Reference
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
 from everyshape.internals import torch as internals
 from everyshape.internals.hypothesis import shrink_number
+from everyshape.options import Options
 from everyshape.processes.pool import WorkerPool
 from everyshape.protocol.reference import ModelFacts, ReferenceOutputs, Survey
 from everyshape.protocol.tensor import Tensor
@@ -70,6 +72,36 @@ def test_the_default_runtime_is_written_once():
     assert files_with(spells_it) == {"spec/runtime_names.py"}
 
 
+def module_name(file):
+    return ".".join(["everyshape", *file.removesuffix(".py").split("/")]).removesuffix(".__init__")
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports in functions and for type checking count too. A package's own `__init__` does only where it is named."""
+    modules = {module_name(file): tree for file, tree in TREES.items()}
+    imports = {name: set() for name in modules}
+    for name, tree in modules.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                imports[name] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                home = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), name.rpartition(".")[0]
+                )
+                inner = [f"{home}.{alias.name}" for alias in node.names]
+                imports[name] |= {each if each in modules else home for each in inner}
+    assert len(imports["everyshape.run.session"] & modules.keys()) > 10
+    graphlib.TopologicalSorter(
+        {name: own & modules.keys() - {name} for name, own in imports.items()}
+    ).prepare()
+
+
+def test_each_class_name_has_one_owner():
+    names = [node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef)]
+    # Every module that a worker can serve calls its class so.
+    assert {name for name in names if names.count(name) > 1} == {"Service"}
+
+
 def test_every_class_says_what_it_is():
     assert files_with(lambda node: isinstance(node, ast.ClassDef) and not ast.get_docstring(node)) == set()
 
@@ -101,7 +133,7 @@ def diagnosed(warmed):
     with (
         warmed(),
         pytest.MonkeyPatch.context() as patch,
-        Workspace(Settings(shapes=40, diagnose=120), heard.append) as workspace,
+        Workspace(Options(shapes=40, diagnose_time=120), heard.append) as workspace,
     ):
         patch.setattr(WorkerPool, "start", watched)
         (result,) = Runner(workspace, cache=False).run(cells_of(workspace, CASE)[:1])
@@ -141,7 +173,7 @@ def test_events_are_logged(workspace, caplog):
     assert caplog.messages == ["100% %s"]
 
 
-def test_a_new_kind_of_reference_is_one_class(workspace):
+def test_a_new_kind_of_reference_is_one_class(workspace, monkeypatch):
     class Unpadded(Reference):
         """Says that the input comes back as it is, which the graph does only where there is nothing to pad."""
 
@@ -154,7 +186,8 @@ def test_a_new_kind_of_reference_is_one_class(workspace):
         def survey(self, inputs):
             return Survey(plain=True, positional=True, constants=[])
 
-    cell = dataclasses.replace(cells_of(workspace, CASE)[1], reference=Unpadded)
+    monkeypatch.setitem(REFERENCES, "eager", Unpadded)
+    cell = cells_of(workspace, CASE)[1]
     (result,) = Runner(workspace, cache=False).run([cell])
     assert (result.status, result.counterexample) == ("mismatch", {"batch": 1, "t": 5})
     assert result.message == "output 0 has shape (1, 8, 4); eager has (1, 5, 4)"

@@ -3,7 +3,7 @@
 import pytest
 from harness.support import OWN_CASES, cells_of, run_cases
 
-from everyshape.engine.subject_session import SubjectSession
+from everyshape.run.session import ProblemSession
 from everyshape.search.branches import breaking, other_paths
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
@@ -35,17 +35,17 @@ def test_a_branch_inside_a_branch_is_reached():
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def test_a_needle_is_found_in_a_real_export(workspace, exporter):
-    (result,) = run_cases(workspace, OWN_CASES / "planted" / "needle.py", exporters=[exporter])
+    (result,) = run_cases(workspace, OWN_CASES / "planted" / "needle.py", exporter=[exporter])
     assert result.status == "mismatch"
     found = result.counterexample
     assert (found["h"] - found["w"], found["h"] % 7) == (31, 3)
 
 
 def test_the_guards_of_a_real_export_are_read(workspace):
-    (cell,) = cells_of(workspace, OWN_CASES / "planted" / "rare_area.py", exporters=["dynamo"])
-    with SubjectSession(workspace) as session, session.run(cell) as run:
+    (cell,) = cells_of(workspace, OWN_CASES / "planted" / "rare_area.py", exporter=["dynamo"])
+    with ProblemSession(workspace) as session, session.run(cell) as run:
         signature = run.graph.signature
-        points = breaking(signature.domain, signature.example, run.graph.assumptions.guards)
+        points = breaking(signature.domain, signature.example, run.graph.guards.guards)
         assert 411 in [point["h"] * point["w"] % 997 for point in points]
 
 

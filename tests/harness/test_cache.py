@@ -50,7 +50,7 @@ def first(workspace, folder, exports):
 
 
 def change(workspace, monkeypatch, **settings):
-    monkeypatch.setattr(workspace, "settings", dataclasses.replace(workspace.settings, **settings))
+    monkeypatch.setattr(workspace, "options", dataclasses.replace(workspace.options, **settings))
 
 
 def test_an_unchanged_cell_costs_no_export_and_says_that_it_is_cached(workspace, folder, first, exports):
@@ -111,7 +111,7 @@ def test_nothing_is_cached_for_a_library_that_is_a_checkout(workspace, folder, t
     (tmp_path / "onnxscript" / "__init__.py").touch()
     assert not workspace.interpreters.current().has_checkout
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with workspaces.Workspace(workspace.settings) as other:
+    with workspaces.Workspace(workspace.options) as other:
         assert CacheEntry.of(other, cells_of(other, folder)[0], []) is None
 
 
@@ -144,7 +144,7 @@ def test_a_recorded_counterexample_is_replayed_whatever_the_budget(workspace, fo
 
 
 def test_one_export_serves_every_runtime(workspace, folder, exports):
-    assert len(run_cases(workspace, folder, runtimes=["ort-cpu", "onnx-reference"])) == 4
+    assert len(run_cases(workspace, folder, runtime=["ort-cpu", "onnx-reference"])) == 4
     assert len(exports) == 2
 
 

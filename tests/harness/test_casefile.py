@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everyshape import Case
+from everyshape.load.case import load_case
 from everyshape.sources.case_reader import CaseFileError, read_case
 
 GOOD = '''"""A summary."""
@@ -74,9 +75,9 @@ def test_any_argument_is_refused_or_gives_a_usable_case(tmp_path_factory, name, 
     call = ", ".join(f"{key}={text}" for key, text in arguments.items())
     with contextlib.suppress(CaseFileError):
         subject = read(tmp_path_factory.getbasetemp(), f"class Model: ...\ncase = Case({call})")
-        assert subject.model().signature.example in subject.case.signature.domain
+        assert load_case(subject).model_spec().signature.example in subject.case.signature.domain
 
 
 def test_a_tuple_among_the_constants_stays_one(tmp_path):
     subject = read(tmp_path, GOOD.replace("    dims=", '    constants={"size": (SIZES, [2])},\n    dims='))
-    assert subject.model().constants == {"size": ((1, 8), [2])}
+    assert load_case(subject).model_spec().constants == {"size": ((1, 8), [2])}

@@ -10,9 +10,10 @@ import pytest
 from harness.support import QUICK, Command, counted_cases
 
 from everyshape.cli import main
+from everyshape.conformance.matrix import registry_cells, shard
+from everyshape.options import Options
 from everyshape.protocol.errors import HarnessBug
 from everyshape.results.record import read_results, update_record
-from everyshape.scheduler.targets import Choice, registry_cells, shard
 from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import TORCH_STACKS
 
@@ -110,7 +111,7 @@ def test_a_bug_in_the_harness_is_no_verdict(tmp_path, monkeypatch, capsys):
     def broken(*arguments):
         raise HarnessBug("injected")
 
-    monkeypatch.setattr("everyshape.engine.subject_session.check_memory", broken)
+    monkeypatch.setattr("everyshape.run.session.check_memory", broken)
     assert run(CASE, "--no-cache", "--out", tmp_path) == 70
     assert "this is a bug in everyshape, not a verdict" in capsys.readouterr().err
     assert not read_results(tmp_path)
@@ -122,7 +123,7 @@ def test_list_names_each_case_with_its_workarounds(capsys):
 
 
 def test_the_matrix_has_every_pinned_torch_and_its_shards_part_it(workspace):
-    cells = registry_cells(load_cases(["unfold"]).subjects, Choice(matrix=True), workspace.interpreters)
+    cells = registry_cells(load_cases(["unfold"]).subjects, Options(matrix=True), workspace.interpreters)
     assert {cell.target.torch for cell in cells} == set(TORCH_STACKS) - {"latest"}
     parts = [cell.key for index in (1, 2, 3) for cell in shard(cells, f"{index}/3")]
     assert sorted(parts) == sorted(cell.key for cell in cells)
@@ -137,7 +138,7 @@ def test_an_os_error_of_ours_or_the_machines_is_no_bad_input(monkeypatch, number
     def broken(*arguments):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr("everyshape.engine.subject_session.check_memory", broken)
+    monkeypatch.setattr("everyshape.run.session.check_memory", broken)
     assert run(CASE, "--no-cache") == code
 
 
@@ -147,7 +148,7 @@ def test_an_output_that_cannot_be_written_is_bad_input(tmp_path, capsys):
 
 
 def test_a_named_torch_that_does_not_load_gives_exit_code_3_under_the_name_latest(workspace):
-    choice = Choice(torches=["latest"])
+    choice = Options(torch=["latest"])
     cells = registry_cells(load_cases([CASE]).subjects, choice, workspace.interpreters)
     skips = [(cell, cell.result("skip", torch="2.99.0", transient=True)) for cell in cells]
     assert choice.names_something_unavailable(skips)

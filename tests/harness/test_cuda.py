@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from harness.support import OWN_CASES, cells_of
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 from everyshape.protocol.errors import Unavailable
 from everyshape.scheduler.cache import CacheEntry
 from everyshape.scheduler.runner import Runner
@@ -37,7 +37,7 @@ def machine(tmp_path_factory):
         patch.setenv("PYTHONPATH", os.pathsep.join([str(PROVIDER), str(folder)]), prepend=os.pathsep)
         patch.setenv("PATH", str(folder), prepend=os.pathsep)
         patch.setenv("CUDA_TROUBLE", str(folder / "trouble"))
-        with Workspace(Settings(shapes=60, diagnose=5)) as workspace:
+        with Workspace(Options(shapes=60, diagnose_time=5)) as workspace:
             yield folder, workspace
 
 
@@ -48,9 +48,7 @@ def run_with(machine, tmp_path):
     def run(trouble, case=CASE):
         (folder / "trouble").write_text(trouble)
         workspace._unusable.clear()
-        return Runner(workspace, jobs=1, reproducers=tmp_path).run(
-            cells_of(workspace, case, runtimes=["ort-cuda"])
-        )[0]
+        return Runner(workspace, reproducers=tmp_path).run(cells_of(workspace, case, runtime=["ort-cuda"]))[0]
 
     return run
 
@@ -93,18 +91,18 @@ def test_a_provider_that_cannot_work_is_a_skip_even_for_a_graph_that_would_not_s
 
 def test_another_driver_does_not_get_this_ones_cached_result(machine):
     folder, workspace = machine
-    (cell,) = cells_of(workspace, "layers/embedding_mean", runtimes=["ort-cuda"])
+    (cell,) = cells_of(workspace, "layers/embedding_mean", runtime=["ort-cuda"])
     CacheEntry.of(workspace, cell, []).write(cell.result("pass"))
     assert CacheEntry.of(workspace, cell, []).read().cached
     install_driver(folder, H100.replace("580", "590"))
-    with Workspace(workspace.settings) as updated:
+    with Workspace(workspace.options) as updated:
         assert CacheEntry.of(updated, cell, []).read() is None
     install_driver(folder, H100)
 
 
 def test_the_gpu_goes_to_one_run_at_a_time(machine):
     cuda = RUNTIMES["ort-cuda"]
-    with machine[1].turn_on(cuda), Workspace(Settings()) as other, pytest.raises(TimeoutError):
+    with machine[1].turn_on(cuda), Workspace(Options(diagnose=False)) as other, pytest.raises(TimeoutError):
         other._gpu.acquire(blocking=False)
 
 

@@ -2,7 +2,7 @@ import onnx
 import pytest
 from harness.support import OWN_CASES, Command, by_name, cells_of, run_cases
 
-from everyshape.engine.subject_session import SubjectSession
+from everyshape.run.session import ProblemSession
 from everyshape.scheduler.runner import Runner
 
 PLANTED = OWN_CASES / "planted"
@@ -19,13 +19,13 @@ torch.onnx.export(
 
 
 def test_dynamo_is_silently_wrong_about_a_negative_floor_division(workspace):
-    original = cells_of(workspace, "floor_shape/ceil_by_negation", exporters=["dynamo"])[:1]
+    original = cells_of(workspace, "floor_shape/ceil_by_negation", exporter=["dynamo"])[:1]
     (found,) = Runner(workspace, cache=False).run(original)
     assert (found.status, found.counterexample) == ("mismatch", {"batch": 1, "t": 5})
 
 
 def test_an_export_error_is_reduced_to_its_root_cause(workspace):
-    (found,) = run_cases(workspace, PLANTED / "branch_on_data.py", exporters=["dynamo"])
+    (found,) = run_cases(workspace, PLANTED / "branch_on_data.py", exporter=["dynamo"])
     assert found.verdict == "fail at export"
     assert found.message.startswith("GuardOnDataDependentSymNode: Could not guard on data-dependent")
     assert "\n" not in found.message
@@ -33,19 +33,19 @@ def test_an_export_error_is_reduced_to_its_root_cause(workspace):
 
 
 def test_a_graph_at_another_opset_than_was_asked_fails(workspace):
-    (found,) = run_cases(workspace, PLANTED / "many_operators.py", exporters=["dynamo"], opsets=[11])
+    (found,) = run_cases(workspace, PLANTED / "many_operators.py", exporter=["dynamo"], opset=[11])
     assert found.describe() == "fail at export: asked for opset 11, and the graph came out at 18"
 
 
 def test_dynamo_axes_takes_a_module_that_needs_the_adapter(workspace):
-    (found,) = run_cases(workspace, PLANTED / "even_sizes.py", exporters=["dynamo-axes"])
+    (found,) = run_cases(workspace, PLANTED / "even_sizes.py", exporter=["dynamo-axes"])
     assert found.status == "pass"
 
 
 @pytest.mark.slow
 def test_sharing_the_operator_registry_gives_the_graph_of_the_plain_call(workspace, tmp_path):
-    (cell,) = cells_of(workspace, PLANTED / "many_operators.py", exporters=["dynamo"])
-    with SubjectSession(workspace) as session, session.run(cell) as run:
+    (cell,) = cells_of(workspace, PLANTED / "many_operators.py", exporter=["dynamo"])
+    with ProblemSession(workspace) as session, session.run(cell) as run:
         ours = onnx.load(run.graph.path)
     plain = Command("-c", PLAIN_EXPORT, PLANTED / "many_operators.py", cwd=tmp_path).finish()
     assert plain.code == 0, plain.output
@@ -59,7 +59,7 @@ def test_sharing_the_operator_registry_gives_the_graph_of_the_plain_call(workspa
 
 
 def test_an_old_torch_runs_in_its_own_stack(workspace):
-    results = by_name(run_cases(workspace, "unfold/one_hot_kernel", torches=["1.12"]))
+    results = by_name(run_cases(workspace, "unfold/one_hot_kernel", torch=["1.12"]))
     assert results["one_hot_kernel"].verdict == "fail at export"
     assert "convolution for kernel of unknown shape" in results["one_hot_kernel"].message
     assert results["KernelInInit"].status == "pass"
@@ -67,22 +67,22 @@ def test_an_old_torch_runs_in_its_own_stack(workspace):
 
 
 def test_an_export_error_stands_when_its_node_is_gone(workspace):
-    found = run_cases(workspace, "reshape/repeat_interleave_flat", torches=["1.12"], opsets=[13])[0]
+    found = run_cases(workspace, "reshape/repeat_interleave_flat", torch=["1.12"], opset=[13])[0]
     assert found.describe().startswith("fail at export: TypeError: z_()")
 
 
 def test_an_exporter_that_a_torch_lacks_is_skipped(workspace):
-    (found,) = run_cases(workspace, PLANTED / "only_nan.py", torches=["1.12"], exporters=["dynamo"])
+    (found,) = run_cases(workspace, PLANTED / "only_nan.py", torch=["1.12"], exporter=["dynamo"])
     assert found.describe() == "skip: the dynamo exporter needs torch 2.5 or later"
 
 
 @pytest.mark.slow
 def test_noise_in_float16_is_measured_on_a_torch_with_few_kernels_for_it(workspace):
-    results = by_name(run_cases(workspace, "sizes/arange_float16", torches=["2.0"]))
+    results = by_name(run_cases(workspace, "sizes/arange_float16", torch=["2.0"]))
     assert results["arange_float16"].verdict == "fail at load"
     assert results["CountThenCast"].status == "pass"
 
 
 @pytest.mark.slow
 def test_the_oldest_torch_exports_what_later_ones_cannot(workspace):
-    assert run_cases(workspace, "unfold/one_hot_kernel", torches=["1.8"])[0].status == "pass"
+    assert run_cases(workspace, "unfold/one_hot_kernel", torch=["1.8"])[0].status == "pass"

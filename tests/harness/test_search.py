@@ -6,7 +6,7 @@ from harness.support import examples
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everyshape.engine.verdict import verdict
+from everyshape.plan.sizes import plan_probes
 from everyshape.search.cover import Hints, cover
 from everyshape.search.generate import generate
 from everyshape.search.probe import Probe, make_inputs
@@ -48,7 +48,7 @@ def searched(signature, kind_at, budget=600, seed=0, hints=None, replay=(), batc
         return [Outcome({True: "mismatch", False: "pass"}.get(kind, kind)) for kind in kinds]
 
     trials = Trials(signature, attempt)
-    found = search(trials, budget, seed, hints or Hints(), replay)
+    found = search(trials, plan_probes(trials.signature, budget, seed, hints or Hints(), replay))
     assert all(probe.sizes in signature.domain for probe in trials.outcomes)
     return found
 
@@ -143,7 +143,7 @@ def test_a_fault_in_the_contents_of_a_mask_is_found_and_replays():
         return bool(np.any(mask[:, 0] < mask[:, -1]))
 
     trials = Trials(signature, lambda probes: [Outcome("mismatch" if left_padded(probes[0]) else "pass")])
-    (failure,) = search(trials, 30, 0, Hints()).failures
+    (failure,) = search(trials, plan_probes(trials.signature, 30, 0, Hints())).failures
     assert (failure.sizes, failure.contents()["masks"]) == ({"b": 1, "n": 2}, {"m": ["left:1"]})
     assert left_padded(Probe.at(failure.sizes, **failure.contents()))
 
@@ -186,7 +186,9 @@ def test_a_slight_difference_is_no_headline_beside_a_gross_one():
         gross = probes[0].sizes["h"] > 5
         return [Outcome("mismatch", output="0", aspect="nan" if gross else "values", slight=not gross)]
 
-    failures = search(Trials(plane((1, 9), (1, 2)), attempt), 60, 0, Hints()).failures
+    failures = search(
+        Trials(signature := plane((1, 9), (1, 2)), attempt), plan_probes(signature, 60, 0, Hints())
+    ).failures
     assert [probe.sizes["h"] for probe in failures] == [6, 1]
 
 
@@ -200,14 +202,9 @@ def test_two_errors_are_told_apart_and_shrinking_keeps_each():
         return [Outcome("error", f"k argument [{h}] is too large") if w > 9 else Outcome("pass")]
 
     trials = Trials(plane((1, 40), (1, 40)), attempt)
-    found = search(trials, 120, 0, Hints())
+    found = search(trials, plan_probes(trials.signature, 120, 0, Hints()))
     assert [probe.sizes for probe in found.failures] == [
         {"h": 1, "w": 10},
         {"h": 20, "w": 1},
         {"h": 30, "w": 1},
     ]
-    _, details = verdict(trials, found)
-    counts = [
-        sum(low <= dict(shape)["h"] < high for shape in found.shapes) for low, high in [(20, 30), (30, 41)]
-    ]
-    assert [other["shapes"] for other in details["other_failures"]] == counts

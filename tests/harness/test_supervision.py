@@ -4,14 +4,14 @@ import psutil
 import pytest
 from harness.support import OWN_CASES, by_name, run_cases
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 
 
 @pytest.fixture(scope="module")
 def results():
     before = set(psutil.Process().children(recursive=True))
-    with Workspace(Settings(shapes=60, timeout=4, memory=2**30)) as workspace:
+    with Workspace(Options(shapes=60, timeout=4, memory=2**30, diagnose=False)) as workspace:
         results = by_name(run_cases(workspace, OWN_CASES / "faults", "empty_tensors/einsum", jobs=2))
     assert set(psutil.Process().children(recursive=True)) <= before
     return results

@@ -3,8 +3,8 @@
 import pytest
 from harness.support import OWN_CASES, by_name, run_cases
 
-from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.options import Options
 
 PLANTED = OWN_CASES / "planted"
 
@@ -43,8 +43,8 @@ def test_a_workaround_that_is_right_at_the_export_shape_only_is_caught(results):
         ("unknown_operator", "fail at load", "NoSuchOperator"),
         ("OtherParameters", "invalid", "unmatched: linear.bias"),
         ("random_output", "invalid", "not deterministic"),
-        ("only_nan", "invalid", "only NaN"),
-        ("one_size", "invalid", "only one size of n, 6"),
+        ("only_nan", "inconclusive", "only NaN"),
+        ("one_size", "inconclusive", "only one size of n, 6"),
     ],
 )
 def test_each_planted_fault_gets_its_verdict(results, name, verdict, cause):
@@ -76,7 +76,7 @@ def test_rounding_in_a_long_sum_is_no_alarm(results):
 
 
 def test_rounding_in_a_fourier_round_trip_is_no_alarm(workspace):
-    assert run_cases(workspace, "signal/rfft2_round_trip", exporters=["dynamo"])[0].status == "pass"
+    assert run_cases(workspace, "signal/rfft2_round_trip", exporter=["dynamo"])[0].status == "pass"
 
 
 def test_the_same_seed_gives_the_same_results(workspace, results):
@@ -87,5 +87,5 @@ def test_the_same_seed_gives_the_same_results(workspace, results):
 @pytest.mark.slow
 def test_spawned_workers_give_the_same_result_as_forked_ones(results, monkeypatch):
     monkeypatch.setenv("EVERYSHAPE_START_METHOD", "spawn")
-    with Workspace(Settings(shapes=60)) as spawning:
+    with Workspace(Options(shapes=60, diagnose=False)) as spawning:
         assert run_cases(spawning, PLANTED / "epsilon_of_dtype.py") == [results["epsilon_of_dtype"]]

@@ -10,8 +10,9 @@ import pytest
 import yaml
 from publish.made_up import record, result
 
+from everyshape.conformance.matrix import registry_cells
+from everyshape.options import Options
 from everyshape.results.record import read_results
-from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import RUNTIMES, STACKS, TORCH_STACKS
 from everyshape.stacks.interpreters import Interpreters
@@ -29,7 +30,7 @@ def script(name, *words, cwd):
 
 
 def test_tox_has_an_environment_for_each_torch_and_opset_of_the_matrix():
-    choice = Choice(list(TORCH_STACKS), matrix=True)
+    choice = Options(torch=list(TORCH_STACKS), matrix=True)
     cells = registry_cells(load_cases(["transpose/dynamic_batch"]).subjects, choice, Interpreters())
     command = [sys.executable, "-m", "tox", "config", "-k", "commands", "--colored", "no"]
     config = configparser.ConfigParser(interpolation=None)
@@ -68,7 +69,10 @@ def stacks_of(cells):
 
 @pytest.mark.parametrize(
     "choice",
-    [*(Choice([torch], matrix=True) for torch in TORCH_STACKS), Choice(runtimes=["ortmodule"], matrix=True)],
+    [
+        *(Options(torch=[torch], matrix=True) for torch in TORCH_STACKS),
+        Options(runtime=["ortmodule"], matrix=True),
+    ],
     ids=[*TORCH_STACKS, "ortmodule"],
 )
 def test_the_stacks_of_a_job_fit_on_a_runner(choice):

@@ -1,27 +1,34 @@
-"""`check`: the registry's engine, pointed at a user's own model."""
+"""`check`: load what the user named, and check each of its cells."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from everyshape.api.arguments import read_arguments
 from everyshape.api.check_report import CheckReport
-from everyshape.api.head_start import head_start
-from everyshape.api.job import Job
 from everyshape.engine.cell import Cell
-from everyshape.engine.settings import Settings
-from everyshape.engine.workspace import Workspace
-from everyshape.events import Listener
-from everyshape.events import ignore as show_nothing
+from everyshape.engine.workspace import GRAPH_READER, Workspace
+from everyshape.events import Listener, ignore
+from everyshape.exporters import EXPORTERS, TORCH_ALONE, usual_exporters
+from everyshape.options import OPTION_NAMES, Options, is_script
 from everyshape.protocol.errors import Unavailable
+from everyshape.protocol.example import Script
+from everyshape.protocol.request import Preload
 from everyshape.results.result import Result
-from everyshape.scheduler.targets import Choice
-from everyshape.search.probe import Probe
-from everyshape.spec.case import Case
-from everyshape.spec.errors import InputError
+from everyshape.spec.errors import InputError, hint
+from everyshape.stacks.catalog import find_runtime
 
-_Path = str | os.PathLike[str]
+# The arguments of torch.onnx.export that `check` passes on. Its own `verbose` is not one.
+_EXPORT_OPTIONS = frozenset(
+    """
+    input_names output_names opset_version dynamo external_data dynamic_shapes dynamic_axes custom_translation_table
+    optimize export_params keep_initializers_as_inputs training operator_export_type do_constant_folding
+    custom_opsets export_modules_as_functions autograd_inlining fallback
+    """.split()  # noqa: SIM905
+)
+_KEYWORDS = frozenset(OPTION_NAMES) - {"model", "export", "matrix"}
+
+# A result, with its cell where there was anything to run.
+Checked = tuple[Cell | None, Result]
 
 
 def check(
@@ -29,81 +36,78 @@ def check(
     inputs: Mapping[str, str] | None = None,
     dims: Mapping[str, Any] | None = None,
     *,
-    args: Any = None,
-    kwargs: Mapping[str, Any] | None = None,
-    where: str | Sequence[str] = (),
-    example: Mapping[str, int] | None = None,
-    make_inputs: Callable[[dict[str, Any], dict[str, int]], Mapping[str, Any]] | str | None = None,
-    constants: Mapping[str, Any] | None = None,
-    ignore: str | Sequence[str] = (),
-    ignore_padding: Mapping[str, str] | None = None,
-    onnx: _Path | None = None,
-    against: Any = None,
-    samples: _Path | Sequence[_Path] = (),
-    map: Mapping[str, str] | None = None,
-    only: str | Sequence[str] = (),
-    save: _Path | None = None,
-    torch: str | Sequence[str] = (),
-    python: _Path | Sequence[_Path] = (),
-    exporter: str | Sequence[str] = (),
-    opset: int | Sequence[int] = (),
-    runtime: str | Sequence[str] = (),
-    runtime_python: _Path | None = None,
-    after: str | Sequence[str] = (),
-    custom_ops: _Path | Sequence[_Path] = (),
-    shapes: int | None = None,
-    seed: int = 0,
-    values: str = "ordinary",
-    rtol: float | None = None,
-    atol: float | None = None,
-    budget: float | str | None = None,
-    timeout: float | str = 300,
-    memory: int | str | None = None,
-    jobs: int | None = None,
-    diagnose: bool = True,
-    diagnose_time: float | str = 120,
-    reproducers: _Path | None = None,
-    cache: bool = True,
-    verbose: bool = False,
-    on_event: Listener = show_nothing,
-    **export_options: Any,
+    on_event: Listener = ignore,
+    **options: Any,
 ) -> CheckReport:
     """Compare a model's ONNX graph with eager torch at many shapes.
 
     `model` is a module, a class or function that builds one, or any text that `everyshape check` takes. It runs in
-    other processes, so it and the caller's random state stay as they are. With `args`, `kwargs` and `export_options`
-    such as `dynamic_shapes`, it is exported by that very call of `torch.onnx.export`. For a script, `args` is its
-    command line. The other arguments are the flags of `everyshape check`, which docs/check.md describes.
-    `on_event` hears each step, as an `everyshape.events.Event`. `cache` has no effect, since a result for a user's
-    own model is never cached.
+    other processes, so it and the caller's random state stay as they are. With `args`, `kwargs` and options such as
+    `dynamic_shapes`, it is exported by that very call of `torch.onnx.export`. For a script, `args` is its command
+    line. The other options are the flags of `everyshape check`, which docs/check.md describes. `on_event` hears each
+    step, as an `everyshape.events.Event`.
 
     Raises InputError where the arguments or the model itself are at fault.
     """
-    job, choice, settings = read_arguments("check", locals())
     try:
-        outcomes = run_check(
-            job, choice, settings, jobs, Path(reproducers) if reproducers else None, on_event
-        )
+        checked = run_check(options_of_call("check", model, inputs, dims, options), on_event)
     except Unavailable as reason:
         raise InputError(str(reason)) from None
-    report = CheckReport(tuple(result for _, result in outcomes))
+    report = CheckReport(tuple(result for _, result in checked))
     report.raise_if_invalid()
     return report
 
 
-def run_check(
-    job: Job,
-    choice: Choice,
-    settings: Settings,
-    jobs: int | None,
-    reproducers: Path | None,
-    listener: Listener,
-    replay: Callable[[Case], Sequence[Probe]] = lambda case: (),
-) -> list[tuple[Cell | None, Result]]:
-    """Each result of one job, with its cell if it has one. Raises InputError, Unavailable or Interrupted."""
-    with Workspace(settings, listener) as workspace:
-        head_start(workspace, job, choice)
-        # The rest of the engine loads while the servers do.
-        from everyshape.api.checking import check_job
+def options_of_call(caller: str, model: Any, inputs: Any, dims: Any, keywords: Mapping[str, Any]) -> Options:
+    """Raises InputError, or TypeError for an unknown keyword."""
+    for name in keywords.keys() - _KEYWORDS - _EXPORT_OPTIONS:
+        raise TypeError(
+            f"{caller}() got an unexpected keyword argument {name!r}: {hint(name, _KEYWORDS | _EXPORT_OPTIONS)}"
+        )
+    given = {name: value for name, value in keywords.items() if name in _KEYWORDS}
+    export = {name: value for name, value in keywords.items() if name in _EXPORT_OPTIONS}
+    args = given.pop("args", None)
+    if args is None and inputs is not None and not isinstance(inputs, (Mapping, str)):
+        args, inputs = inputs, None  # In the place where torch.onnx.export has them.
+    if is_script(model) and args is not None:
+        words = args if isinstance(args, (list, tuple)) else [args]
+        model, args = Script(str(model), tuple(map(str, words))), None
+    if export and args is None and given.get("kwargs") is None:
+        raise InputError(f"{', '.join(export)} needs an example to export with: give args= or kwargs=")
+    return Options.read(
+        {**given, "model": model, "inputs": inputs, "dims": dims, "args": args, "export": export}
+    )
 
-        return check_job(workspace, job, choice, jobs, reproducers, replay)
+
+def run_check(options: Options, listener: Listener) -> Sequence[Checked]:
+    """The whole of `check`. Raises InputError, Unavailable or Interrupted."""
+    with Workspace(options, listener) as workspace, contextlib.ExitStack() as alive:
+        start_servers(workspace)
+        # The rest loads while the servers import torch.
+        from everyshape.api.job import Job
+
+        job = alive.enter_context(Job(workspace, options))
+        cells, unsearchable = job.load()
+        return job.run(cells, unsearchable)
+
+
+def start_servers(workspace: Workspace) -> None:
+    """Start the fork servers that a job will need, all at once: their imports are most of a small check's time.
+
+    Only under the current interpreter, so that bad input is refused before any stack is built.
+    """
+    options, interpreters = workspace.options, workspace.interpreters
+    current, preloads = interpreters.current(), list[Preload]()
+    if current.torch and options.has_torch_model and not (options.torch or options.python):
+        if options.brings_its_graph or not options.inputs:
+            preloads.append(TORCH_ALONE)
+        if not options.brings_its_graph:
+            exporters = [EXPORTERS[name] for name in options.exporter or usual_exporters(current.torch)]
+            preloads += [exporter.preload for exporter in exporters if exporter.exists_in(current.torch)]
+    if interpreters.reads_graphs_itself():
+        preloads.append(Preload(GRAPH_READER))
+    for runtime in (find_runtime(each.runtime) for each in options.deployments):
+        if interpreters.hosts_itself(runtime) and not (options.python or options.runtime_python):
+            preloads.append(Preload(runtime.service))
+    for preload in preloads:
+        workspace.workers.prepare(current, preload)

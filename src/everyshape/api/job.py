@@ -1,56 +1,155 @@
-"""What a user asked to have checked."""
+"""What `check` and `fix` share: the cells of what the user named, and the one graph that may be written."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import contextlib
+import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from everyshape.infer.draft import Overrides
-from everyshape.protocol.example import Script
-
-
-@dataclass(frozen=True)
-class ExportCall:
-    """The example of a call of `torch.onnx.export`, and its other `options` by keyword."""
-
-    args: Any
-    kwargs: Mapping[str, Any]
-    options: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Job:
-    """A `model`, which is a live object, a script or a name as typed, and the flags that describe it.
-
-    Of several files or parts, `only` those with one of these texts in their names are checked.
-    Where it `is_a_fix`, `save` is the file to write, and a script
-    may end in the error of its export.
-    """
-
-    model: Any | str | Script
-    overrides: Overrides = field(default_factory=Overrides)
-    make_inputs: Any = None
-    onnx: Path | None = None
-    against: Any = None
-    samples: Sequence[Path] = ()
-    mapped: Mapping[str, str] = field(default_factory=dict)
-    call: ExportCall | None = None
-    only: Sequence[str] = ()
-    save: Path | None = None
-    is_a_fix: bool = False
-
-    @property
-    def brings_its_graph(self) -> bool:
-        """Whether the graph on trial is the user's own, and not an export of ours."""
-        is_script = isinstance(self.model, Script) or (
-            isinstance(self.model, (str, Path)) and str(self.model).endswith(".py")
-        )
-        return bool(is_script or self.onnx or self.call or is_graph(self.model))
-
-    @property
-    def has_torch_model(self) -> bool:
-        return any(each is not None and not is_graph(each) for each in (self.model, self.against))
+from everyshape.api.unsafe_operators import note_unsafe_operators
+from everyshape.diagnose.folders import default_reproducers
+from everyshape.engine.cell import Cell
+from everyshape.engine.graphs.files import copy_graph, describe_file, save_graph
+from everyshape.engine.targets import cells_of
+from everyshape.engine.workspace import Workspace, usable_cores
+from everyshape.events import Notice
+from everyshape.evidence import Evidence
+from everyshape.graph_sources import ScriptFile, UserFile
+from everyshape.load.kinds import load
+from everyshape.load.loader import Loader
+from everyshape.load.overwritten import Overwritten
+from everyshape.options import Options
+from everyshape.plan.sizes import asked_replay
+from everyshape.problem import Problem
+from everyshape.protocol.errors import Unavailable
+from everyshape.results.result import NO_TORCH, Key, Result, Target
+from everyshape.run.result import result_of
+from everyshape.run.searching import CellRun
+from everyshape.run.session import Interrupted, check_memory
+from everyshape.scheduler.runner import Runner
+from everyshape.spec.case import ORIGINAL
+from everyshape.spec.errors import InputError
+from everyshape.spec.files import check_writable, users_path
 
 
-def is_graph(model: object) -> bool:
-    return isinstance(model, (str, Path)) and str(model).lower().endswith((".onnx", ".ort"))
+class Job(contextlib.AbstractContextManager["Job"]):
+    """One `check`, or where it `is_a_fix` one `fix`. The user's files are settled on exit. Raises InputError."""
+
+    def __init__(self, workspace: Workspace, options: Options, is_a_fix: bool = False) -> None:
+        self._workspace, self._options, self._is_a_fix = workspace, options, is_a_fix
+        self._out, self._flag = options.save and options.save.expanduser(), "--out" if is_a_fix else "--save"
+        self._overwritten, self._copies = Overwritten(workspace, undoes=is_a_fix), contextlib.ExitStack()
+        self._kept: dict[object, Path] = {}
+        self._lock = threading.Lock()
+        self.reproducers = (options.reproducers or default_reproducers()).absolute()
+        if options.reproducers:
+            check_writable(options.reproducers)
+        if self._out:
+            with users_path(self._out, "write to"):
+                if self._out.is_dir() or self._out.suffix.lower() != ".onnx":
+                    raise InputError(f"{self._flag} {self._out} must name a file that ends in .onnx")
+            check_writable(self._out if self._out.exists() else self._out.parent)
+
+    def __exit__(self, *exception: object) -> None:
+        with self._overwritten:
+            self._copies.close()
+
+    def load(self) -> tuple[list[Cell], list[Result]]:
+        """The cells to run, and the results of what cannot be run."""
+        workspace, options = self._workspace, self._options
+        workspace.threads = usable_cores(options.jobs if self._is_a_fix else None)
+        cells, results = list[Cell](), list[Result]()
+        for each in load(Loader(options, workspace, self._overwritten, self._copies, self._is_a_fix)):
+            if isinstance(each, Problem):
+                self._refuse_early(each)
+                cells += cells_of(each, options, workspace.interpreters)
+            else:
+                results.append(result_of(key_without_cell(each.name, options), Evidence(each.known)))
+        self._check_out(cells)
+        return cells, results
+
+    def run(self, cells: Sequence[Cell], others: Sequence[Result]) -> list[tuple[Cell | None, Result]]:
+        """Check the cells, and write the graph that passed where that was asked for. Raises Interrupted."""
+        workspace, unrun = self._workspace, [(None, result) for result in others]
+        groups = len({(cell.problem.name, cell.target.exporter) for cell in cells})
+        workspace.threads = max(1, usable_cores() // max(1, min(groups, self._options.jobs or groups)))
+
+        def on_run(run: CellRun) -> None:
+            self.keep(run)
+            note_unsafe_operators(run)
+
+        try:
+            results = Runner(workspace, cache=False, reproducers=self.reproducers, on_run=on_run).run(cells)
+        except Interrupted as interrupted:
+            interrupted.outcomes += unrun
+            raise
+        checked = list(zip(cells, results, strict=True))
+        if self._out:
+            self._save_the_best(checked)
+        return [*checked, *unrun]
+
+    def keep(self, run: CellRun) -> None:
+        """Copy a graph that has passed, since its run removes it."""
+        graph, cell = run.graph, run.cell
+        if not (self._out and run.result.status == "pass" and graph and graph.artifact):
+            return
+        if cell.after and not cell.problem.has_torch_model and graph.notes:
+            raise InputError(
+                f"{self._flag} cannot keep this graph: its random nodes were taken out before the tools ran"
+            )
+        # The copy of a user's file may have lost its random nodes.
+        source = cell.graph_source
+        path = source.path if isinstance(source, UserFile) and not cell.after else graph.path
+        with self._lock:
+            if _graph_of(cell) not in self._kept:
+                folder = self._workspace.new_folder()
+                self._kept[_graph_of(cell)] = copy_graph(self._workspace, path, graph.artifact, folder, False)
+
+    def write(self, cell: Cell, like: Path | None = None) -> None:
+        """Write the graph that was kept for a cell. `like` is a file that it must be able to stand in for."""
+        assert self._out is not None
+        self._overwritten.settle()
+        save_graph(self._workspace, self._kept[_graph_of(cell)], self._out, like, self._overwritten.replacing)
+
+    def _refuse_early(self, problem: Problem) -> None:
+        """Bad input that would otherwise show only after an export."""
+        check_memory(problem.inputs.signature, self._options.memory)
+        asked_replay(self._options, problem.inputs.signature)
+        if type(problem.graph) is UserFile:
+            with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
+                describe_file(self._workspace, problem.graph.path)
+
+    def _check_out(self, cells: Sequence[Cell]) -> None:
+        if self._out is None:
+            return
+        names = list(dict.fromkeys(cell.problem.name for cell in cells))
+        if len(names) > 1:
+            raise InputError(
+                f"{self._flag} keeps one graph, and here are {len(names)}: choose with --only from {', '.join(names)}"
+            )
+        files = [Path(cell.problem.model.home) for cell in cells]
+        for graph in filter(None, (cell.problem.graph for cell in cells)):
+            # A script can make its file again, so that one may be replaced by its repair.
+            if not (self._is_a_fix and isinstance(graph, ScriptFile)):
+                files.append(graph.path)
+        if any(file.resolve() == self._out.resolve() for file in files):
+            raise InputError(f"{self._flag} {self._out} is a file that is being checked: name another")
+
+    def _save_the_best(self, checked: Sequence[tuple[Cell, Result]]) -> None:
+        """Of the graphs that passed on each runtime that ran, the last is taken: dynamo's before TorchScript's."""
+        spoilt = {_graph_of(cell) for cell, result in checked if result.status not in ("pass", "skip")}
+        for cell, result in reversed(checked):
+            if result.status == "pass" and _graph_of(cell) not in spoilt:
+                self.write(cell)
+                self._workspace.emit(Notice(f"saved the {result.target.export} graph as {self._out}"))
+                return
+        self._workspace.emit(Notice(f"no graph passed, so {self._out} was not written"))
+
+
+def key_without_cell(name: str, options: Options) -> Key:
+    deployment = options.deployments[0]
+    return Key(name, ORIGINAL, Target(NO_TORCH, None, None, deployment.runtime, deployment.after))
+
+
+def _graph_of(cell: Cell) -> object:
+    """What the cells that run one and the same graph share."""
+    return cell.torch, cell.graph_source, *(tool.name for tool in cell.after)

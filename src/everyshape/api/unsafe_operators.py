@@ -5,13 +5,13 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.references.base import ReferenceLost
+from everyshape.exporters import EXPORTERS
 from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.reference import modes_in
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
+from everyshape.run.searching import CellRun
 from everyshape.sources.atlas.catalog import OPERATORS, atlas_ids
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
@@ -33,7 +33,7 @@ def note_unsafe_operators(run: CellRun) -> None:
             len(named) > _MOST_NAMED
         )
         note = f"the atlas has other calls of its operators that go wrong on this target: {listed}"
-        run.result = dataclasses.replace(run.result, notes=[*run.result.notes, note])
+        run.finished = dataclasses.replace(run.result, notes=[*run.result.notes, note])
 
 
 def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:

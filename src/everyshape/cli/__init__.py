@@ -30,7 +30,7 @@ EXIT_CODES = """exit codes:
   1  a finding (check), no whole repair (fix), or a change from the recorded results (run, diff)
   2  bad input, or an invalid result
   3  something that was asked for by name could not run on this machine
-  4  nothing failed, but a file could not be compared with a model"""
+  4  inconclusive: nothing failed, but something could not be tried or compared"""
 _HARNESS_BUG, _INTERRUPTED, _BROKEN_PIPE = 70, 130, 141
 _FAULTS_OF_THE_MACHINE = {
     errno.ENOSPC,
@@ -59,9 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # What follows -- is a script's own command line.
         cut = words.index("--") if words[:1] in (["check"], ["fix"]) and "--" in words else len(words)
-        parser, command = _parsers(words)
-        arguments = parser.parse_args(words[:cut])
-        arguments.typed = _typed(command, words[1:cut], arguments)
+        arguments = _parser(words).parse_args(words[:cut])
         arguments.script_words = words[cut + 1 :]
         if argv is None:
             for ending in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
@@ -98,17 +96,7 @@ def _report(error: Exception) -> int:
     return _HARNESS_BUG
 
 
-def _typed(command: argparse.ArgumentParser, words: Sequence[str], parsed: argparse.Namespace) -> set[str]:
-    """The flags that are on the command line, even with the value that is their default."""
-    unset: dict[str, object] = {
-        name: [] if isinstance(value, list) else None for name, value in vars(parsed).items()
-    }
-    again = vars(command.parse_args(words, argparse.Namespace(**unset)))
-    return {name for name, value in again.items() if value != unset[name]}
-
-
-def _parsers(words: Sequence[str]) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
-    """The parser of the whole command line, and that of its command."""
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
     description = "Test PyTorch-to-ONNX exports with dynamic shapes against eager torch, at every shape."
     parser = _Parser(prog="everyshape", description=description, epilog=EXIT_CODES, formatter_class=style)
@@ -117,12 +105,10 @@ def _parsers(words: Sequence[str]) -> tuple[argparse.ArgumentParser, argparse.Ar
 
         parser.add_argument("--version", action="version", version=f"everyshape {version('everyshape')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    chosen: argparse.ArgumentParser = parser
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, formatter_class=style)
         if name in words[:1]:
             module = importlib.import_module(f"everyshape.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-            chosen = command
-    return parser, chosen
+    return parser

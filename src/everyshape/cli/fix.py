@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from everyshape.cli import check, options
-from everyshape.spec.files import check_writable
-from everyshape.spec.quantities import seconds
+from everyshape.cli import check
+from everyshape.cli.options import add_shared, check_outputs, write_outputs
 
 _EXAMPLES = """examples:
   everyshape fix export.py --out fixed.onnx         keeps the script's names, opset and, if it can, exporter
@@ -14,7 +13,8 @@ _EXAMPLES = """examples:
 
 exit codes:
   0  the file passed a fresh search of the whole domain
-  1  the file raises at some shapes, or none was written"""
+  1  the file raises at some shapes, or none was written
+  4  the check was inconclusive, so nothing could be verified"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,33 +25,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="limit for the whole (default 15m): what is verified by then is written",
     )
-    parser.set_defaults(save=None)
-    options.add_shared(parser)
+    add_shared(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     from everyshape.api.fix import FixReport, run_fix
+    from everyshape.cli.checked import not_begun
     from everyshape.cli.progress import Progress
     from everyshape.cli.project import configured_checks
 
-    here = Path.cwd()
-    with configured_checks(arguments, check.add_arguments) as (chosen,):
-        chosen.save = arguments.out if Path.cwd() == here else here / arguments.out.expanduser()
-        settings = options.settings_of(
-            chosen, budget=None if chosen.budget is None else seconds(chosen.budget)
-        )
-        if chosen.reproducers:
-            check_writable(chosen.reproducers)
-        job, choice = check.job_of(chosen), options.choice_of(chosen)
+    check_outputs(arguments)
+    with configured_checks({**vars(arguments), "save": arguments.out}, is_a_fix=True) as checks:
+        (options,) = checks.values()
         try:
-            with Progress(chosen.verbose, stages=True) as progress:
-                report = run_fix(job, choice, settings, chosen.jobs, chosen.reproducers, progress)
+            with Progress(options.verbose, stages=True) as progress:
+                report = run_fix(options, progress)
         except KeyboardInterrupt as interrupt:
             known = [result for _, result in getattr(interrupt, "outcomes", ())]
             for result in known:
-                print(FixReport(result, chosen.save), flush=True)
-            options.write_outputs(chosen, known or [check.not_begun(chosen)])
+                print(FixReport(result, arguments.out), flush=True)
+            write_outputs(arguments, known or [not_begun(options)])
             raise
-        print(report, flush=True)
-        options.write_outputs(chosen, [report.result])
-    return int(not report.passed)
+    print(report, flush=True)
+    write_outputs(arguments, [report.result])
+    if report.result.status == "inconclusive":
+        return 4
+    return 0 if report.passed else 1

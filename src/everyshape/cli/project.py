@@ -1,40 +1,36 @@
-"""Turn the models in pyproject.toml into the command lines that they stand for."""
+"""The checks that a command line asks for: the one that it names, or models of pyproject.toml."""
 
-import argparse
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from everyshape.cli.options import read_options
+from everyshape.options import FLAG_NAMES, OPTION_NAMES, Options
+from everyshape.protocol.example import Script
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.project import FILE, find_project, read_models
 
-# They say where one run's results go, or belong to one finding.
-_ONLY_AS_FLAGS = ("json", "junit", "replay", "replay_seed", "replay_mask", "replay_values")
-_PATHS = ("json", "junit", "reproducers", "save", "onnx", "samples", "custom_ops")
-
-
-class _Parser(argparse.ArgumentParser):
-    """A parser whose errors name the table that they are in."""
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{self.prog}: {message}")
+# These belong to one finding, to `run` or to a call from Python.
+_NO_KEYS = ("replay", "replay_seed", "replay_mask", "replay_values", "matrix", "kwargs", "export", "diagnose")
+# Under each key of a model's table, the option that it sets.
+_KEYS = {FLAG_NAMES.get(name, name).replace("_", "-"): name for name in OPTION_NAMES if name not in _NO_KEYS}
+_KEYS |= {"module": "module", "args": "script_words", "no-diagnose": "no_diagnose"}
+_PATHS = ("reproducers", "save", "onnx", "samples", "custom_ops")
 
 
 @contextlib.contextmanager
-def configured_checks(
-    arguments: argparse.Namespace, add_arguments: Callable[[argparse.ArgumentParser], None]
-) -> Iterator[list[argparse.Namespace]]:
-    """The arguments of each check to make. For those in pyproject.toml, the block runs in that file's folder."""
-    name = arguments.model
-    is_a_name = not arguments.module and (
+def configured_checks(given: Mapping[str, Any], is_a_fix: bool = False) -> Iterator[dict[str, Options]]:
+    """The options of each check, by name. For those in pyproject.toml, the block runs in that file's folder."""
+    name = given.get("model")
+    is_a_name = not given.get("module") and (
         name is None or not (":" in name or name.endswith((".py", ".onnx")))
     )
     path = find_project(Path.cwd()) if is_a_name else None
     models = read_models(path) if path else {}
     if not is_a_name or (name and name not in models and (not models or Path(name).suffix)):
-        yield [arguments]
+        yield {given.get("module") or str(name): _options_of(given)}
         return
     if path is None or not models:
         raise InputError(
@@ -42,59 +38,55 @@ def configured_checks(
         )
     if name and name not in models:
         raise InputError(f"{path} has no model {name!r}: {hint(name, models)}")
-    checks = {
-        each: _parsed(path, each, settings, arguments, add_arguments) for each, settings in models.items()
-    }
-    if "out" in arguments and not name and len(checks) > 1:
-        raise InputError(f"fix writes one graph: name one of {', '.join(checks)}")
-    if arguments.save and not name and len(checks) > 1:
+    if not name and len(models) > 1 and is_a_fix:
+        raise InputError(f"fix writes one graph: name one of {', '.join(models)}")
+    if not name and len(models) > 1 and given.get("save"):
         raise InputError("--save keeps one graph: name the model, or give each a `save` of its own")
+    flags = {
+        key: _absolute(value) if key in _PATHS else value
+        for key, value in given.items()
+        if value not in (None, [])
+    }
+    flags.pop("model", None)
     with contextlib.ExitStack() as undo:
         undo.callback(os.chdir, Path.cwd())
         os.chdir(path.parent)
-        yield [checks[name]] if name else list(checks.values())
+        checks = {
+            each: _options_of_table(f"{path}, model {each!r}", table, flags) for each, table in models.items()
+        }
+        yield {name: checks[name]} if name else checks
 
 
-def _parsed(
-    path: Path,
-    name: str,
-    settings: Mapping[str, Any],
-    given: argparse.Namespace,
-    add_arguments: Callable[[argparse.ArgumentParser], None],
-) -> argparse.Namespace:
+def _options_of_table(where: str, table: Mapping[str, Any], flags: Mapping[str, Any]) -> Options:
     """A flag on the command line takes the place of the same key."""
-    parser = _Parser(prog=f"{path}, model {name!r}")
-    add_arguments(parser)
-    defaults = vars(parser.parse_args([]))
-    known = [key.replace("_", "-") for key in [*defaults, "args"] if key not in _ONLY_AS_FLAGS]
-    words, script = [], []
-    for key, value in settings.items():
-        flag = key.replace("_", "-")
-        if flag not in known:
-            parser.error(f"unknown key {key!r}: {hint(flag, known)}")
-        if isinstance(value, dict):
-            texts = [f"{item}={_text(part, is_range=flag == 'dim')}" for item, part in value.items()]
-        else:
-            texts = [str(item) for item in (value if isinstance(value, list) else [value])]
-        if flag == "args":
-            script = texts
-        elif flag in ("model", "module"):
-            words += texts if flag == "model" else ["-m", *texts]
-        else:
-            words += (
-                [f"--{flag}"] * value if isinstance(value, bool) else [f"--{flag}={text}" for text in texts]
-            )
-    parsed = parser.parse_args(words)
-    if not (parsed.model or parsed.module):
-        parser.error('say what to check, like model = "export.py"')
-    for key in (key for key in defaults if key != "model" and key in given.typed):
-        value = getattr(given, key)
-        if key in _PATHS:
-            value = [path.absolute() for path in value] if isinstance(value, list) else value.absolute()
-        setattr(parsed, key, value)
-    parsed.name, parsed.script_words = name, given.script_words or script
-    return parsed
+    given: dict[str, Any] = {}
+    try:
+        for key, value in table.items():
+            if (spelled := key.replace("_", "-")) not in _KEYS:
+                raise InputError(f"unknown key {key!r}: {hint(spelled, _KEYS)}")
+            given[_KEYS[spelled]] = value
+        if not (given.get("model") or given.get("module")):
+            raise InputError('say what to check, like model = "export.py"')
+        given["diagnose"] = not given.pop("no_diagnose", False)
+        return _options_of({**given, **flags})
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
-def _text(value: Any, is_range: bool) -> str:
-    return "..".join(map(str, value)) if is_range and isinstance(value, list) else str(value)
+def _options_of(given: Mapping[str, Any]) -> Options:
+    model, module, words = given.get("model"), given.get("module"), given.get("script_words") or []
+    words = words if isinstance(words, list) else [words]
+    if module and model:
+        raise InputError(f"give either -m {module} or {model}. A script's own arguments go after --")
+    if words and not (module or str(model).endswith(".py")):
+        raise InputError(f"what follows -- is for a script, and {model} is none")
+    script = Script(str(module or model), tuple(map(str, words)), bool(module))
+    return read_options({**given, "model": script if words or module else str(model)})
+
+
+def _absolute(value: Any) -> Any:
+    return (
+        [_absolute(each) for each in value]
+        if isinstance(value, list)
+        else Path(value).expanduser().absolute()
+    )

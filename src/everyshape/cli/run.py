@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from everyshape.cli import options
+from everyshape.cli.options import add_shared, check_outputs, read_options, write_outputs
 from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
@@ -17,9 +17,9 @@ from everyshape.spec.quantities import seconds
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
-    from everyshape.engine.cell_search import CellRun
     from everyshape.results.record import Record
     from everyshape.results.result import Result
+    from everyshape.run.searching import CellRun
 
 _SAVE_EVERY_SECONDS = 30
 _FEW = 6
@@ -43,20 +43,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fixed", type=Path, metavar="DIR", help="as --fix, and keep the graphs in this folder"
     )
     parser.add_argument("--fix-time", metavar="TIME", help="limit for each repair (default: 15m)")
-    options.add_shared(parser)
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
+    add_shared(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     from everyshape.cli.progress import Progress
+    from everyshape.conformance.matrix import registry_cells, shard
     from everyshape.diagnose.folders import default_reproducers
-    from everyshape.engine.unfinished import Interrupted
+    from everyshape.engine.targets import names_something_unavailable
     from everyshape.engine.workspace import Workspace
     from everyshape.report.terminal import printable
     from everyshape.results.record import Record, update_record
+    from everyshape.run.session import Interrupted
     from everyshape.scheduler.runner import Runner
-    from everyshape.scheduler.targets import registry_cells, shard
 
-    choice, settings = options.choice_of(arguments, arguments.matrix), options.settings_of(arguments)
+    options = read_options(vars(arguments))
+    check_outputs(arguments)
     if arguments.record and not arguments.record.is_dir():
         raise InputError(f"there is no record folder {arguments.record}: check the path")
     if arguments.out:
@@ -73,18 +76,16 @@ def main(arguments: argparse.Namespace) -> int:
         unsaved.clear()
         saved_at = time.monotonic()
 
-    with Progress(arguments.verbose) as progress, Workspace(settings, progress) as workspace:
-        cells = registry_cells(selection.subjects, choice, workspace.interpreters)
+    with Progress(options.verbose) as progress, Workspace(options, progress) as workspace:
+        cells = registry_cells(selection.subjects, options, workspace.interpreters)
         if selection.subjects and not cells:
             raise InputError("no target of the matrix fits these flags: drop one, or drop --matrix")
         cells = shard(cells, arguments.shard) if arguments.shard else cells
         record = Record(arguments.record or REPORTS)
         if arguments.out:
             record.read_now()  # --out may be this very folder, and the run is held to what it has now.
-        reproducers = arguments.reproducers or (None if arguments.matrix else default_reproducers())
-        runner = Runner(
-            workspace, record, arguments.jobs, not arguments.no_cache, reproducers, arguments.remove_stacks
-        )
+        reproducers = options.reproducers or (None if arguments.matrix else default_reproducers())
+        runner = Runner(workspace, record, not arguments.no_cache, reproducers, arguments.remove_stacks)
         if arguments.fix or arguments.fixed:
             runner.on_repair = functools.partial(_keep_repaired, arguments.fixed)
         if arguments.fix_time:
@@ -100,20 +101,24 @@ def main(arguments: argparse.Namespace) -> int:
             results = runner.run(cells, finished)
         except Interrupted as interrupted:
             known = [result for _, result in interrupted.outcomes]
-            options.write_outputs(arguments, known)
+            write_outputs(arguments, known)
             _summarise([result for result in known if not result.unfinished], record)
             print(f"unfinished: {sum(result.unfinished for result in known)} more cells")
             raise
         finally:
             save()
 
-    options.write_outputs(arguments, results)
+    write_outputs(arguments, results)
     changed = _summarise(results, record)
     for error in selection.broken:
         print(f"everyshape: broken case: {printable(str(error))}", file=sys.stderr)
     if selection.broken or any(result.status == "invalid" for result in results):
         return 2
-    return 3 if choice.names_something_unavailable(list(zip(cells, results, strict=True))) else int(changed)
+    if names_something_unavailable(options, list(zip(cells, results, strict=True))):
+        return 3
+    if changed:
+        return 1
+    return 4 if any(result.status == "inconclusive" for result in results) else 0
 
 
 def _keep_repaired(folder: Path | None, run: "CellRun") -> None:
@@ -132,7 +137,7 @@ def _summarise(results: Sequence["Result"], record: "Record") -> bool:
     from everyshape.results.record_match import RecordMatch, match_record
 
     matches = [(result, match_record(result, record.get(result.key))) for result in in_order(results)]
-    notable = [(r, s) for r, s in matches if s.is_change or r.is_finding or r.status == "invalid"]
+    notable = [(r, s) for r, s in matches if s.is_change or r.status not in ("pass", "skip")]
     print(table(results), end="\n\n" if results else "")
     for result, match in notable:
         was = f" (was {record[result.key].verdict})" if match.is_change else ""
@@ -143,7 +148,7 @@ def _summarise(results: Sequence["Result"], record: "Record") -> bool:
                 sep="\n",
                 end="\n\n",
             )
-        elif match is RecordMatch.NO_RECORD or result.status == "invalid":
+        elif match is RecordMatch.NO_RECORD or not result.is_finding:
             print(printable(f"{result.key}\n    {result.describe()}"))
     for line in [*repair_lines(results), *skip_reasons(results)]:
         print(line)

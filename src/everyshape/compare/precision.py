@@ -13,13 +13,15 @@ from everyshape.spec.trees import output_label
 
 # A conversion to float16 cuts a mask of -1e9 down to about this, where it still does its work.
 _MASKING = -9e3
-_SHORTEST_ROW = 8
-_FEWEST_CHOICES = 32
+# In a shorter row one element decides the row's error, and among fewer labels one flip decides their share.
+_SHORTEST_ROW, _FEWEST_CHOICES = 8, 32
 # An error that is this many times the usual one is a jump.
 _JUMP = 8
-_USUAL_QUANTILE = 0.25
-_FEWEST_SHAPES = 4
+# The usual error is a low quantile, since a fault may hold at most shapes. It takes this many to have one.
+_USUAL_QUANTILE, _FEWEST_SHAPES = 0.25, 4
+# The inputs are moved by one rounding step this often, and a movement explains an error this many times its size.
 _NUDGES, _NUDGE_MARGIN = 6, 4
+# One step of a quantiser whose 255 steps span -1 to 1.
 _INT8_STEP = 2 / 255
 
 
@@ -58,15 +60,22 @@ class Closeness:
         )
 
 
+@dataclass(frozen=True)
 class ReducedPrecision:
     """The rule for one graph. Errors are relative to an output's size, which counts as no less than usual."""
 
-    def __init__(self, precision: str, example: Outputs, reference: str) -> None:
-        self.precision, self.limits, self._reference = precision, LIMITS[precision], reference
-        self._usual_error: float | None = None
-        self._sizes = {
-            name: _rms(_numbers(t.array, t.array, True)[1]) for name, t in example.items() if t.is_float
-        }
+    precision: str
+    limits: Limits
+    # What messages call the reference, and the size of each of its float outputs at the example.
+    reference: str
+    sizes: Mapping[str, float]
+    # Set where the limit has been tightened to a multiple of it.
+    usual_error: float | None = None
+
+    @classmethod
+    def of(cls, precision: str, example: Outputs, reference: str) -> "ReducedPrecision":
+        sizes = {name: _rms(_numbers(t.array, t.array, True)[1]) for name, t in example.items() if t.is_float}
+        return cls(precision, LIMITS[precision], reference, sizes)
 
     def compare(
         self,
@@ -79,13 +88,13 @@ class ReducedPrecision:
         """`nudged` gives the reference's outputs for inputs that are moved by a share, at a seed, as `Answer` does."""
         total = Closeness()
         if len(got) != len(expected):
-            message = f"the graph gives {len(got)} outputs; {self._reference} gives {len(expected)}"
+            message = f"the graph gives {len(got)} outputs; {self.reference} gives {len(expected)}"
             return Comparison("differ", message, aspect="count"), total
         for (name, right), actual in zip(expected.items(), got, strict=True):
             if (kept := keep.get(name, True)) is None:
                 continue
             actual = Tensor(right.dtype, actual.array) if actual.is_float and right.is_float else actual
-            if different := other_form(name, actual, right, self._reference):
+            if different := other_form(name, actual, right, self.reference):
                 if different.aspect == "shape" and is_sized_by_data:
                     return Comparison(
                         "untried", f"rounding may decide the shape of {output_label(name)}"
@@ -107,17 +116,16 @@ class ReducedPrecision:
             total += closeness
         return Comparison("agree"), total
 
-    def tighten(self, passed: Iterable[Closeness]) -> bool:
-        """Whether some of these errors jump far above the usual one. From now on such an error is a fault."""
+    def tightened(self, passed: Iterable[Closeness]) -> "ReducedPrecision | None":
+        """Where some of these errors jump far above the usual one, the rule by which such an error is a fault."""
         errors = [closeness.error for closeness in passed if closeness.error]
-        if len(errors) < _FEWEST_SHAPES or self._usual_error is not None:
-            return False
+        if len(errors) < _FEWEST_SHAPES:
+            return None
         usual = float(np.quantile(errors, _USUAL_QUANTILE))
         limit = max(_JUMP * usual, self.limits.jump)
         if max(errors) <= limit:
-            return False
-        self._usual_error, self.limits = usual, self.limits._replace(whole=limit)
-        return True
+            return None
+        return dataclasses.replace(self, usual_error=usual, limits=self.limits._replace(whole=limit))
 
     def _measure(self, name: str, got: Tensor, expected: Tensor, kept: Any) -> Closeness:
         if not expected.is_float:
@@ -126,7 +134,7 @@ class ReducedPrecision:
         ours, theirs = _numbers(got.array, expected.array, kept)
         if not np.isfinite(ours).all():
             return Closeness(np.inf, np.inf)
-        size = max(_rms(theirs), self._sizes.get(name, 0) / 4, 1e-30)
+        size = max(_rms(theirs), self.sizes.get(name, 0) / 4, 1e-30)
         whole = Closeness(_rms(ours - theirs) / size)
         if not theirs.size or theirs.shape[-1] < 2:
             return whole
@@ -159,7 +167,7 @@ class ReducedPrecision:
             return Comparison("differ", message, name, aspect="values")
         if not np.isfinite(closeness.error):
             return Comparison("differ", f"{label} has NaN or infinity out of place", name, aspect="nan")
-        usually = "" if self._usual_error is None else f", where other shapes have {self._usual_error:.1g}"
+        usually = "" if self.usual_error is None else f", where other shapes have {self.usual_error:.1g}"
         for what, error, limit in [
             (label, closeness.error, limits.whole),
             (f"a row of {label}", closeness.row_error, limits.row),

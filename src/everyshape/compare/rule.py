@@ -9,12 +9,15 @@ import numpy as np
 
 from everyshape.compare.suspects import Suspects, own_rounding
 from everyshape.compare.usual import UsualNoise, typical_size
-from everyshape.protocol.reference import Rerun
+from everyshape.protocol.reference import PERTURBATIONS, Rerun
 from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 from everyshape.spec.trees import output_label
 
-MOST_RERUNS = 64
+MOST_RERUNS = len(PERTURBATIONS)
+# No error is given up on before the first, and every suspect is followed until the second.
 _LEAST_RERUNS, _RERUNS_IN_FULL = 4, 8
+# Beyond this a number stands for a mask, whose exact size says nothing.
+_MASKED = 1e4
 # An error below this share of the output's typical size is real, and a poor headline.
 _SLIGHT = 1e-3
 
@@ -108,6 +111,14 @@ def compare(
     wrong = [_differ(suspects, reference.name) for suspects in found if len(suspects)]
     agree = Comparison("agree", ties=sum(suspects.ties for suspects in found))
     return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
+
+
+def relative_error(got: Tensor, expected: Tensor) -> float:
+    """A rough measure of whether two tensors are the same one, at any precision. It is no verdict on a graph."""
+    ours, theirs = (
+        np.nan_to_num(t.array.astype(np.float64)).clip(-_MASKED, _MASKED) for t in (got, expected)
+    )
+    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) + 1e-30))
 
 
 def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comparison | None:

@@ -13,13 +13,13 @@ from everyshape.diagnose.layer import find_layer
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
 from everyshape.diagnose.tools import blamed_tool, on_earlier
-from everyshape.engine.cell_search import CellRun
 from everyshape.engine.references.base import ReferenceLost
-from everyshape.engine.verdict import count_shapes
 from everyshape.events import Diagnosing, Found
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
 from everyshape.protocol.place import Place
 from everyshape.results.result import Blame, Layer, Result
+from everyshape.run.result import count_shapes
+from everyshape.run.searching import LEAST_SHARE_OF_BUDGET, CellRun
 from everyshape.search.trials import FAILURES
 from everyshape.sources.user_code import short_name
 from everyshape.spec.errors import InputError
@@ -42,18 +42,18 @@ class Diagnosed(NamedTuple):
 def diagnose(run: CellRun, until: float | None = None) -> Diagnosed:
     """Diagnose a cell's finding, if it has one. `until` is when the cell's share of a time budget ends."""
     graph, result = run.graph, run.result
-    if not (graph and run.judge and result.is_finding and graph.workspace.settings.diagnose):
+    if not (graph and run.comparisons and result.is_finding and graph.workspace.options.diagnosis_seconds):
         return Diagnosed(result)
-    settings, seconds = graph.workspace.settings, graph.workspace.settings.diagnose
+    options, seconds = graph.workspace.options, graph.workspace.options.diagnosis_seconds
     if until is not None:
-        seconds = min(seconds, max(until - time.monotonic(), (settings.budget or 0) / 4))
+        seconds = min(seconds, max(until - time.monotonic(), (options.budget or 0) * LEAST_SHARE_OF_BUDGET))
     if result.is_firm:
         graph.workspace.emit(Found(str(run.cell.key), result.describe()))
     graph.workspace.emit(Diagnosing(str(run.cell.key)))
-    with Experiments(run, graph, run.judge, time.monotonic() + seconds) as experiments:
+    with Experiments(run, graph, run.comparisons, time.monotonic() + seconds) as experiments:
         diagnosis = _Diagnosis(experiments)
         diagnosis.blame()
-        diagnosis.delimit(int(_SHAPES_A_SECOND * settings.diagnose))
+        diagnosis.delimit(int(_SHAPES_A_SECOND * options.diagnosis_seconds))
     cut_short = (
         experiments.cut_short
         or (run.trials and run.trials.ran_out_of_time)
@@ -109,7 +109,7 @@ class _Diagnosis:
         with self._trying("place"):
             experiments.check_time()
             place, self.fields["operation"] = find_place(experiments, layer)
-        file = place.file and short_name(place.file, experiments.cell.subject.path)
+        file = place.file and short_name(place.file, experiments.cell.problem.path)
         self.fields["blame"] = Blame(
             layer=layer, node=place.node, module=place.module, file=file, line=place.line
         )
@@ -122,7 +122,7 @@ class _Diagnosis:
         with self._trying("condition"):
             trials.deadline = experiments.until
             constants = [
-                *experiments.graph.assumptions.constants,
+                *experiments.graph.guards.constants,
                 *experiments.graph.answers.survey.constants,
             ]
             found = find_condition(trials, failing, [n for n in constants if n > 1], most)

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from everyshape.engine.answers import Answer
-from everyshape.engine.cell_search import CellRun
+from everyshape.engine.comparator import LOST_STATE, Comparisons
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.judge import LOST_STATE, Judge
-from everyshape.engine.runtime_session import RuntimeSession
+from everyshape.engine.runtime_session import Prober, RuntimeSession
 from everyshape.engine.watcher import open_watcher
 from everyshape.processes.services import ExporterService, WatcherService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Node
 from everyshape.protocol.tensor import Tensor
+from everyshape.run.searching import CellRun
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Outcome
 from everyshape.stacks.catalog import Runtime
@@ -29,9 +29,9 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
     `failing` is the answer at the counterexample, or at the example where nothing ever ran.
     """
 
-    def __init__(self, run: CellRun, graph: Graph, judge: Judge, until: float) -> None:
+    def __init__(self, run: CellRun, graph: Graph, compare: Comparisons, until: float) -> None:
         self.run, self.cell, self.result, self.trials = run, run.cell, run.result, run.trials
-        self.graph, self.judge, self.until = graph, judge, until
+        self.graph, self.compare, self.until = graph, compare, until
         self.workspace, self.runtime = graph.workspace, run.cell.runtime
         self.failing = graph.answers.at_counterexample(run.result) or graph.example
         # Whether the machine or the clock cut an experiment short, so that another run may learn more.
@@ -89,21 +89,21 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         return self._nodes
 
     @contextlib.contextmanager
-    def loading(self, runtime: Runtime, path: Path, **options: object) -> Iterator[RuntimeSession]:
-        """A session on the graph, or on one derived from it. Raises LibraryError or WorkerLost."""
+    def loading(self, runtime: Runtime, path: Path, **options: object) -> Iterator[Prober]:
+        """The graph, or one derived from it, loaded. Raises LibraryError or WorkerLost."""
         info = None if path == self.graph.path else self.workspace.graphs.describe(str(path))
         binding = self.graph.bind(info)
-        with RuntimeSession(self.graph, runtime, binding, self.judge, path, self.until, **options) as session:
+        with RuntimeSession(self.graph, runtime, binding, path, self.until, **options) as session:
             session.load()
-            yield session
+            yield Prober(session, self.compare)
 
     def on(self, runtime: Runtime, path: Path, answer: Answer | None = None, **options: object) -> Outcome:
         """How a graph does at the counterexample. One that does not load is `untried`."""
         try:
-            with self.loading(runtime, path, **options) as session:
-                outcome = session.attempt_one(answer or self.failing)
-                self.cut_short |= session.transient
-                return Outcome("untried", outcome.message) if session.transient else outcome
+            with self.loading(runtime, path, **options) as prober:
+                outcome = prober.attempt_one(answer or self.failing)
+                self.cut_short |= prober.session.transient
+                return Outcome("untried", outcome.message) if prober.session.transient else outcome
         except (LibraryError, WorkerLost) as failure:
             self.cut_short |= isinstance(failure, WorkerLost) and failure.transient
             return Outcome("untried", str(failure))
@@ -113,10 +113,10 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         path = self.graph.before_later_steps
         assert path is not None
         binding = self.graph.bind_as_exported(self.workspace.graphs.describe(str(path)))
-        session = RuntimeSession(self.graph, self.runtime, binding, self.judge, path, self.until)
+        session = RuntimeSession(self.graph, self.runtime, binding, path, self.until)
         with session, contextlib.suppress(LibraryError, WorkerLost):
             session.load()
-            return session.attempt_one(self.failing)
+            return Prober(session, self.compare).attempt_one(self.failing)
         return Outcome("untried")
 
     def captured(self, answer: Answer) -> Outcome:
@@ -125,7 +125,7 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
 
     def judged(self, run: Callable[[], Sequence[Tensor]], answer: Answer) -> Outcome:
         try:
-            return self.judge(run(), answer)
+            return self.compare(run(), answer)
         except LibraryError as error:
             return Outcome("error", str(error))
 

@@ -33,7 +33,7 @@ def _culprits(experiments: Experiments) -> Iterator[Conversion]:
         now = experiments.watcher().conversions(failing.inputs)
     except LibraryError:
         return
-    if experiments.judge(now.outputs, failing).failed:
+    if experiments.compare(now.outputs, failing).failed:
         return
     changed = [key for key, taken in now.taken.items() if then.get(key, taken).value != taken.value]
     # One of each line first: a line in a deep stack comes round once for every layer.

@@ -5,7 +5,7 @@ import re
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.weights import other_weights
 from everyshape.engine.answers import Answer
-from everyshape.engine.graphs.export import OtherOpset
+from everyshape.engine.graphs.exports import OtherOpset
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.results.result import Layer
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
@@ -21,7 +21,7 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
         return "unknown"
     if experiments.graph.failure is not None:
         return _of_export(experiments, experiments.graph.failure)
-    if experiments.graph.info is None:
+    if experiments.graph.artifact is None:
         return "unknown"
     if experiments.loses_state:
         return "capture"
@@ -42,19 +42,18 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
         return "runtime-optimizer"
     if runtime != usual and experiments.on(usual, path).kind == "pass":
         return "runtime"
-    if not graph.answers.reference.has_torch_model or experiments.judge.reduced:
-        return (
-            "file"
-            if experiments.result.status == "mismatch" or _graph_is_right(experiments) is False
-            else "unknown"
-        )
+    if not graph.cell.problem.has_torch_model or experiments.compare.comparator.reduced:
+        is_wrong = experiments.result.status == "mismatch" or _graph_is_right(experiments) is False
+        return "file" if is_wrong else "unknown"
     captured_is_right = _captured_is_right(experiments)
     if captured_is_right is False:
         return "capture"
     if _right_without_optimiser(experiments, usual):
         return "graph-optimizer"
     if _refuses_the_shape(experiments):
-        return "unknown" if graph.is_repeatable else "capture" if graph.is_of_this_model else "file"
+        if graph.is_repeatable:
+            return "unknown"
+        return "capture" if graph.is_of_this_model else "file"
     graph_is_right = _graph_is_right(experiments)
     if graph_is_right:
         return "runtime"
@@ -118,14 +117,16 @@ def _right_without_optimiser(experiments: Experiments, runtime: Runtime) -> bool
     if experiments.on(runtime, path, optimize=False).kind != "pass":
         return False
     # A patch may find nothing to change in the other graph, and would then be the real cause.
-    variant = experiments.cell.subject.case.variants.get(experiments.cell.variant)
-    return variant is None or variant.patch is None
+    return not experiments.cell.has_patch
 
 
 def _refuses_the_shape(experiments: Experiments) -> bool:
     """Whether the graph declares a fixed size that the counterexample does not have. No runtime is at fault then."""
-    assert experiments.graph.info is not None
-    declared, given = experiments.graph.info.inputs, experiments.graph.bind().feed(experiments.failing.inputs)
+    assert experiments.graph.artifact is not None
+    declared, given = (
+        experiments.graph.artifact.inputs,
+        experiments.graph.bind().feed(experiments.failing.inputs),
+    )
     return any(
         isinstance(dim, int) and dim != size
         for name, tensor in given.items()

@@ -49,12 +49,12 @@ def find_place(experiments: Experiments, layer: Layer) -> Start:
         if not place or not any(place):
             raise NoPlace("the error names no node or line of the model")
         return Start(place)
-    is_apart = not experiments.graph.answers.reference.has_torch_model or experiments.judge.reduced
+    is_apart = not experiments.graph.cell.problem.has_torch_model or experiments.compare.comparator.reduced
     if (is_apart or layer == "later-step") and result.status == "fail":
         return Start(_raising_node(experiments).place)
     if experiments.loses_state or is_apart or layer in ("file", "names", "later-step"):
         return Start(Place())
-    if experiments.graph.info is None:
+    if experiments.graph.artifact is None:
         raise NoPlace(f"{experiments.runtime.name} exports the module itself, and keeps its graph")
     if layer == "capture" and (frozen := find_frozen(experiments)):
         return Start(frozen)
@@ -132,10 +132,10 @@ def _runs(
 ) -> tuple[PairedRun, list[PairedRun]]:
     """Both sides' intermediate values at the counterexample, where only some nodes may run, and at passing shapes."""
     (values,) = _intermediates(experiments, runnable, [experiments.failing])
-    assert experiments.graph.info is not None
-    shown = [[values[name]] if name in values else [] for name in experiments.graph.info.outputs]
+    assert experiments.graph.artifact is not None
+    shown = [[values[name]] if name in values else [] for name in experiments.graph.artifact.outputs]
     outputs = experiments.graph.bind().arrange(shown, experiments.failing.outputs)
-    if confirm and not experiments.judge(outputs, experiments.failing).failed:
+    if confirm and not experiments.compare(outputs, experiments.failing).failed:
         raise NoPlace("the fault goes away when the graph's intermediate values are made outputs")
     tolerance = _tolerance(experiments)
     failing = PairedRun(_recorded(experiments, experiments.failing), values, tolerance)
@@ -160,7 +160,7 @@ def _recorded(experiments: Experiments, answer: Answer) -> Recording:
     for traced in (True, False):
         with contextlib.suppress(LibraryError):
             recorded = experiments.watcher().operations(answer.inputs, traced)
-            if not experiments.judge(recorded.outputs, answer).failed:
+            if not experiments.compare(recorded.outputs, answer).failed:
                 return recorded
     raise NoPlace("eager's intermediate values could not be recorded")
 
@@ -168,7 +168,7 @@ def _recorded(experiments: Experiments, answer: Answer) -> Recording:
 def _intermediates(
     experiments: Experiments, keep: Sequence[int], answers: Sequence[Answer]
 ) -> list[Mapping[str, Tensor]]:
-    nodes, graph, path = experiments.nodes(), experiments.graph.info, experiments.new_path_beside_graph()
+    nodes, graph, path = experiments.nodes(), experiments.graph.artifact, experiments.new_path_beside_graph()
     assert graph is not None
     made = {name for index in keep for name in nodes[index].outputs}
     varying = [name for index in downstream(nodes, graph.inputs) for name in nodes[index].outputs]
@@ -181,8 +181,10 @@ def _intermediates(
     runtime = experiments.runtime if experiments.runtime.shows_values else RUNTIMES[DEFAULT_RUNTIME]
     shown: list[Mapping[str, Tensor]] = []
     try:
-        with experiments.loading(runtime, path) as session:
-            for reply in session.call_each(lambda runtime, inputs: runtime.show_values(inputs), answers):
+        with experiments.loading(runtime, path) as prober:
+            for reply in prober.session.call_each(
+                lambda runtime, inputs: runtime.show_values(inputs), answers
+            ):
                 if isinstance(reply, LibraryError):
                     raise reply
                 shown.append(reply)

@@ -20,20 +20,21 @@ from everyshape.compare.suspects import own_rounding
 from everyshape.diagnose.excerpts import excerpt_of
 from everyshape.diagnose.shared_model import NotShareable, shareable_copy
 from everyshape.engine.answers import Answer
-from everyshape.engine.cell_search import CellRun
+from everyshape.engine.comparator import Comparator
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.judge import Judge
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensor
 from everyshape.results.private import public_result, without_home
 from everyshape.results.result import Difference, Result
+from everyshape.run.searching import CellRun
 from everyshape.search.recipes import origin
 from everyshape.sources.live import PICKLE, LiveModel
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.trees import argument_names
 from everyshape.stacks.catalog import Runtime
+from everyshape.wording import some_of
 
 SCRIPT = "reproduce.py"
 # A graph that is larger is left out, where the script can export it again or finds it in its own place.
@@ -62,14 +63,16 @@ def with_reproducer(folder: Path, run: CellRun, describe: Describe) -> Result:
     """The run's result, with its reproducer in this folder, or else with a note that says why it has none."""
     result = run.result
     # Without its call, the export died before it had built the model.
-    if not (run.graph and run.judge) or (run.graph.failure and not run.graph.call):
+    if not (run.graph and run.comparisons) or (run.graph.failure and not run.graph.call):
         return result
     try:
-        contents, script = _contents(run.graph, run.cell.runtime, run.judge, public_result(result))
+        contents, script = _contents(
+            run.graph, run.cell.runtime, run.comparisons.comparator, public_result(result)
+        )
         _write(folder, contents, {**describe(public_result(result), script, contents.holds), SCRIPT: script})
     except (OSError, ReferenceLost, NotShareable, LibraryError, WorkerLost) as trouble:
         return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
-    is_users = run.cell.subject.extras is not None
+    is_users = run.cell.problem.case is None
     warning = (
         [f"the reproducer holds {' and '.join(contents.private)}"] if contents.private and is_users else []
     )
@@ -97,23 +100,23 @@ def _write(folder: Path, contents: _Folder, texts: Mapping[str, str]) -> None:
             Path(draft, str(index)).replace(folder / name)
 
 
-def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> tuple[_Folder, str]:
+def _contents(graph: Graph, runtime: Runtime, comparator: Comparator, result: Result) -> tuple[_Folder, str]:
     # The script runs the tools itself, unless the runtime's environment is not one that would have them.
     is_apart = runtime.apart_from_torch or runtime.python not in (None, graph.cell.python)
     tools = graph.cell.after if result.stage == "tool" or not (is_apart or graph.failure) else ()
     binding = None if graph.failure else graph.bind()
     graph = graph.before_tools if tools else graph
-    subject, survey = graph.cell.subject, graph.answers.survey
+    problem, survey = graph.cell.problem, graph.answers.survey
     failing = graph.answers.at_counterexample(result) or graph.example
-    source = subject.source.standalone(subject.case, result.variant)
+    source = problem.model.standalone(problem.case, result.variant)
     # Such a runtime's environment has no torch, so the script starts from the stored graph and answers.
     stored = result.stage == "tool" or (
-        not graph.failure and (is_apart or not graph.answers.reference.has_torch_model)
+        not graph.failure and (is_apart or not graph.cell.problem.has_torch_model)
     )
     folder = _Folder()
-    if isinstance(subject.source, LiveModel) and not stored:
+    if isinstance(problem.model, LiveModel) and not stored:
         try:
-            _add_model(folder, graph, subject.source, failing)
+            _add_model(folder, graph, problem.model, failing)
         except NotShareable as reason:
             if graph.failure:
                 raise NotShareable(f"the model cannot be shared: {reason}") from None
@@ -122,11 +125,13 @@ def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> t
     for name, path in source.files.items() if not stored else ():
         folder.add(name, path, "code of everyshape's that the script imports")
     exports = (graph.is_repeatable or bool(graph.failure)) and not stored
-    kept, names = judge.positions_kept(failing), list(failing.outputs)
+    kept, names = comparator.positions_kept(failing), list(failing.outputs)
     padded = {str(names.index(name)): mask for name, mask in kept.items() if mask is not None}
     _add_arrays(folder, graph, failing, padded)
     parts = (
-        {n: graph.path.parent / n for n in [graph.path.name, *graph.info.data_files]} if graph.info else {}
+        {n: graph.path.parent / n for n in [graph.path.name, *graph.artifact.data_files]}
+        if graph.artifact
+        else {}
     )
     large = sum(path.stat().st_size for path in parts.values()) > MOST_COPIED_BYTES
     elsewhere = graph.lasting_path() if large and not is_apart else None
@@ -156,7 +161,7 @@ def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> t
             runtime=runtime,
             options=graph.workspace.options_of(runtime),
             source=source,
-            case=subject.case,
+            case=problem.inputs,
             graph=graph,
             survey=survey,
             stored=stored,
@@ -171,7 +176,7 @@ def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> t
             feeds=dict(binding.inputs) if binding else None,
             casts=dict(binding.casts) if binding else {},
             fixed={name: (t.dtype, t.array.tolist()) for name, t in binding.fixed.items()} if binding else {},
-            is_reduced=judge.reduced is not None,
+            is_reduced=comparator.reduced is not None,
             reference=failing.name,
             dtypes={name: tensor.dtype for name, tensor in failing.inputs.items()},
             output_dtypes=[tensor.dtype for tensor in failing.outputs.values()],
@@ -180,21 +185,22 @@ def _contents(graph: Graph, runtime: Runtime, judge: Judge, result: Result) -> t
             position=difference
             and (declared if difference["output"] in declared else names).index(difference["output"]),
             count=len(declared) or len(names),
-            tolerance=difference and _tolerance(difference, failing.outputs[difference["output"]], judge),
+            tolerance=difference
+            and _tolerance(difference, failing.outputs[difference["output"]], comparator),
             padded=padded,
             loses_state=bool(failing.lost_state) and result.status == "mismatch" and not stored,
             dies=result.transient or " crashed with " in (result.message or ""),
-            timeout=graph.workspace.settings.timeout,
+            timeout=graph.workspace.options.timeout,
         )
     )
-    has_source = subject.path and not stored
+    has_source = problem.path and not stored
     folder.holds[SCRIPT] = "the script" + (", with the source of the case" if has_source else "")
     return folder, _without_home(script)
 
 
 def _add_model(folder: _Folder, graph: Graph, source: LiveModel, failing: Answer) -> None:
     shared = shareable_copy(graph, source, failing)
-    named = ", ".join(shared.texts[:_MOST_NAMED]) + (" and more" if len(shared.texts) > _MOST_NAMED else "")
+    named = some_of(shared.texts, _MOST_NAMED)
     holds = "the model: its weights, and the settings and compiled code that forward uses"
     texts = f". It has text under {named}" if named else ""
     folder.add(PICKLE, shared.path, holds + texts, "the model's weights")
@@ -206,7 +212,7 @@ def _add_arrays(folder: _Folder, graph: Graph, failing: Answer, padded: Mapping[
 
     # A hook may return anything, such as rows of a data set. A loop starts from a sample where there is one.
     is_hooked = graph.answers.facts.has_input_hook
-    is_sampled = graph.answers.samples and any(
+    is_sampled = graph.answers.spec.samples and any(
         origin(failing.probe.values, w) is not None for w in ("sample", "step")
     )
     hooked, sampled = "what your make_inputs returned", "values from your samples or your script's example"
@@ -252,13 +258,13 @@ def _without_home(script: str) -> str:
     return without_home("".join(lines))
 
 
-def _tolerance(difference: Difference, expected: Tensor, judge: Judge) -> str:
+def _tolerance(difference: Difference, expected: Tensor, comparator: Comparator) -> str:
     """The arguments of `isclose`. Where no noise was measured, they merely tell when the fault is gone."""
     if not expected.is_float:
         return "rtol=0, atol=0"
-    if judge.tolerance:
-        return f"rtol={judge.tolerance.rtol!r}, atol={judge.tolerance.atol!r}"
-    if judge.reduced and difference["error"]:
+    if comparator.tolerance:
+        return f"rtol={comparator.tolerance.rtol!r}, atol={comparator.tolerance.atol!r}"
+    if comparator.reduced and difference["error"]:
         # That error was relative, and over many elements, of which the worst is off by as much at least.
         size = float(np.median(np.abs(np.nan_to_num(expected.array.astype(np.float64)))))
         return f"rtol=0, atol={difference['error'] * size / 2:.3g}"

@@ -14,8 +14,8 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.references.eager import EagerReference
 from everyshape.protocol.errors import HarnessBug, LibraryError, WorkerLost
 from everyshape.results.private import homes, secrets
+from everyshape.sources.base import ModelSpec
 from everyshape.sources.live import LiveModel
-from everyshape.sources.subject import ModelSpec
 from everyshape.spec.errors import InputError
 
 _SERVICE = "minimal_copy"
@@ -39,7 +39,7 @@ def shareable_copy(graph: Graph, source: LiveModel, failing: Answer) -> SharedMo
     inputs = [graph.example.inputs, failing.inputs]
     try:
         with workspace.workers.start(workspace.torch_of(cell), _SERVICE, cell.preload) as worker:
-            texts = worker.service.write(graph.model, inputs, str(path), workspace.settings.threads)
+            texts = worker.service.write(graph.model, inputs, str(path), workspace.threads)
         _refuse_private_text(path)
         copy = dataclasses.replace(graph.model, source=LiveModel(str(path), source.import_paths))
         _require_same_answer(graph, copy, failing)
@@ -62,7 +62,7 @@ def _refuse_private_text(path: Path) -> None:
 def _require_same_answer(graph: Graph, copy: ModelSpec, failing: Answer) -> None:
     workspace, cell = graph.workspace, graph.cell
     with workspace.workers.start(workspace.torch_of(cell), EagerReference.service, cell.preload) as worker:
-        worker.service.open(copy, workspace.settings.threads)
+        worker.service.open(copy, workspace.threads)
         outputs = worker.service.run(failing.inputs, None).outputs
     for name, tensor in failing.outputs.items():
         if name not in outputs or not np.array_equal(outputs[name].array, tensor.array, tensor.is_float):
@@ -76,10 +76,10 @@ def _require_same_export(graph: Graph, copy: ModelSpec) -> None:
     with workspace.workers.start(
         workspace.torch_of(graph.cell), exporter.service, exporter.preload
     ) as worker:
-        plain, threads = graph.answers.survey.plain, workspace.settings.threads
+        plain, threads = graph.answers.survey.plain, workspace.threads
         worker.service.open(copy, graph.example.inputs, plain, graph.opset, threads)
         with contextlib.suppress(LibraryError, WorkerLost):
             worker.service.write_graph(path)
             operators = workspace.graphs.describe(path).operators
-    if operators != (graph.info and graph.info.operators):
+    if operators != (graph.artifact and graph.artifact.operators):
         raise NotShareable("an export of the copy comes out otherwise")

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from everyshape.diagnose.experiments import Experiments
-from everyshape.engine.graphs.after_tool import GraphAfterTool
+from everyshape.engine.comparator import Comparisons
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.judge import Judge
+from everyshape.engine.graphs.exports import GraphAfterTool
 from everyshape.protocol.errors import LibraryError, WorkerLost
 
 
@@ -24,12 +24,8 @@ def blamed_tool(experiments: Experiments) -> str | None:
 @contextlib.contextmanager
 def on_earlier(experiments: Experiments, graph: Graph) -> Iterator[Experiments]:
     """The same finding's experiments on a graph from before some tool, which is judged at its own precision."""
-    settings = graph.workspace.settings
-    judge = Judge(graph.cell.subject.case, graph.answers, settings.rtol, settings.atol)
-    judge.lacking, judge.missing = experiments.judge.lacking, experiments.judge.missing
-    judge.one_pass_variance = experiments.judge.one_pass_variance
-    judge.allow_for(graph)
-    with Experiments(experiments.run, graph, judge, experiments.until) as earlier:
+    comparator = experiments.compare.comparator.at_precision_of(graph)
+    with Experiments(experiments.run, graph, Comparisons(comparator), experiments.until) as earlier:
         yield earlier
     experiments.cut_short |= earlier.cut_short
 

@@ -4,14 +4,19 @@ import math
 
 from everyshape.diagnose.experiments import Experiments
 from everyshape.protocol.reference import Fingerprint
+from everyshape.wording import some_of
 
+# Two sums of the same float32 weights differ only by the order of their terms.
 _SAME = 1e-6
-_MOST_NAMED = 3
 
 
 def other_weights(experiments: Experiments) -> str | None:
     """A note that names the weights for which the file has other values, where nothing passes because of that."""
-    if experiments.result.status != "mismatch" or experiments.passing() or experiments.judge.reduced:
+    if (
+        experiments.result.status != "mismatch"
+        or experiments.passing()
+        or experiments.compare.comparator.reduced
+    ):
         return None
     ours = experiments.graph.answers.reference.fingerprints()
     theirs = experiments.workspace.graphs.fingerprint(str(experiments.graph.path))
@@ -22,7 +27,7 @@ def other_weights(experiments: Experiments) -> str | None:
     ]
     if not changed:
         return None
-    named = ", ".join(changed[:_MOST_NAMED]) + ", ..." * (len(changed) > _MOST_NAMED)
+    named = some_of(changed)
     return (
         f"the file has other weights than the model: {len(changed)} of {len(ours)} differ ({named}). "
         "Load the checkpoint that it was exported from"

@@ -1,4 +1,4 @@
-"""The reference's answers for one subject, computed once for all of its cells."""
+"""The reference's answers for one problem, computed once for all of its cells."""
 
 import contextlib
 import copy
@@ -13,6 +13,7 @@ from everyshape.compare.rule import Outputs
 from everyshape.compare.usual import UsualNoise
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.engine.tables import with_table_ranges
+from everyshape.problem import InputSpec
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
     PERTURBATIONS,
@@ -28,14 +29,13 @@ from everyshape.results.result import EAGER, Result
 from everyshape.search.cover import Hints, cover
 from everyshape.search.probe import Probe, as_dtype, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
-from everyshape.spec.case import Case
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
-from everyshape.spec.trees import is_within
 
-SMALL_BYTES = 1 << 20
-_COSTLY_BYTES = 16 * 2**20
-_HUGE_BYTES = 2**30
+# Of weights and tensors. Below the first a round trip costs as much as a run. Above the second a model is slow
+# enough to be spared optional runs, and above the third a second copy of it is worth avoiding.
+SMALL_BYTES, _COSTLY_BYTES, _HUGE_BYTES = 2**20, 16 * 2**20, 2**30
+# What the host may spend on answers that other cells will ask for again, and on those of a lone search.
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
 
 
@@ -43,11 +43,20 @@ class Answer:
     """The reference's outputs for one probe, or why it rejected the probe. This is a `compare.rule.Expected`."""
 
     def __init__(
-        self, answers: "Answers", probe: Probe, inputs: Tensors, reply: ReferenceOutputs | LibraryError
+        self,
+        answers: "Answers",
+        probe: Probe,
+        inputs: Tensors,
+        reply: ReferenceOutputs | LibraryError,
+        is_lost: bool = False,
     ) -> None:
         self.probe, self.inputs, self._answers = probe, inputs, answers
         self.name = answers.reference.name
         self.rejection = str(reply) if isinstance(reply, LibraryError) else None
+        # The outcome of a probe that has no answer. Where the machine may be the cause, it was not rejected.
+        self.refusal = (
+            None if self.rejection is None else Outcome("untried" if is_lost else "rejected", self.rejection)
+        )
         self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
         self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
         self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])
@@ -116,10 +125,10 @@ class Answer:
         self._is_repeatable = again.keys() == self.outputs.keys() and all(
             np.array_equal(again[name].array, tensor.array, equal_nan=tensor.is_float)
             for name, tensor in self.outputs.items()
-            if not self._answers.is_ignored(name)
+            if not self._answers.spec.is_ignored(name)
         )
         if not self._is_repeatable:
-            kind = "eager " * (self.name == EAGER)
+            kind = "eager " if self.name == EAGER else ""
             raise InputError(
                 f"the model is not deterministic: two {kind}runs at {format_sizes(self.probe.sizes)} gave "
                 "different outputs. Take the randomness or state out of forward, or pass noise in as an input"
@@ -137,10 +146,8 @@ class Answers:
     InputError where the model cannot be built or accepts nothing, and ReferenceLost.
     """
 
-    def __init__(self, reference: Reference, case: Case, seed: int) -> None:
-        self.reference, self._case, self._declared, self.seed = reference, case, case.signature, seed
-        extras = reference.cell.subject.extras
-        self.samples: Sequence[Tensors] = extras.samples if extras else ()
+    def __init__(self, reference: Reference, spec: InputSpec, seed: int) -> None:
+        self.reference, self.spec, self._declared, self.seed = reference, spec, spec.signature, seed
         self._answers: dict[Probe, Answer] = {}
         self._latest: Answer | None = None
         self._given: dict[Probe, Answer] = {}
@@ -170,6 +177,7 @@ class Answers:
         if self._latest is None or self._latest.probe != probe:
             inputs: Tensors = {}
             reply: ReferenceOutputs | LibraryError
+            is_lost = False
             try:
                 with _lost_at(probe):
                     inputs = self.inputs(probe)
@@ -178,8 +186,8 @@ class Answers:
                 if not probe.values:
                     raise
                 # These values were our idea, so what they do to the model or its hook puts them outside its domain.
-                reply = LibraryError(str(trouble))
-            self._latest = self._remember(Answer(self, probe, inputs, reply))
+                reply, is_lost = LibraryError(str(trouble)), getattr(trouble, "transient", False)
+            self._latest = self._remember(Answer(self, probe, inputs, reply, is_lost))
         return self._latest
 
     def given(self, probe: Probe, inputs: Tensors) -> Answer:
@@ -207,9 +215,6 @@ class Answers:
                 for name, tensor in self.example.outputs.items()
             }
         return self._usual_noise
-
-    def is_ignored(self, output: str) -> bool:
-        return any(is_within(output, ignored) for ignored in self._case.ignore)
 
     def start_each(self, probes: Sequence[Probe], until: float) -> Awaited:
         """Ask for several answers in one round trip."""
@@ -240,7 +245,7 @@ class Answers:
 
     def inputs(self, probe: Probe) -> Tensors:
         with _lost_at(probe):
-            return self.reference.complete(make_inputs(self._declared, probe, self.samples), probe)
+            return self.reference.complete(make_inputs(self._declared, probe, self.spec.samples), probe)
 
     def forget(self) -> None:
         """Answers and this point at each other, so their arrays would else wait for a rare full collection."""

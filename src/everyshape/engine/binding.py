@@ -1,7 +1,8 @@
 """The one place where the leaves of a model's trees meet a graph's names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from everyshape.protocol.example import Slot
 from everyshape.protocol.graph import Artifact, GraphInput
@@ -60,6 +61,31 @@ class Binding:
         }
 
 
+class Pairs(NamedTuple):
+    """Our path for each of their names: those that a map or a name settles, and those that only the order does."""
+
+    named: dict[str, str]
+    by_order: dict[str, str]
+
+
+def pair_up(
+    theirs: Sequence[str],
+    ours: Sequence[str],
+    mapped: Mapping[str, str],
+    is_alike: Callable[[str, str], bool] = lambda name, path: True,
+) -> Pairs:
+    """As mapped, else by name. Each name that is left takes the first free path that is alike, else the first."""
+    named = {name: path for name, path in mapped.items() if name in theirs and path in ours}
+    free = [path for path in ours if path not in named.values()]
+    named |= match_names([name for name in theirs if name not in named], free)
+    free, by_order = [path for path in free if path not in named.values()], {}
+    for name in theirs:
+        if name not in named and free:
+            by_order[name] = next((path for path in free if is_alike(name, path)), free[0])
+            free.remove(by_order[name])
+    return Pairs(named, by_order)
+
+
 def bind_own_export(signature: Signature, graph: Artifact) -> Binding:
     """For a graph that was exported with our names. The TorchScript exporter drops unused inputs."""
     # An input that is also an output, or clashes with another name, is given a suffix.
@@ -90,24 +116,17 @@ def bind_foreign_graph(
     theirs = [name for name in graph.inputs if name not in fixed]
     known = {name: slot.path for name, slot in slots.items() if slot.path}
     given = {name: path for name, path in mapped.items() if name in theirs and path in ours}
-    names = _completed({**known, **swapped_names(known), **given}, theirs, ours)
-    unnamed, free = (
-        [name for name in theirs if name not in names],
-        [p for p in ours if p not in names.values()],
-    )
-    if len(unnamed) > len(free) or (unnamed and len(unnamed) < len(free) and not names):
+
+    def is_alike(name: str, path: str) -> bool:
+        return fits(graph.inputs[name], signature.inputs[path].dtype, len(signature.inputs[path].shape))
+
+    pairs = pair_up(theirs, ours, {**known, **swapped_names(known), **given}, is_alike)
+    names, unnamed = {**pairs.named, **pairs.by_order}, list(pairs.by_order)
+    if len(names) < len(theirs) or (unnamed and len(theirs) < len(ours) and not pairs.named):
         raise InputError(
             f"the graph takes {', '.join(theirs)}, not {', '.join(ours)}: give one input for each, "
             "or say which is which with --map"
         )
-    for name in unnamed:
-        fitting = (
-            path
-            for path in free
-            if fits(graph.inputs[name], signature.inputs[path].dtype, len(signature.inputs[path].shape))
-        )
-        names[name] = next(fitting, free[0])
-        free.remove(names[name])
     casts = {}
     for name in theirs:
         (dtype, dims), tensor = graph.inputs[name], signature.inputs[names[name]]
@@ -177,21 +196,15 @@ def slots_of(graph: Artifact, slots: Sequence[Slot], example: Tensors) -> dict[s
     return {name: named[name] for name in graph.inputs if name in named}
 
 
-def _completed(bound: Mapping[str, str], theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:
-    left = (
-        [name for name in theirs if name not in bound],
-        [path for path in ours if path not in bound.values()],
-    )
-    return {**bound, **match_names(*left)}
-
-
 def _bind_outputs(
     theirs: Sequence[str], ours: Sequence[str], counted: Sequence[str], mapped: Mapping[str, str]
 ) -> tuple[list[str | None], list[str]]:
     """Our name for each output, and those that only their order binds. There are none where that cannot be done."""
     given = {name: path for name, path in mapped.items() if name in theirs and path in ours}
     # A place in a tuple is no name, though the tracer may well call a value "1".
-    names = _completed(given, theirs, [path for path in ours if not path[:1].isdigit()])
+    names = pair_up(
+        theirs, [path for path in ours if not path[:1].isdigit() or path in given.values()], given
+    ).named
     unnamed = [name for name in theirs if name not in names]
     for candidates in (ours, counted):
         if len(free := [path for path in candidates if path not in names.values()]) == len(unnamed):

@@ -7,18 +7,18 @@ import numpy as np
 
 from everyshape.engine.answers import Answer, Answers
 from everyshape.search.probe import Probe
-from everyshape.spec.case import ALL_OUTPUTS, Case, masks_and_axis
+from everyshape.spec.case import ALL_OUTPUTS, masks_and_axis
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.trees import is_within
 
 
 class Padding:
-    """For each output in which a case leaves padding out: its masks, each with the axes that it covers."""
+    """For each output in which the input spec leaves padding out: its masks, each with the axes that it covers."""
 
-    def __init__(self, case: Case, answers: Answers) -> None:
+    def __init__(self, answers: Answers) -> None:
         self._inputs, example = answers.signature.inputs, answers.example
         self.axes: dict[str, list[tuple[str, list[int]]]] = {}
-        parsed = {wanted: masks_and_axis(text) for wanted, text in case.ignore_padding.items()}
+        parsed = {wanted: masks_and_axis(text) for wanted, text in answers.spec.ignore_padding.items()}
         for wanted, mask, axis in [(w, mask, axis) for w, (masks, axis) in parsed.items() for mask in masks]:
             names = [name for name in example.outputs if wanted == ALL_OUTPUTS or is_within(name, wanted)]
             if not names and example.outputs:

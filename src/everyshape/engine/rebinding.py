@@ -6,17 +6,20 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from everyshape.compare.rule import relative_error
 from everyshape.engine.answers import Answer
 from everyshape.engine.binding import Binding
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor
 
+# Every order of four inputs. Each costs a run of the graph.
 _MOST_TRIED = 24
+# The error between two tensors of other shapes, which is also the most that any two count as.
+_NOTHING_ALIKE = 2.0
 # Relative errors. Below the first a binding is right at any precision, and above the second two tensors are strangers.
 _CLOSE, _UNRELATED = 0.02, 0.5
+# Another binding must cut the error by this factor, so that noise never swaps names.
 _BETTER = 3
 
 # The graph's outputs under a binding, or None where it raises.
@@ -109,6 +112,5 @@ def _nearest_outputs(
 
 def _error(got: Tensor, expected: Tensor) -> float:
     if got.array.shape != expected.array.shape or got.is_float != expected.is_float:
-        return 2.0
-    ours, theirs = (np.nan_to_num(t.array.astype(np.float64)).clip(-1e4, 1e4) for t in (got, expected))
-    return min(float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) + 1e-30)), 2.0)
+        return _NOTHING_ALIKE
+    return min(relative_error(got, expected), _NOTHING_ALIKE)

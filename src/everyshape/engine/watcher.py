@@ -8,7 +8,7 @@ from everyshape.processes.services import WatcherService
 from everyshape.processes.worker import Worker
 from everyshape.search.cover import Point
 from everyshape.search.probe import Probe
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 
 
 def open_watcher(graph: Graph, model: ModelSpec, until: float | None = None) -> Worker[WatcherService]:
@@ -16,7 +16,7 @@ def open_watcher(graph: Graph, model: ModelSpec, until: float | None = None) -> 
     workspace, cell = graph.workspace, graph.cell
     worker = workspace.workers.start(workspace.torch_of(cell), "watching", cell.preload)
     with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(worker).by(until).open(model, workspace.settings.threads)
+        cleanup.enter_context(worker).by(until).open(model, workspace.threads)
         cleanup.pop_all()
     return worker
 
@@ -27,7 +27,7 @@ def watching_branches(graph: Graph) -> Iterator[Callable[[Point], list[str]]]:
     answers, signature = graph.answers, graph.answers.signature
     axes = [axis for tensor in signature.inputs.values() for axis in tensor.shape]
     dynamic = [axis for axis in axes if axis.names & set(signature.domain.dynamic)]
-    with open_watcher(graph, graph.cell.subject.model()) as watcher:
+    with open_watcher(graph, graph.cell.problem.model_spec()) as watcher:
 
         def tests_at(point: Point) -> list[str]:
             inputs = answers.inputs(Probe.at(point, answers.seed))

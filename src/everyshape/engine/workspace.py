@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-import dataclasses
 import logging
+import os
 import tempfile
 import threading
 from collections import defaultdict
@@ -15,8 +15,8 @@ from filelock import FileLock
 
 from everyshape.engine.cell import Cell
 from everyshape.engine.scratch import Scratch
-from everyshape.engine.settings import Settings
 from everyshape.events import Event, Listener, ignore
+from everyshape.options import Options
 from everyshape.processes.pool import WorkerPool
 from everyshape.processes.services import GraphService, RuntimeService
 from everyshape.processes.worker import Proxy, Worker, WorkerLimits
@@ -28,18 +28,27 @@ from everyshape.stacks.catalog import TORCH_STACKS, Runtime, cache_folder
 from everyshape.stacks.interpreters import Interpreter, Interpreters
 
 GRAPH_READER = "graph"
+# Each job holds a torch of its own, so more than this run out of memory sooner than they save time.
+_MOST_CORES = 8
 # Every runtime that is listed loads this opset.
 _OPSET_OF_ALL = 11
 
 logger = logging.getLogger(__name__)
 
 
-class Workspace(contextlib.AbstractContextManager["Workspace"]):
-    """The resources of one run: its settings, interpreters, workers and scratch folder, and who hears its events."""
+def usable_cores(asked: int | None = None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return asked or min(cores, _MOST_CORES)
 
-    def __init__(self, settings: Settings, listener: Listener = ignore) -> None:
-        self.settings, self._listener = settings, listener
-        self.workers = WorkerPool(WorkerLimits(settings.timeout, settings.memory), settings.verbose)
+
+class Workspace(contextlib.AbstractContextManager["Workspace"]):
+    """The resources of one run: its options, interpreters, workers and scratch folder, and who hears its events."""
+
+    def __init__(self, options: Options, listener: Listener = ignore) -> None:
+        self.options, self._listener = options, listener
+        # The threads of each worker, which the owner sets once it knows how many cells run at once.
+        self.threads = 1
+        self.workers = WorkerPool(WorkerLimits(options.timeout, options.memory), options.verbose)
         self.interpreters = Interpreters(self.emit, self.workers.stopping)
         self._scratch: Scratch | None = None
         self._unusable: dict[object, str | None] = {}
@@ -55,11 +64,11 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         if self._scratch:
             self._scratch.remove()
 
-    def with_settings(self, **changes: Any) -> "Workspace":
-        """A view with other settings, which shares all else and is not to be closed."""
+    def with_options(self, **changes: Any) -> "Workspace":
+        """A view with other options, which shares all else and is not to be closed."""
         self.new_folder().rmdir()
         view = copy.copy(self)
-        view.settings = dataclasses.replace(self.settings, **changes)
+        view.options = self.options.but(**changes)
         return view
 
     def emit(self, event: Event) -> None:
@@ -102,7 +111,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
             versions["after"] = ", ".join(dict.fromkeys(tools))
         if runtime.driver and (gpus := self.interpreters.gpus()):
             versions["gpu"] = "; ".join(dict.fromkeys(map(str, gpus)))
-        if not cell.reference.has_torch_model:
+        if not cell.problem.has_torch_model:
             return versions
         torch = self.torch_of(cell)
         installed = {name: version for name in ("onnx", "onnxscript") if (version := torch.version(name))}
@@ -110,12 +119,12 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
 
     def start_runtime(self, runtime: Runtime, **options: object) -> Worker[RuntimeService]:
         worker = self.workers.start(self.interpreters.hosting(runtime), runtime.service)
-        worker.service.configure({**self.options_of(runtime), **options}, self.settings.threads)
+        worker.service.configure({**self.options_of(runtime), **options}, self.threads)
         return worker
 
     def options_of(self, runtime: Runtime) -> dict[str, Any]:
-        libraries = {"custom_ops": list(self.settings.custom_ops)} if self.settings.custom_ops else {}
-        return {**runtime.options, **libraries}
+        libraries = [str(path) for path in self.options.custom_ops]
+        return {**runtime.options, "custom_ops": libraries} if libraries else dict(runtime.options)
 
     def release_runtime(
         self, runtime: Runtime, worker: Worker[RuntimeService], spotless: bool = True
@@ -140,7 +149,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         def why_unusable() -> str | None:
             with self.turn_on(runtime):
                 worker = self.start_runtime(runtime)
-                reason = self._probe(worker) if runtime.probed or self.settings.custom_ops else None
+                reason = self._probe(worker) if runtime.probed or self.options.custom_ops else None
                 self.release_runtime(runtime, worker)
             return reason
 

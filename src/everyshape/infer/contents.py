@@ -20,6 +20,7 @@ from everyshape.spec.intervals import Range
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import RARELY_EMPTY
 
+# One draw may be taken by luck.
 _DRAWS = 2
 # So few floats with no dynamic axis are settings, such as a speed, which are seldom negative.
 _MOST_SETTINGS = 8
@@ -77,13 +78,9 @@ def _choices(draft: Draft, layout: Layout, oracle: Oracle, path: str) -> Iterato
         yield structured("mask", "int64") + ":full"
     elif role == "positions":
         cache = cache_axis(draft, path)
-        first = (
-            layout.axes[cache[0]][cache[1]]
-            if cache
-            else 0
-            if example is None
-            else example.min(initial=2**31) % 2**31
-        )
+        first = 0 if example is None else example.min(initial=2**31) % 2**31
+        if cache:
+            first = layout.axes[cache[0]][cache[1]]
         yield structured("positions", "int64") + (f":{first}" if first else "")
     elif tokens:
         length = layout.axes[tokens[0]][tokens[1]]

@@ -37,28 +37,6 @@ class Leaf:
 Draft = dict[str, Leaf]
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """What the user said of the inputs, as the arguments of `Case`."""
-
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    dims: Mapping[str, Any] = field(default_factory=dict)
-    where: Sequence[str] = ()
-    example: Mapping[str, int] | None = None
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    ignore: Sequence[str] = ()
-    ignore_padding: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def leaves_ranges_open(self) -> bool:
-        try:
-            return any(
-                name not in self.dims for text in self.inputs.values() for name in parse_tensor(text).names
-            )
-        except (InputError, AttributeError, TypeError):
-            return False  # Making the case will say what is wrong.
-
-
 def from_example(example: Example) -> Draft:
     """Where nothing was declared, any axis may be dynamic."""
     draft = {}

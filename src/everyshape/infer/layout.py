@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from everyshape.infer.draft import Axis, Draft
 from everyshape.infer.roles import Place, cache_axis, role_of, token_axis
 from everyshape.protocol.example import Dynamic
+from everyshape.results.result import Assumption
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression, Sizes
 from everyshape.spec.names import as_path
@@ -26,6 +27,8 @@ class Layout:
     declared: dict[str, Dynamic] = field(default_factory=dict)
     steps: dict[str, int] = field(default_factory=dict)
     locked: set[str] = field(default_factory=set)
+    # The ground of each dim that was fixed, or replaced by others.
+    assumptions: list[Assumption] = field(default_factory=list)
 
     def shapes(self, sizes: Sizes) -> dict[str, list[int]]:
         point = {**self.example, **sizes}
@@ -154,6 +157,7 @@ def _tie_to_tokens(layout: Layout, draft: Draft, path: str) -> None:
             if is_shared and text in totals:
                 own[index] = text  # The example had an empty cache, and one name for both lengths.
             elif names and dim not in names and not is_shared and dim not in layout.locked:
+                layout.assumptions.append(Assumption(fact=f"{dim} == {text}", ground="guess"))
                 layout.replace(dim, text)
             layout.locked |= names if not text.isidentifier() else set()
             break

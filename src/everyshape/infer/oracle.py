@@ -1,6 +1,5 @@
 """Ask the reference whether it takes some shapes, with contents that are as likely to be valid as can be."""
 
-import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,10 @@ from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.reference import Measure
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import as_dtype, tiled
+from everyshape.wording import some_of
 
 Shapes = Mapping[str, Sequence[int]]
+# Inputs with more elements are not worth a question: no range will reach them.
 _MOST_ELEMENTS = 2**25
 
 
@@ -23,6 +24,8 @@ class Oracle:
     def __init__(self, reference: Reference, draft: Draft) -> None:
         self.reference, self._draft = reference, draft
         self.indices: Collection[str] = ()
+        # Why each question got no answer, such as a time-out. That is no rejection.
+        self.unanswered: list[str] = []
         self._known: dict[object, Measure | None] = {}
         self._largest = max(_MOST_ELEMENTS, 4 * sum(np.size(leaf.example) for leaf in draft.values()))
 
@@ -31,7 +34,7 @@ class Oracle:
         return len(self._known)
 
     def measure(self, shapes: Shapes) -> Measure | None:
-        """None where the shapes are rejected. Those that are too large to try cost no end of work."""
+        """None where the shapes are rejected. Those that are too large to try count as endless work."""
         key = tuple(map(tuple, shapes.values()))
         if any(size < 0 for shape in key for size in shape):
             return None
@@ -42,8 +45,13 @@ class Oracle:
         return self._known[key]
 
     def measure_inputs(self, inputs: Tensors) -> Measure | None:
-        with contextlib.suppress(WorkerLost, ReferenceLost):
+        """None where they are rejected, or where the question is added to `unanswered`."""
+        try:
             return self.reference.measure(inputs)
+        except (WorkerLost, ReferenceLost) as loss:
+            if loss.transient:
+                shapes = some_of([f"{path}{list(tensor.array.shape)}" for path, tensor in inputs.items()])
+                self.unanswered.append(f"{self.reference.name} {loss} at {shapes}")
         return None
 
     def inputs(self, shapes: Shapes) -> Tensors:

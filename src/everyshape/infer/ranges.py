@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
+from everyshape.evidence import Gap, Missing, Note
 from everyshape.infer.draft import Draft
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
@@ -16,11 +18,15 @@ from everyshape.spec.intervals import Range
 _CORNER_WORK, _SEARCH_WORK = 2e10, 4e11
 # The mean call of a search costs about this share of the way from the example's work to the corner's.
 _MEAN_SHARE = 1 / 6
+# However slow a model is, the corners and boundaries of a few dims take about this many.
 _FEWEST_SHAPES = 24
+# Where nothing says more. Most faults of shape show at small sizes, which are quick and shrink well.
 _USUAL_BATCH, _USUAL_SIZE = 4, 64
 # A limit or a branch is looked for up to the first, and a number in the model's code is passed up to the second.
 _FARTHEST, _LARGEST_CONSTANT = 4200, 256
+# A range goes this far past a threshold, and cost alone stretches one only up to the second.
 _BEYOND, _LONGEST_BY_COST = 8, 1024
+# A smaller limit is more likely a fault that happens to equal some weight's size than a table of positions.
 _SHORTEST_TABLE = 32
 
 
@@ -30,7 +36,9 @@ class Ranges:
 
     spans: dict[str, Range] = field(default_factory=dict)
     shapes: int | None = None
-    notes: list[str] = field(default_factory=list)
+    told: list[Gap | Note] = field(default_factory=list)
+    # For each dim whose highest size is the model's or the graph's own limit, which of the two showed that.
+    limits: dict[str, Literal["experiment", "graph"]] = field(default_factory=dict)
 
 
 class RangeFinder:
@@ -66,10 +74,12 @@ class RangeFinder:
                 and found.spans[dim][1] < declared
                 and self._at(dim, self._next(dim, highs[dim]))
             ):
-                found.notes.append(
-                    f"{dim} is searched up to {found.spans[dim][1]} of the {declared} declared, to fit the "
-                    f"model's cost: --dim {dim}={found.spans[dim][0]}..{declared} searches it all"
+                low, high = found.spans[dim]
+                text = (
+                    f"{dim} is searched up to {high} of the {declared} declared, to fit the "
+                    f"model's cost: --dim {dim}={low}..{declared} searches it all"
                 )
+                found.told.append(Gap(Missing.SOME_SIZES, text))
         if self._example:
             corner = self._corner_work({dim: high for dim, (_, high) in found.spans.items()})
             mean = self._example.work + _MEAN_SHARE * (min(corner, 1e15) - self._example.work)
@@ -120,8 +130,8 @@ class RangeFinder:
         )
         lowest = lowest or self._edge(dim, example, least)
         if self._on_trial:
-            self._found.notes.append(
-                f"{dim} starts at {lowest}: the graph has windows, and does not run below that"
+            self._found.told.append(
+                Note(f"{dim} starts at {lowest}: the graph has windows, and does not run below that")
             )
         return lowest
 
@@ -149,7 +159,7 @@ class RangeFinder:
                 return self._limit(dim, size, further) or min(wanted, max(usual, further))
             changes += [(size, further, measure.path)] if beyond.path != measure.path else []
             size, measure = further, beyond
-        # A model that is too dear to reach its limit is searched as far as can be afforded.
+        # A model that is too slow to reach its limit is searched as far as can be afforded.
         wanted = max(wanted, size) if size <= _LONGEST_BY_COST else wanted
         # A loop over the dim changes the path at every size, and a threshold only here and there.
         late = [change for change in changes if change[1] > wanted and change[0] > 1]
@@ -161,9 +171,15 @@ class RangeFinder:
 
     def _limit(self, dim: str, good: int, bad: int) -> int | None:
         """The highest size that is taken, where no higher one is. A graph on trial may end only where a table does."""
+        unanswered = len(self._oracle.unanswered)
         if not self._on_trial and any(self._at(dim, self._next(dim, n)) for n in range(bad, bad + 3)):
             return None
         limit = self._edge(dim, good, bad)
+        if len(self._oracle.unanswered) > unanswered:
+            text = f"{dim} is searched up to {limit}, since {self._oracle.unanswered[-1]}: raise --timeout or --memory"
+            kind = Missing.SOME_SIZES if limit > self._lowest(dim) else Missing.DIM_NEVER_VARIED
+            self._found.told.append(Gap(kind, text))
+            return limit
         if self._on_trial:
             reached = {
                 size
@@ -174,9 +190,10 @@ class RangeFinder:
             tables = {size - extra for size in self._on_trial.weight_sizes for extra in (0, 1, 2)}
             if limit < _SHORTEST_TABLE or tables.isdisjoint(reached):
                 return None
-            self._found.notes.append(
-                f"{dim} ends at {limit}: the graph does not run above that, where a table ends"
+            self._found.told.append(
+                Note(f"{dim} ends at {limit}: the graph does not run above that, where a table ends")
             )
+        self._found.limits[dim] = "graph" if self._on_trial else "experiment"
         return limit
 
     def _is_image(self, path: str) -> bool:
@@ -185,7 +202,7 @@ class RangeFinder:
         return role_of(path, leaf) == "data" and "int64" not in leaf.dtype and len(dynamic) > 1
 
     def _least_high(self, dim: str) -> int:
-        """However dear the model is, each dim has some sizes above the example's."""
+        """However slow the model is, each dim has some sizes above the example's."""
         layout = self._layout
         return layout.example[dim] + (1 if layout.is_batch(dim) else 2 * layout.steps.get(dim, 4))
 
@@ -217,7 +234,7 @@ class RangeFinder:
         )
 
     def _next_to_lower(self, highs: Mapping[str, int]) -> str | None:
-        """A batch shows little that one of three does not, so it goes first. Then the dearest dim does."""
+        """A batch shows little that one of three does not, so it goes first. Then the costliest dim does."""
         open_dims = [dim for dim, high in highs.items() if high > self._least_high(dim)]
         return max(
             open_dims,

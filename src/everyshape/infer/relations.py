@@ -4,12 +4,19 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from everyshape.evidence import Gap, Missing, Note
 from everyshape.infer.guesses import is_settled_by_weights
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
+from everyshape.results.result import Assumption
 
+# Strides, patches and windows that models often have. The example's own size suggests others.
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 14, 16, 28, 32, 64, 128)
+# Groups of dims, and axes that nobody declared dynamic, are many, so they get only the likeliest steps.
 _JOINT_STEPS = (1, 8, 32)
+# A model of up to this many multiplications runs in about a millisecond, so every step up to the second is tried.
+_QUICK_WORK, _LONGEST_STEP = 1e7, 64
+# Each question is a call of the model.
 _MOST_QUESTIONS = 400
 
 
@@ -20,33 +27,79 @@ class Move(NamedTuple):
     step: int
 
 
-def learn_relations(layout: Layout, oracle: Oracle, ranged: Collection[str], is_on_trial: bool) -> list[str]:
-    """Rewrite the layout, and give a note for each dim that was declared dynamic and cannot be.
+def learn_relations(
+    layout: Layout, oracle: Oracle, ranged: Collection[str], is_on_trial: bool
+) -> list[Gap | Note]:
+    """Rewrite the layout, and tell of each dim that is fixed at its size in the example.
 
     `ranged` dims have a range of the user's. A graph that `is_on_trial` cannot excuse itself: it only ties dims.
     """
-    base = _off_one(layout, oracle)
+    base, unanswered = _off_one(layout, oracle), len(oracle.unanswered)
     alone = {dim: _smallest_step(layout, oracle, base, {dim: 1}, _STEPS) for dim in layout.example}
     stuck = [dim for dim, step in alone.items() if step is None]
     moves = [Move({dim: 1}, step) for dim, step in alone.items() if step]
     moves += _joint_moves(layout, oracle, base, stuck, is_on_trial)
+    is_cut_short = oracle.questions > _MOST_QUESTIONS
+    moved = {dim for move in moves for dim in move.factors}
+    declared = [dim for dim in stuck if dim not in moved and not layout.declared[dim].optional]
+    moves += [] if is_on_trial else _rare_moves(layout, oracle, base, declared, moves)
     leads = [str(_lead(move, moves, layout)) for move in moves]
     _express(layout, dict(zip(leads, moves, strict=True)), base)
     for lead, move in zip(leads, moves, strict=True):
         if not is_on_trial and (period := _period(layout, oracle, base, lead, move.step)) > 1:
             layout.steps[lead] = period
-    notes = []
     moved = {dim for move in moves for dim in move.factors}
-    for dim in (dim for dim in stuck if dim not in moved and dim not in ranged):
-        if not is_on_trial or is_settled_by_weights(dim):
-            size, is_optional = layout.example[dim], layout.declared[dim].optional
-            layout.replace(dim, str(size))
-            notes += (
-                []
-                if is_optional
-                else [f"{dim} is declared dynamic, but {oracle.reference.name} takes only {size}"]
+    fixed = [dim for dim in stuck if dim not in moved and dim not in ranged]
+    cause = oracle.unanswered[unanswered] if len(oracle.unanswered) > unanswered else None
+    if is_cut_short:
+        cause = f"finding how the dims depend on each other took over {_MOST_QUESTIONS} calls"
+    told = [
+        _fix(layout, oracle, dim, cause) for dim in fixed if not is_on_trial or is_settled_by_weights(dim)
+    ]
+    return list(dict.fromkeys(filter(None, told)))
+
+
+def _fix(layout: Layout, oracle: Oracle, dim: str, cause: str | None) -> Gap | Note | None:
+    """Fix a dim that was not seen to move. With a `cause`, the experiments did not show that it cannot."""
+    size, is_optional = layout.example[dim], layout.declared[dim].optional
+    layout.replace(dim, str(size))
+    if is_optional:
+        return Gap(Missing.SOME_SIZES, f"some axes were taken to be fixed: {cause}") if cause else None
+    if cause:
+        advice = f"give --dim {dim}=LOW..HIGH, and any ties with --input or --where"
+        return Gap(
+            Missing.DIM_NEVER_VARIED,
+            f"{dim} is declared dynamic, and stayed at {size}: {cause}. To try it, {advice}",
+        )
+    layout.assumptions.append(Assumption(fact=f"{dim}={size}", ground="experiment"))
+    return Note(
+        f"{dim} is declared dynamic, but {oracle.reference.name} took only {size} of the sizes that were tried"
+    )
+
+
+def _rare_moves(
+    layout: Layout, oracle: Oracle, base: Mapping[str, int], stuck: list[str], found: list[Move]
+) -> list[Move]:
+    """Before a declared dim is given up, try the steps that its size allows: alone, and with its equals."""
+    example = oracle.measure(layout.shapes({}))
+    is_quick = example is not None and example.work <= _QUICK_WORK
+    moves: list[Move] = []
+    for size in dict.fromkeys(base[dim] for dim in stuck):
+        equal = [dim for dim in stuck if base[dim] == size]
+        # A size may be a multiple of its step, or have one more for a class token or a last sample.
+        steps = [n for n in range(1, size + 1) if size % n < 2 or (is_quick and n <= _LONGEST_STEP)]
+        for dims in dict.fromkeys([*((dim,) for dim in equal), tuple(equal)]):
+            factors, trial = dict.fromkeys(dims, 1), [*found, *moves, Move(dict.fromkeys(dims, 1), 1)]
+            if any(dim in move.factors for move in moves for dim in dims) or not all(
+                _lead(m, trial, layout) for m in trial
+            ):
+                continue
+            taken = (
+                n for n in steps if any(_takes(layout, oracle, base, factors, sign * n) for sign in (1, -1))
             )
-    return notes
+            if step := next(taken, None):
+                moves.append(Move(factors, step))
+    return moves
 
 
 def _off_one(layout: Layout, oracle: Oracle) -> dict[str, int]:
@@ -141,7 +194,9 @@ def _express(layout: Layout, leads: Mapping[str, Move], base: Mapping[str, int])
         if terms:
             offset = base[dim] - sum(factor * base[lead] for lead, factor in terms.items())
             text = "+".join(lead if factor == 1 else f"{factor}*{lead}" for lead, factor in terms.items())
-            layout.replace(dim, text + (f"{offset:+}" if offset else ""))
+            text += f"{offset:+}" if offset else ""
+            layout.assumptions.append(Assumption(fact=f"{dim} == {text}", ground="experiment"))
+            layout.replace(dim, text)
 
 
 def _period(layout: Layout, oracle: Oracle, base: Mapping[str, int], dim: str, step: int) -> int:

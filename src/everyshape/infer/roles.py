@@ -18,7 +18,9 @@ _CACHE = re.compile(r"past|cache|present")
 def role_of(path: str, leaf: Leaf) -> Role:
     names, rank, is_float = _names(path, leaf), len(leaf.axes), "float" in leaf.dtype
     if leaf.given and leaf.given.is_structured:
-        return "positions" if leaf.given.first else "padding" if leaf.given.marks_padding else "mask"
+        if leaf.given.first:
+            return "positions"
+        return "padding" if leaf.given.marks_padding else "mask"
     if CACHE_SWITCH in names:
         return "switch"
     if rank and "mask" in names and (kind := _mask_kind(names, leaf)):
@@ -27,11 +29,8 @@ def role_of(path: str, leaf: Leaf) -> Role:
         return "positions"
     if rank == 1 and "int" in leaf.dtype and re.search(r"len(?:gth)?s?(?![a-z])", names):
         return "lengths"
-    return (
-        "cache"
-        if is_float and rank >= 3 and _CACHE.search(" ".join([path, *leaf.aliases]).lower())
-        else "data"
-    )
+    is_cache = is_float and rank >= 3 and _CACHE.search(" ".join([path, *leaf.aliases]).lower())
+    return "cache" if is_cache else "data"
 
 
 def is_about_padding(path: str, leaf: Leaf) -> bool:
@@ -42,13 +41,10 @@ def is_about_padding(path: str, leaf: Leaf) -> bool:
 def token_axis(draft: Draft, path: str) -> Place | None:
     """The axis that holds the tokens which a mask, positions or lengths are about."""
     own, leaf = _side(path), draft[path]
-    wanted = (
-        leaf.axes[-1].size
-        if role_of(path, leaf) != "lengths"
-        else None
-        if leaf.example is None
-        else leaf.example.max(initial=0)
-    )
+    if role_of(path, leaf) != "lengths":
+        wanted = leaf.axes[-1].size
+    else:
+        wanted = None if leaf.example is None else leaf.example.max(initial=0)
     places = [
         (name, index)
         for name, other in draft.items()
@@ -88,13 +84,17 @@ def _names(path: str, leaf: Leaf) -> str:
 
 def _side(path: str) -> str:
     found = re.search(r"encoder|cross|memory|src|source|decoder|tgt|target", path.lower())
-    return "" if found is None else "decoder" if found[0] in ("decoder", "tgt", "target") else "encoder"
+    if found is None:
+        return ""
+    return "decoder" if found[0] in ("decoder", "tgt", "target") else "encoder"
 
 
 def _mask_kind(names: str, leaf: Leaf) -> Role | None:
     example, is_float = leaf.example, "float" in leaf.dtype
     if example is None or not example.size:
-        return None if is_float and len(leaf.axes) != 2 else "padding" if "padding_mask" in names else "mask"
+        if is_float and len(leaf.axes) != 2:
+            return None
+        return "padding" if "padding_mask" in names else "mask"
     # A float mask of zeros is one that is added.
     if not np.isin(example, (0, 1)).all() or (is_float and not example.any()):
         return None
@@ -103,7 +103,8 @@ def _mask_kind(names: str, leaf: Leaf) -> Role | None:
     # Whatever the side of the padding, a row's ends are mostly tokens, as is the diagonal of a causal mask.
     rows = example.reshape(-1, example.shape[-1])
     whole = [row[0] for row in rows if (row == row[0]).all()]
-    return "mask" if (whole[0] if whole else "pad" not in names or rows[0, 0]) else "padding"
+    marks_tokens = whole[0] if whole else "pad" not in names or rows[0, 0]
+    return "mask" if marks_tokens else "padding"
 
 
 def _counts_up(example: Any) -> bool:

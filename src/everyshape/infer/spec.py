@@ -1,27 +1,28 @@
-"""From a draft of the inputs to a whole case, by asking the reference."""
+"""From a draft of the inputs to a whole input spec, by asking the reference."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from everyshape.engine.references.base import Reference
-from everyshape.engine.references.graph import GraphReference
+from everyshape.evidence import Gap, Note
 from everyshape.infer.contents import follow, write_specs
-from everyshape.infer.draft import Draft, Overrides
-from everyshape.infer.flags import flags_of
+from everyshape.infer.draft import Draft
 from everyshape.infer.guesses import guess_sizes
 from everyshape.infer.layout import Layout, lay_out
 from everyshape.infer.oracle import Oracle
-from everyshape.infer.ranges import RangeFinder
+from everyshape.infer.ranges import RangeFinder, Ranges
 from everyshape.infer.relations import learn_relations
 from everyshape.infer.roles import is_about_padding, role_of
 from everyshape.infer.samples import Sample
+from everyshape.options import DEFAULT_SHAPES, Options
+from everyshape.problem import InputSpec
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensor
-from everyshape.sources.graph_file import GraphModel
-from everyshape.sources.subject import Extras
-from everyshape.spec.case import ALL_OUTPUTS, Case, Definition
+from everyshape.results.result import Assumption
+from everyshape.spec.case import ALL_OUTPUTS
 from everyshape.spec.domain import format_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import Expression
@@ -29,67 +30,92 @@ from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import ITEM_BYTES
 
 
-def placeholder_case(draft: Draft, overrides: Overrides) -> Case:
-    """A case with the draft's names, which is all that it takes to open a reference."""
+def names_only(draft: Draft, options: Options) -> InputSpec:
+    """A spec with the draft's names and no sizes, which is all that it takes to open a reference."""
     if not draft:
         raise InputError(
             "the model takes no tensor that can be drawn, so there is nothing to vary: "
             f"the dtypes are {', '.join(ITEM_BYTES)}"
         )
     inputs = {path: f"{leaf.dtype}[]" for path, leaf in draft.items()}
-    return Case(Definition("model"), inputs, constants=overrides.constants, ignore=overrides.ignore)
+    return InputSpec.declared_by(Options(inputs=inputs, constants=options.constants, ignore=options.ignore))
 
 
 def infer(
-    reference: Reference, draft: Draft, overrides: Overrides, samples: Sequence[Sample]
-) -> tuple[Case, Extras]:
-    """The reference is open. Raises InputError."""
-    source, oracle = reference.cell.subject.source, Oracle(reference, draft)
-    is_on_trial = isinstance(source, GraphModel) and source.is_on_trial
-    given = {name: parse_range(name, span) for name, span in overrides.dims.items()}
+    reference: Reference, draft: Draft, options: Options, samples: Sequence[Sample]
+) -> tuple[InputSpec, list[Gap | Note]]:
+    """The spec, and what finding it has left out or has to tell. The reference is open. Raises InputError."""
+    oracle, on_trial = Oracle(reference, draft), reference.graph_on_trial
+    given = {name: parse_range(name, span) for name, span in options.dims.items()}
     _size_by_samples(draft, samples)
-    runs = guess_sizes(draft, oracle, given, overrides.example or {})
+    runs = guess_sizes(draft, oracle, given, options.example)
     layout = lay_out(draft)
     inputs = oracle.inputs(layout.shapes({}))
     report = follow(oracle, inputs)
     oracle.indices = {lookup.input for lookup in report.lookups} if report else ()
-    notes = learn_relations(layout, oracle, given, is_on_trial) if runs else []
-    for name in (name for name in [*given, *(overrides.example or {})] if name not in layout.example):
-        raise InputError(f"the inputs have no dim {name!r}: {hint(name, layout.example)}")
-    try:
-        constants = (
-            reference.survey(inputs).constants if runs and not isinstance(reference, GraphReference) else []
-        )
-    except LibraryError:
-        constants = []
+    told = learn_relations(layout, oracle, given, on_trial is not None) if runs else []
+    for name in [*given, *options.example]:
+        if name not in layout.example:
+            raise InputError(f"the inputs have no dim {name!r}: {hint(name, layout.example)}")
+    constants: Sequence[int] = ()
+    if runs and reference.cell.problem.has_torch_model:
+        with contextlib.suppress(LibraryError):
+            constants = reference.survey(inputs).constants
     sizes = [sizes_of_sample(sample, _shapes_only(draft, layout)) for sample in samples]
-    on_trial = reference.info if is_on_trial and isinstance(reference, GraphReference) else None
     ranges = RangeFinder(draft, layout, oracle, constants, on_trial).find(given, sizes)
-    where = [*overrides.where, *_conditions(layout, overrides.where, ranges.spans)]
-    specs, dims = write_specs(draft, layout, oracle, ranges.spans), {**ranges.spans, **overrides.dims}
-    masks = [
-        p
-        for p, leaf in draft.items()
-        if role_of(p, leaf) in ("mask", "padding") and is_about_padding(p, leaf)
-    ]
-    # Asked of the spec's own masks, this would hide what the user declared them to show.
-    masks = [path for path in masks if not draft[path].given]
-    padding = overrides.ignore_padding or ({ALL_OUTPUTS: "+".join(masks)} if masks else {})
+
+    periods = _conditions(layout, options.where, ranges.spans)
+    specs, where = write_specs(draft, layout, oracle, ranges.spans), (*options.where, *periods)
+    dims = {**ranges.spans, **options.dims}
     example = Signature(specs, dims, where).domain.nearest(layout.example) if runs else None
-    case = Case(
-        Definition("model"),
-        specs,
-        dims,
-        where,
-        {**(example or {}), **(overrides.example or {})},
-        constants=overrides.constants,
-        ignore=overrides.ignore,
-        ignore_padding=padding,
+    whole = options.but(
+        inputs=specs,
+        dims=dims,
+        where=where,
+        example={**(example or {}), **options.example},
+        ignore_padding=options.ignore_padding or _padding(draft),
+    )
+    is_slow = options.shapes is None and ranges.shapes is not None and ranges.shapes < DEFAULT_SHAPES
+    spec = InputSpec.declared_by(
+        whole,
+        samples=[sample.tensors for sample in samples],
+        assumptions=list(_assumptions(options, whole, draft, layout, ranges, oracle.indices)),
+        affordable_shapes=ranges.shapes if is_slow else None,
     )
     if not layout.example:
-        notes.append("no axis of any input is dynamic, so there is only one shape to check")
-    notes = [*notes, *ranges.notes, *sample_notes(samples, case.signature)]
-    return case, Extras([sample.tensors for sample in samples], flags_of(case), notes, ranges.shapes)
+        told.append(Note("no axis of any input is dynamic, so there is only one shape to check"))
+    return spec, [*told, *ranges.told, *map(Note, sample_notes(samples, spec.signature))]
+
+
+def _padding(draft: Draft) -> dict[str, str]:
+    """A mask that the user declared is left as it is, since they may mean its padded positions to be compared."""
+    masks = [
+        path
+        for path, leaf in draft.items()
+        if role_of(path, leaf) in ("mask", "padding") and is_about_padding(path, leaf) and not leaf.given
+    ]
+    return {ALL_OUTPUTS: "+".join(masks)} if masks else {}
+
+
+def _assumptions(
+    given: Options, whole: Options, draft: Draft, layout: Layout, ranges: Ranges, indices: Collection[str]
+) -> Iterator[Assumption]:
+    """Each fact of the `whole` description, with its ground."""
+    for path, text in whole.inputs.items():
+        if draft[path].given:
+            yield Assumption(fact=f"{path} is {text}", ground="declared")
+        else:
+            yield Assumption(fact=f"{path} is {text}", ground="experiment" if path in indices else "guess")
+    for dim, (low, high) in ranges.spans.items():
+        is_declared = dim in given.dims or high == layout.declared[dim].high
+        fact = f"{dim}={low}..{high}"
+        yield Assumption(fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "guess"))
+    yield from layout.assumptions
+    for text in whole.where:
+        yield Assumption(fact=text, ground="declared" if text in given.where else "experiment")
+    for output, mask in whole.ignore_padding.items():
+        fact = f"{mask} marks the padding of output {output}"
+        yield Assumption(fact=fact, ground="declared" if given.ignore_padding else "guess")
 
 
 def sizes_of_sample(sample: Sample, signature: Signature) -> dict[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from everyshape.protocol.tensor import Tensor
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 
 # The leaves of each of a graph's outputs: one for a tensor, any number for a sequence, none for an empty optional.
 GraphOutputs = list[list[Tensor]]

@@ -9,25 +9,30 @@ from dataclasses import dataclass, field
 
 from everyshape.diagnose.condition import find_condition
 from everyshape.engine.cell import Cell
-from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.graphs.repaired import RepairedGraph
-from everyshape.engine.subject_session import SubjectSession
+from everyshape.engine.graphs.exports import RepairedGraph
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Repairing
+from everyshape.evidence import Gap
+from everyshape.problem import Problem
 from everyshape.protocol.errors import Unavailable
 from everyshape.protocol.repair import Change
 from everyshape.repair.original import Original
 from everyshape.repair.plan import Plan, sites_of
 from everyshape.results.result import Result
+from everyshape.run.searching import CellRun
+from everyshape.run.session import ProblemSession
 from everyshape.search.probe import Probe
 from everyshape.search.trials import FAILURES
-from everyshape.sources.subject import Subject
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
+from everyshape.spec.signature import Signature
 
+# An attempt only has to be ranked: a fresh, full search verifies the one that is chosen.
 _QUICK_SHAPES = 150
+# The latest counterexamples that each later search starts with.
 _MOST_REPLAYED = 24
+# A guard is only as good as its condition, so that gets a longer search.
 _SHAPES_FOR_A_CONDITION, _SECONDS_FOR_A_CONDITION = 3000, 60
 
 logger = logging.getLogger(__name__)
@@ -61,7 +66,9 @@ class Attempt:
         share = len(self.passing) / max(len(self.passing) + len(self.failing), 1)
         stage = {"export": -2, "tool": -1.5, "load": -1}.get(self.result.stage or "", share)
         stage -= self.result.is_too_new / 4
-        return 2 if self.passed else -3 if self.result.status == "invalid" else stage
+        if self.passed:
+            return 2
+        return -3 if self.result.status in ("invalid", "inconclusive") else stage
 
 
 class Attempts(contextlib.AbstractContextManager["Attempts"]):
@@ -72,9 +79,9 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self.original, self.signature = Original(run, graph, opset), graph.signature
         self.made: dict[Plan, Attempt] = {}
         self._cell, self._replay = run.cell, list[Probe]()
-        shapes = min(_QUICK_SHAPES, graph.workspace.settings.shapes_for(run.cell.subject))
-        self._workspace = graph.workspace.with_settings(shapes=shapes, budget=None)
-        self._session = SubjectSession(self._workspace)
+        shapes = min(_QUICK_SHAPES, run.cell.problem.inputs.most_shapes(graph.workspace.options))
+        self._workspace = graph.workspace.with_options(shapes=shapes, budget=None)
+        self._session = ProblemSession(self._workspace)
         self.learn(run.result)
         if run.result.is_finding and not self.original.is_users and opset in (None, graph.opset):
             plan = Plan(self.original.exporter)
@@ -116,31 +123,32 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
 
     @contextlib.contextmanager
     def run(
-        self, plan: Plan, workspace: Workspace, session: SubjectSession | None = None
+        self, plan: Plan, workspace: Workspace, session: ProblemSession | None = None
     ) -> Iterator[CellRun]:
         """Search a plan's graph wherever its guard lets it answer. Only in the quick `session` is there a time limit.
 
         Raises Unavailable."""
-        subject, source = self._subject(plan), self.original.source(plan, self.until if session else None)
-        cell: Cell = dataclasses.replace(self._cell, subject=subject, graph_source=source)
-        replay = [*self._replay, *(Probe(region.at, workspace.settings.seed) for region in plan.regions)]
+        problem, source = self._problem(plan), self.original.source(plan, self.until if session else None)
+        cell: Cell = dataclasses.replace(self._cell, problem=problem, graph_source=source)
+        replay = [*self._replay, *(Probe(region.at, workspace.options.seed) for region in plan.regions)]
         with contextlib.ExitStack() as alive:
             if session is None or self.is_partial(plan):
-                session = alive.enter_context(SubjectSession(workspace))
+                session = alive.enter_context(ProblemSession(workspace))
             run = alive.enter_context(session.run(cell, replay))
             if run.result.status == "skip" and run.result.transient:
                 raise Unavailable(str(run.result.message))
             yield run
 
-    def _subject(self, plan: Plan) -> Subject:
-        subject = self._cell.subject
-        case = dataclasses.replace(subject.case, example=self.signature.example)
+    def _problem(self, plan: Plan) -> Problem:
+        """The same problem where the plan's guard holds, at the example that its export had."""
+        problem = self._cell.problem
+        described = {**problem.inputs.signature.to_json(), "example": self.signature.example}
         if self.is_partial(plan):
-            inside = self.domain(str(plan.guard)).nearest(self.signature.example)
-            where = [*(rule.text for rule in self.signature.where), str(plan.guard)]
-            case = dataclasses.replace(case, where=where, example=inside)
-        extras = subject.extras and dataclasses.replace(subject.extras, shapes=None, notes=())
-        return dataclasses.replace(subject, case=case, extras=extras)
+            described["where"] = [*(rule.text for rule in self.signature.where), str(plan.guard)]
+            described["example"] = self.domain(str(plan.guard)).nearest(self.signature.example)
+        inputs = dataclasses.replace(problem.inputs, signature=Signature(**described))
+        # What loading knew of the faulty graph, such as its failed export, is not true of this one.
+        return problem.but(inputs=inputs, known=[entry for entry in problem.known if isinstance(entry, Gap)])
 
     def _attempt(self, plan: Plan, run: CellRun, with_condition: bool) -> Attempt:
         graph = run.graph and run.graph.before_tools

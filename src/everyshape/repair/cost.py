@@ -3,12 +3,12 @@
 import contextlib
 from pathlib import Path
 
-from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
 from everyshape.processes.services import RuntimeService
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.tensor import Tensors
 from everyshape.results.result import Cost
+from everyshape.run.searching import CellRun
 
 # The two graphs take turns, so that a busy moment does not fall on one of them.
 _TURNS, _SECONDS_A_TURN = 4, 0.05
@@ -37,7 +37,7 @@ def _timing(runtime: RuntimeService, inputs: Tensors) -> float:
 
 
 def _size(graph: Graph | None) -> int | None:
-    if graph is None or graph.info is None:
+    if graph is None or graph.artifact is None:
         return None
-    files: list[Path] = [graph.path, *(graph.path.parent / name for name in graph.info.data_files)]
+    files: list[Path] = [graph.path, *(graph.path.parent / name for name in graph.artifact.data_files)]
     return sum(file.stat().st_size for file in files)

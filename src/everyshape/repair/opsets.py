@@ -1,6 +1,6 @@
 """The opset of a repair. No remedy helps a graph whose opset the runtime refuses, so that is settled first."""
 
-from everyshape.engine.cell_search import CellRun
+from everyshape.run.searching import CellRun
 
 # dynamo's lowest, below which it has to convert the graph; and the lowest that remedies are made for.
 _MODEST_OPSET, _LOWEST_OPSET = 18, 11

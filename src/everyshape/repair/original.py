@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.files import describe_file
-from everyshape.engine.graphs.repaired import RepairedExport
-from everyshape.engine.graphs.script_file import ScriptFile
-from everyshape.engine.graphs.user_file import UserFile
+from everyshape.exporters import EXPORTERS
+from everyshape.graph_sources import RepairedExport, ScriptFile, UserFile
 from everyshape.protocol.graph import Artifact
 from everyshape.repair.plan import Plan
+from everyshape.run.searching import CellRun
 from everyshape.spec.tensors import TensorSpec
 
 
@@ -26,9 +24,9 @@ class Original:
         self.is_users, self._runtime = isinstance(source, UserFile), run.cell.runtime.name
         # The names that callers go by, and what the exporter calls each of our inputs and outputs.
         self._names: dict[str, str] = {}
-        if self.is_users and graph.info:
+        if self.is_users and graph.artifact:
             binding = graph.bind()
-            outputs = zip(graph.info.outputs, binding.outputs, strict=False)
+            outputs = zip(graph.artifact.outputs, binding.outputs, strict=False)
             self._names = {**binding.inputs, **{name: ours for name, ours in outputs if ours}}
         inputs = list(graph.signature.inputs)
         self._own_outputs = dict(
@@ -50,7 +48,7 @@ class Original:
                 {
                     ours: as_exported.get(name, name)
                     for name, ours in really.items()
-                    if graph.info and name in graph.info.inputs
+                    if graph.artifact and name in graph.artifact.inputs
                 }
             )
 
@@ -76,7 +74,7 @@ class Original:
 
     def has_other_interface(self, repaired: Artifact) -> bool:
         """Whether a graph differs from the user's file in the names, order or dtypes of its inputs and outputs."""
-        original = self._graph.info
+        original = self._graph.artifact
         if not (self.is_users and original):
             return False
         return [list(side.items()) for side in _dtypes(original)] != [
@@ -84,7 +82,7 @@ class Original:
         ]
 
     def added_inputs(self, repaired: Artifact) -> list[str]:
-        original = self._graph.info
+        original = self._graph.artifact
         added = [
             name for name in repaired.inputs if self.is_users and original and name not in original.inputs
         ]
@@ -123,13 +121,13 @@ class Original:
         )
 
     def _interface(self, plan: Plan) -> list[str]:
-        if not (plan.stands_in and self._graph.info):
+        if not (plan.stands_in and self._graph.artifact):
             return []
-        inputs, outputs = _dtypes(self._graph.info)
+        inputs, outputs = _dtypes(self._graph.artifact)
         return [f"Interface({inputs!r}, {outputs!r})"]
 
     def _renaming(self) -> list[str]:
-        info = self._graph.info
+        info = self._graph.artifact
         if not (info and self._names):
             return []
         called = [
@@ -149,7 +147,7 @@ class Original:
         info = (
             describe_file(graph.workspace, graph.before_later_steps)
             if graph.before_later_steps
-            else graph.info
+            else graph.artifact
         )
         names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
         opset = f", opset_version={self._opset}" if self._opset else ""
@@ -161,15 +159,15 @@ def _dtypes(graph: Artifact) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _renamed(exported: Artifact, graph: Graph) -> dict[str, str]:
-    assert graph.info is not None
+    assert graph.artifact is not None
     before, now = graph.bind_as_exported(exported), graph.bind()
     inputs = {ours: name for name, ours in now.inputs.items()}
-    outputs = dict(zip(now.outputs, graph.info.outputs, strict=False))
+    outputs = dict(zip(now.outputs, graph.artifact.outputs, strict=False))
     pairs = [
-        (name, inputs.get(ours)) for name, ours in before.inputs.items() if name not in graph.info.inputs
+        (name, inputs.get(ours)) for name, ours in before.inputs.items() if name not in graph.artifact.inputs
     ]
     for name, ours in zip(exported.outputs, before.outputs, strict=False):
-        pairs += [(name, outputs.get(ours))] if ours and name not in graph.info.outputs else []
+        pairs += [(name, outputs.get(ours))] if ours and name not in graph.artifact.outputs else []
     return {old: new for old, new in pairs if new}
 
 

@@ -6,8 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.graphs.repaired import RepairedGraph
+from everyshape.engine.graphs.exports import RepairedGraph
 from everyshape.events import Repairing
 from everyshape.repair.attempts import Attempt, Attempts, OutOfTime
 from everyshape.repair.cost import measure
@@ -17,6 +16,7 @@ from everyshape.repair.rewriting import simplified, single_exports
 from everyshape.repair.splitting import Splitter
 from everyshape.repair.verifying import fresh_workspace, refuses_outside, verification
 from everyshape.results.result import Repair
+from everyshape.run.searching import CellRun
 
 DEFAULT_SECONDS = 900.0
 # Of the time, the share after which only a guard is still tried.
@@ -128,26 +128,26 @@ class _Verifier:
         attempts, is_partial = self._attempts, self._attempts.is_partial(plan)
         domain = attempts.domain(*([plan.guard] if plan.guard else []))
         workspace = fresh_workspace(attempts.graph, domain, len(self._refuted) + 1)
-        workspace.emit(Repairing(str(self._run.cell.key), f"verifying at seed {workspace.settings.seed}"))
+        workspace.emit(Repairing(str(self._run.cell.key), f"verifying at seed {workspace.options.seed}"))
         # A search that has begun is finished, since half of one verifies nothing.
         with attempts.run(plan, workspace) as run:
             graph, result = run.graph and run.graph.before_tools, run.result
             logger.info("that search: %s", result.describe())
             attempts.learn(result)
-            if result.status != "pass" or not isinstance(graph, RepairedGraph) or not graph.info:
+            if result.status != "pass" or not isinstance(graph, RepairedGraph) or not graph.artifact:
                 return None
             if is_partial and not refuses_outside(run, attempts.domain(f"not ({plan.guard})")):
                 return None
             # Casts come last, so that the wider limits of a narrow dtype excuse no fault of the repair's.
-            if not plan.stands_in and attempts.original.has_other_interface(graph.info):
+            if not plan.stands_in and attempts.original.has_other_interface(graph.artifact):
                 return self._search_afresh(dataclasses.replace(plan, stands_in=True))
             self._keep(run)
-            words = plan.in_words(graph.changes, self._run.cell.subject.path)
+            words = plan.in_words(graph.changes, self._run.cell.problem.path)
             return Repair(
                 status="guarded" if is_partial else "repaired",
                 remedies=[
                     *([*attempts.original.in_words(plan), *words] or ["exported the model again"]),
-                    *attempts.original.added_inputs(graph.info),
+                    *attempts.original.added_inputs(graph.artifact),
                     *(f"then ran {tool.name}" for tool in run.cell.after),
                 ],
                 guard=plan.guard,

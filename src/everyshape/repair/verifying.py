@@ -1,9 +1,11 @@
 """The search that a graph must pass before it is called repaired: at another seed, and of every shape if it can be."""
 
-from everyshape.engine.cell_search import CellRun
 from everyshape.engine.graphs.base import Graph
+from everyshape.engine.runtime_session import Prober
 from everyshape.engine.workspace import Workspace
+from everyshape.options import DEFAULT_SHAPES
 from everyshape.results.result import Verification
+from everyshape.run.searching import CellRun
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import Domain
 
@@ -14,14 +16,13 @@ _ENUMERATED_BYTES = 1 << 30
 
 def fresh_workspace(graph: Graph, domain: Domain, number: int = 1) -> Workspace:
     """The workspace for the `number`th such search."""
-    settings, extras = graph.workspace.settings, graph.cell.subject.extras
-    shapes = settings.shapes_for(graph.cell.subject)
-    is_cheap = shapes >= type(settings).shapes and not (graph.answers.is_costly or (extras and extras.shapes))
-    is_cheap &= not settings.shapes_are_given
+    options, spec = graph.workspace.options, graph.cell.problem.inputs
+    shapes = spec.most_shapes(options)
+    is_cheap = options.shapes is None and shapes >= DEFAULT_SHAPES and not graph.answers.is_costly
     points = domain.points(_MOST_ENUMERATED) if is_cheap else None
     if points and sum(map(graph.signature.bytes_at, points)) < _ENUMERATED_BYTES:
         shapes = max(shapes, len(points) * 3 // 2 + 3)  # A third of a search's shapes are drawn.
-    return graph.workspace.with_settings(seed=settings.seed + number, shapes=shapes, budget=None)
+    return graph.workspace.with_options(seed=options.seed + number, shapes=shapes, budget=None)
 
 
 def verification(run: CellRun) -> Verification:
@@ -29,7 +30,7 @@ def verification(run: CellRun) -> Verification:
     result = run.result
     return Verification(
         target=str(result.target),
-        seed=run.graph.workspace.settings.seed,
+        seed=run.graph.workspace.options.seed,
         shapes=result.shapes or {},
         caveats=result.caveats,
     )
@@ -40,8 +41,10 @@ def refuses_outside(run: CellRun, outside: Domain) -> bool:
     assert run.graph is not None
     assert run.session is not None
     near = [outside.lowest, outside.highest, run.graph.signature.example]
+    assert run.comparisons is not None
+    prober = Prober(run.session, run.comparisons)
     outcomes = [
-        run.session.attempt_one(run.graph.answers.at(Probe.at(point)))
+        prober.attempt_one(run.graph.answers.at(Probe.at(point)))
         for point in map(outside.nearest, near)
         if point is not None
     ]

@@ -132,6 +132,13 @@ class Coverage(TypedDict):
     uncompared: list[str]
 
 
+class Assumption(TypedDict):
+    """A fact about the inputs, and what it rests on."""
+
+    fact: str
+    ground: Literal["declared", "graph", "experiment", "guess"]
+
+
 class Caveat(TypedDict):
     """A difference at a class of extreme `values`, which leaves the verdict as it is."""
 
@@ -321,6 +328,7 @@ class Result:
     file: str | None = None
     # Whether Ctrl-C cut the work on it short.
     unfinished: bool = False
+    assumptions: list[Assumption] = field(default_factory=list)
 
     @functools.cached_property
     def target(self) -> Target:

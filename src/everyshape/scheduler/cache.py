@@ -24,6 +24,7 @@ _APART = {
     "_shipped",
     "api",
     "cli",
+    "conformance",
     "diagnose",
     "pytest_plugin.py",
     "remedies",
@@ -31,6 +32,7 @@ _APART = {
     "report",
     "workarounds",
 }
+_OPTIONS_OF_A_SEARCH = ("shapes", "seed", "values", "rtol", "atol", "timeout", "memory", "custom_ops")
 # Environment variables that choose code or kernels in the libraries under test.
 _STEERING = re.compile(
     r"(?:ATEN|CUDA|CUBLAS|CUDNN|DNNL|MKL|NPY|NVIDIA|OMP|ONEDNN|ONNX\w*|ORT\w*|OV|PYTORCH|TF|TORCH\w*)_\w+"
@@ -51,8 +53,8 @@ class CacheEntry:
     @classmethod
     def of(cls, workspace: Workspace, cell: Cell, replay: Sequence[Probe]) -> "CacheEntry | None":
         """None where the key cannot be known to be complete. It may build a stack, and raises as that does."""
-        text, settings = cell.subject.source.whole_text(), workspace.settings
-        if text is None or settings.budget is not None:
+        text, options = cell.problem.model.whole_text(), workspace.options
+        if text is None or options.budget is not None:
             return None
         interpreters = [
             workspace.torch_of(cell),
@@ -69,9 +71,9 @@ class CacheEntry:
             [sorted(interpreter.packages.items()) for interpreter in interpreters],
             sorted(item for item in os.environ.items() if _STEERING.fullmatch(item[0])),
             [text, cell.key, cell.graph_source, cell.runtime.options, cell.notes, replay],
-            dataclasses.replace(settings, diagnose=0, verbose=False),
+            [workspace.threads, *(getattr(options, name) for name in _OPTIONS_OF_A_SEARCH)],
         ]
-        return cls(hashlib.sha256(repr(facts).encode()).hexdigest(), settings.diagnose)
+        return cls(hashlib.sha256(repr(facts).encode()).hexdigest(), options.diagnosis_seconds)
 
     def read(self) -> Result | None:
         for finding in (False, True):

@@ -1,4 +1,4 @@
-"""The verdict on a subject that makes several calls at once, as an operator of the atlas does.
+"""The verdict on a problem that makes several calls at once, as an operator of the atlas does.
 
 One export of them all is the quick way to a pass. Any other result may be the doing of one call, and may hide the
 faults of the rest, so then each call is tried alone and the worst gives the verdict.
@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from everyshape.engine.cell import Cell
+from everyshape.problem import Call
 from everyshape.results.result import Calls, Caveat, FailedCall, Result
-from everyshape.sources.subject import Part
 
 _WORST_FIRST = (
     "mismatch",
@@ -19,6 +19,7 @@ _WORST_FIRST = (
     "fail at export",
     "unsupported",
     "invalid",
+    "inconclusive",
     "pass",
     "skip",
 )
@@ -27,7 +28,7 @@ _OUTPUT = re.compile(r"output (\d+)")
 
 def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) -> tuple[Cell, Result]:
     """The cell of the call that gives the verdict, and its result with the other calls' outcomes."""
-    parts = cell.subject.parts
+    parts = cell.problem.calls
     if together.status == "skip" or together.transient:
         return cell, together
     if len(parts) == 1:
@@ -37,7 +38,7 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
         return cell, dataclasses.replace(
             together, calls=Calls(tried=len(parts)), caveats=caveats, graph_dims=None
         )
-    cells = [dataclasses.replace(cell, subject=part.subject()) for part in parts]
+    cells = [dataclasses.replace(cell, problem=part.problem()) for part in parts]
     if together.unsupported and len({part.kind for part in parts}) == 1:
         return cell, dataclasses.replace(together, calls=Calls(tried=len(parts)), example=None)
     results: list[Result] = []
@@ -57,7 +58,7 @@ def _rank(result: Result) -> tuple[bool, int, bool, int]:
     return not result.transient, _WORST_FIRST.index(result.outcome), everywhere, -len(result.caveats)
 
 
-def _calls(parts: Sequence[Part], results: Sequence[Result], shown: int) -> Calls:
+def _calls(parts: Sequence[Call], results: Sequence[Result], shown: int) -> Calls:
     calls = Calls(tried=len(parts), passed=sum(result.status == "pass" for result in results))
     if results[shown].status != "pass":
         calls["shown"] = parts[shown].label
@@ -73,7 +74,7 @@ def _calls(parts: Sequence[Part], results: Sequence[Result], shown: int) -> Call
     return calls
 
 
-def _with_its_call(caveat: Caveat, parts: Sequence[Part]) -> Caveat:
+def _with_its_call(caveat: Caveat, parts: Sequence[Call]) -> Caveat:
     output = _OUTPUT.match(caveat["message"])
     return (
         {**caveat, "message": f"{caveat['message']}, in {parts[int(output[1])].label}"} if output else caveat

@@ -8,17 +8,11 @@ from pathlib import Path
 
 from everyshape.diagnose.folders import default_reproducers
 from everyshape.diagnose.reproducer import SCRIPT
+from everyshape.load.overwritten import KEPT_DAYS, overwritten_folder
 from everyshape.scheduler.cache import results_folder
-from everyshape.stacks.catalog import cache_folder
 
-KEPT_DAYS = 30
 MOST_REPRODUCER_BYTES = 2**30
 _RESULT = re.compile(r"[0-9a-f]{62}\..+")
-
-
-def overwritten_folder() -> Path:
-    """Where the files that a script replaced are kept, in a folder for each run."""
-    return cache_folder() / "overwritten"
 
 
 def prune_cache(in_use: set[Path]) -> None:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,35 +14,24 @@ from everyshape.diagnose.diagnosis import diagnose
 from everyshape.diagnose.folders import folder_name
 from everyshape.diagnose.reproducer import SCRIPT, with_reproducer
 from everyshape.engine.cell import Cell
-from everyshape.engine.cell_search import CellRun
-from everyshape.engine.exporters import EXPORTERS
-from everyshape.engine.graphs.export import Export
-from everyshape.engine.subject_session import SubjectSession
-from everyshape.engine.unfinished import Interrupted, unfinished_result
-from everyshape.engine.workspace import Workspace
+from everyshape.engine.workspace import Workspace, usable_cores
 from everyshape.events import Finished
+from everyshape.exporters import EXPORTERS
+from everyshape.graph_sources import Export
 from everyshape.protocol.errors import Unavailable
 from everyshape.repair.repairing import DEFAULT_SECONDS, repair
 from everyshape.report.bug_report import describe_finding
 from everyshape.results.result import Key, Result
+from everyshape.run.searching import CellRun
+from everyshape.run.session import Interrupted, ProblemSession, interrupted_result, new_run
 from everyshape.scheduler.cache import CacheEntry
 from everyshape.scheduler.parts import settle_parts
 from everyshape.scheduler.pruning import prune_cache
 from everyshape.search.probe import Probe
 from everyshape.spec.case import ORIGINAL
-from everyshape.spec.errors import InputError
 
 OnResult = Callable[[Cell, Result], None]
 _T = TypeVar("_T")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def check_jobs(jobs: int | None) -> None:
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be 1 or more, not {jobs}")
 
 
 @dataclasses.dataclass
@@ -57,7 +45,6 @@ class Runner:
 
     workspace: Workspace
     record: Mapping[Key, Result] = dataclasses.field(default_factory=dict)
-    jobs: int | None = None
     cache: bool = True
     reproducers: Path | None = None
     remove_stacks: bool = False
@@ -66,8 +53,7 @@ class Runner:
     repair_seconds: float = DEFAULT_SECONDS
 
     def __post_init__(self) -> None:
-        check_jobs(self.jobs)
-        budget = self.workspace.settings.budget
+        budget = self.workspace.options.budget
         self._ends = None if budget is None else time.monotonic() + budget
         self._reporting = threading.Lock()
         self._cut_short: dict[Key, CellRun] = {}
@@ -89,20 +75,23 @@ class Runner:
         try:
             for batch in batches:
                 self._run_batch(batch, report)
-                if (len(batches) > 1 or self.remove_stacks) and batch[0].reference.has_torch_model:
+                if (len(batches) > 1 or self.remove_stacks) and batch[0].problem.has_torch_model:
                     self.workspace.finish_torch(batch[0], remove=self.remove_stacks)
         except KeyboardInterrupt:
-            known = [results.get(c.key) or unfinished_result(c, self._cut_short.get(c.key)) for c in cells]
+            known = [
+                results.get(c.key) or interrupted_result(self._cut_short.get(c.key) or new_run(c))
+                for c in cells
+            ]
             raise Interrupted(list(zip(cells, known, strict=True))) from None
         if not all(result.cached or result.status == "skip" for result in results.values()):
             prune_cache({Path(result.reproducer) for result in results.values() if result.reproducer})
         return [results[cell.key] for cell in cells]
 
     def _run_batch(self, cells: Sequence[Cell], report: OnResult) -> None:
-        jobs = self.jobs or min(usable_cores(), 8)
-        groups = _grouped(cells, lambda cell: cell.subject.id)
+        jobs = usable_cores(self.workspace.options.jobs)
+        groups = _grouped(cells, lambda cell: cell.problem.name)
         if len(groups) < jobs:
-            groups = _grouped(cells, lambda cell: (cell.subject.id, cell.target.exporter))
+            groups = _grouped(cells, lambda cell: (cell.problem.name, cell.target.exporter))
         doubtful: list[Cell] = []
 
         def first_try(cell: Cell, result: Result) -> None:
@@ -128,11 +117,11 @@ class Runner:
     def _run_group(self, cells: Sequence[Cell], report: OnResult) -> None:
         ordered = [cell for same in _grouped(cells, lambda c: (c.variant, c.graph_source)) for cell in same]
         with (
-            SubjectSession(self.workspace, has_one_cell=len(cells) == 1) as session,
+            ProblemSession(self.workspace, has_one_cell=len(cells) == 1) as session,
             self._noting_its_end(session),
         ):
             for index, cell in enumerate(ordered):
-                replay = [*self.workspace.settings.replay, *self._replay(cell)]
+                replay = self._replay(cell)
                 entry = self._entry(cell, replay)
                 result = entry.read() if entry else None
                 if (
@@ -145,7 +134,7 @@ class Runner:
                     with self._running(session, cell, replay, until) as run:
                         self.on_run(run)
                         result, whole = diagnose(run, until)
-                        run.result = result
+                        run.finished = result
                         if folder := self._folder_for(cell, result):
                             result = with_reproducer(folder, run, describe_finding)
                         if entry and whole:
@@ -156,7 +145,7 @@ class Runner:
                 report(cell, result)
 
     @contextlib.contextmanager
-    def _noting_its_end(self, session: SubjectSession) -> Iterator[None]:
+    def _noting_its_end(self, session: ProblemSession) -> Iterator[None]:
         try:
             yield
         except BaseException:
@@ -166,27 +155,27 @@ class Runner:
 
     @contextlib.contextmanager
     def _running(
-        self, session: SubjectSession, cell: Cell, replay: Sequence[Probe], until: float | None
+        self, session: ProblemSession, cell: Cell, replay: Sequence[Probe], until: float | None
     ) -> Iterator[CellRun]:
-        """The run that gives a cell its verdict. For a subject with parts, that may be the run of one of them."""
+        """The run that gives a cell its verdict. For a problem of several calls, that may be the run of one."""
         with session.run(cell, replay, until) as run, contextlib.ExitStack() as alive:
-            if cell.subject.parts:
+            if cell.problem.calls:
                 part, result = settle_parts(cell, run.result, self._run_alone)
                 if part is not cell and result.is_finding and self._is_looked_into(result):
-                    run = alive.enter_context(alive.enter_context(SubjectSession(self.workspace)).run(part))
+                    run = alive.enter_context(alive.enter_context(ProblemSession(self.workspace)).run(part))
                     result = dataclasses.replace(run.result, calls=result.calls)
                 elif part is not cell or result.unsupported:
-                    run = CellRun(part, result)
-                run.result = result
+                    run = CellRun(part)
+                run.finished = result
             yield run
 
     def _run_alone(self, cell: Cell) -> Result:
-        with SubjectSession(self.workspace) as session, session.run(cell) as run:
+        with ProblemSession(self.workspace) as session, session.run(cell) as run:
             return run.result
 
     def _is_looked_into(self, result: Result) -> bool:
         """Of an operator that the exporter lacks there is no more to learn."""
-        return bool(self.workspace.settings.diagnose or self.on_repair) and not result.unsupported
+        return bool(self.workspace.options.diagnosis_seconds or self.on_repair) and not result.unsupported
 
     def _is_repaired(self, cell: Cell, result: Result) -> bool:
         if result.lacks_its_operator or (result.exporter and not EXPORTERS[result.exporter].is_torchs):
@@ -197,18 +186,18 @@ class Runner:
     def _with_repair(self, run: CellRun, result: Result) -> Result:
         if self.on_repair is None or not self._is_repaired(run.cell, result):
             return result
-        run.result, seconds = result, self.workspace.settings.budget or self.repair_seconds
+        run.finished, seconds = result, self.workspace.options.budget or self.repair_seconds
         return dataclasses.replace(
             result, repair=repair(run, [str(result.exporter)], None, seconds, self.on_repair)
         )
 
     def _replay(self, cell: Cell) -> list[Probe]:
         recorded = self.record.get(cell.key)
-        names = cell.subject.case.signature.domain.ranges
+        names = cell.problem.inputs.signature.domain.ranges
         if (
             recorded is None
             or recorded.counterexample is None
-            or len(cell.subject.parts) > 1  # The record has the sizes of one part.
+            or len(cell.problem.calls) > 1  # The record has the sizes of one part.
             or recorded.counterexample.keys() != names.keys()
         ):
             return []
@@ -224,8 +213,8 @@ class Runner:
 
     def _folder_for(self, cell: Cell, result: Result) -> Path | None:
         is_told = result.is_finding and not result.lacks_its_operator
-        if self.reproducers and self.workspace.settings.diagnose and is_told:
-            return self.reproducers.absolute() / folder_name(cell.subject, result)
+        if self.reproducers and self.workspace.options.diagnosis_seconds and is_told:
+            return self.reproducers.absolute() / folder_name(cell.problem, result)
         return None
 
     def _lacks_its_reproducer(self, cell: Cell, result: Result) -> bool:
@@ -234,7 +223,7 @@ class Runner:
 
 
 def _torch_of(cell: Cell) -> object:
-    """What the cells of one batch share. Those of one subject among them then share a reference."""
+    """What the cells of one batch share. Those of one problem among them then share a reference."""
     return cell.torch, cell.python, cell.runtime.stack.torch, cell.reference
 
 

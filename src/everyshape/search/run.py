@@ -1,27 +1,44 @@
-"""One cell's search: replay, cover, values, generate, shrink."""
+"""Run a plan of probes, and shrink what fails."""
 
 import contextlib
+import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from everyshape.search.cover import Hints, Point, cover
 from everyshape.search.failures import FailureId
-from everyshape.search.generate import generate
-from everyshape.search.probe import MASK_ROWS, Probe, Shape, mask_rows
-from everyshape.search.recipes import Values
+from everyshape.search.probe import Probe, Shape
 from everyshape.search.shrink import shrink
 from everyshape.search.trials import Kind, Stopped, Trials
-from everyshape.spec.signature import Signature
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.
 _ENOUGH_MISMATCHES = 24
+# More distinct failures than this make a report that nobody reads.
 _MOST_FAILURES = 6
-_STEERED_SHAPES = 12
+# Under a time budget, the share of it by which each kind of probe must end, so that every kind gets some.
+_SHARE_FOR_SIZES, _SHARE_WITH_VALUES, _SHARE_WITH_DRAWS = 0.6, 0.75, 0.85
+_LEAST_SHARE_FOR_SHRINKING = 1 / 8
+# Even after a search of one shape, a counterexample is worth making small.
+_LEAST_SHRINK_PROBES = 400
 
 
-@dataclass(frozen=True)
-class SearchResult:
+class ProbePlan(NamedTuple):
+    """The probes of one search in the order of their kinds, which may have `most_shapes` distinct shapes."""
+
+    most_shapes: int
+    # The example, and whatever was given to be tried: these always run.
+    first: Sequence[Probe]
+    # The example's shape with padded masks, and plain draws at the sizes that cover the domain.
+    padded: Sequence[Probe]
+    covering: Sequence[Probe]
+    # Whether those sizes are all that there are.
+    is_whole: bool
+    other_values: Sequence[Probe]
+    drawn: Sequence[Probe]
+
+
+class SearchResult(NamedTuple):
     """What one search saw."""
 
     # Before shrinking, whose probes are not counted.
@@ -34,26 +51,10 @@ class SearchResult:
     minimal: bool
 
 
-def cover_share(budget: int) -> int:
-    return budget - budget // 3
-
-
-def search(
-    trials: Trials,
-    budget: int,
-    seed: int,
-    hints: Hints,
-    replay: Sequence[Probe] = (),
-    seconds: float | None = None,
-) -> SearchResult:
-    """Try at most `budget` shapes, a third of them drawn by Hypothesis."""
-    signature, started = trials.signature, time.monotonic()
-    example = Probe.at(signature.example, seed)
-    first = [example, *(probe for probe in [*replay, *hints.samples] if probe.sizes in signature.domain)]
-    points, whole = cover(signature, cover_share(budget), seed, hints)
-    padded = [Probe.at(signature.example, seed, mask_rows(signature, rows)) for rows in MASK_ROWS]
-    padded = [probe for probe in dict.fromkeys(padded) if probe.masks]
-    drawn = sorted(generate(signature, budget // 3, seed, hints.values), key=trials.order)
+def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> SearchResult:
+    """Try a plan's probes, and shrink each distinct failure."""
+    started, budget, first = time.monotonic(), plan.most_shapes, plan.first
+    drawn = sorted(plan.drawn, key=trials.order)
     seen: set[Shape] = set()
 
     def run(probes: Iterable[Probe], share: float | None, enough: float) -> bool:
@@ -74,47 +75,29 @@ def search(
             return True
         return trials.ended
 
-    run(first, None, float("inf"))
-    covering = [*padded, *(Probe.at(point, seed) for point in points)]
-    covered = run(covering, 0.6, float("inf") if whole else _ENOUGH_MISMATCHES)
+    run(first, None, math.inf)
+    covering = [*plan.padded, *plan.covering]
+    covered = run(covering, _SHARE_FOR_SIZES, math.inf if plan.is_whole else _ENOUGH_MISMATCHES)
     # Once plain draws have shown a wrong answer, other values could only confuse its picture.
     if any(outcome.kind == "mismatch" for outcome in trials.outcomes.values()):
         drawn = list(dict.fromkeys(replace(probe, values=()) for probe in drawn))
     else:
-        run(_with_other_values(signature, hints, points, seed), 0.75, _ENOUGH_MISMATCHES)
-    run(drawn, 0.85, _ENOUGH_MISMATCHES // 3)
+        run(plan.other_values, _SHARE_WITH_VALUES, _ENOUGH_MISMATCHES)
+    run(drawn, _SHARE_WITH_DRAWS, _ENOUGH_MISMATCHES // 3)
     if not covered and not any(outcome.failed for outcome in trials.outcomes.values()):
         covered = run(covering, 1.0, _ENOUGH_MISMATCHES)
     shapes = trials.by_shape()
     generated = sum(probe in trials.outcomes for probe in drawn)
-    exhaustive = whole and all(tuple(point.items()) in shapes for point in points)
+    exhaustive = plan.is_whole and all(probe.shape in shapes for probe in plan.covering)
 
-    trials.deadline = None if seconds is None else max(started + seconds, time.monotonic() + seconds / 8)
-    failures, minimal = _smallest_failures(trials, reach=max(2 * budget, 400))
+    trials.deadline = (
+        None
+        if seconds is None
+        else max(started + seconds, time.monotonic() + seconds * _LEAST_SHARE_FOR_SHRINKING)
+    )
+    failures, minimal = _smallest_failures(trials, reach=max(2 * budget, _LEAST_SHRINK_PROBES))
     trials.deadline = None
     return SearchResult(shapes, generated, exhaustive, not covered, failures, minimal)
-
-
-def telling_shapes(signature: Signature, points: Sequence[Point]) -> list[Point]:
-    """Where each class of values is tried: at the example, and at the smallest, a middling and the largest shape."""
-    ordered = sorted(points, key=signature.order)
-    return [signature.example, *ordered[:1], *ordered[len(ordered) // 2 :][:1], *ordered[-1:]]
-
-
-def _with_other_values(
-    signature: Signature, hints: Hints, points: Sequence[Point], seed: int
-) -> Iterator[Probe]:
-    def at(shapes: Sequence[Point], each: Sequence[Values]) -> Iterator[Probe]:
-        return (Probe(tuple(point.items()), seed, values=values) for point in shapes for values in each)
-
-    shapes = telling_shapes(signature, points)[: 2 if hints.is_costly else None]
-    yield from at(shapes, [values for each in hints.classes.values() for values in each])
-    spread = points[:: len(points) // _STEERED_SHAPES + 1]
-    yield from at(spread, [probe.values for probe in hints.samples])
-    if hints.values:
-        yield from at(spread, hints.values.other_sides)
-        # Without these, some output was compared at no shape.
-        yield from at(points, hints.values.informative)
 
 
 def _smallest_failures(trials: Trials, reach: int) -> tuple[list[Probe], bool]:

@@ -1,7 +1,7 @@
 """Copy each file before a user's code changes it. This runs in the process that runs that code.
 
 Python's own writes are heard through an audit hook. Native code and child processes write unheard, so the files that
-they are likely to write are copied beforehand. The host reads the log in `api/overwritten.py`.
+they are likely to write are copied beforehand. The host reads the log in `load/overwritten.py`.
 """
 
 from __future__ import annotations

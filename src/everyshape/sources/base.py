@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from everyshape.spec.case import Case, Workaround
+from everyshape.spec.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class ModelSource(abc.ABC):
         """Import the model's code. Only a worker calls this. Raises InputError."""
 
     @abc.abstractmethod
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         """The model's part of a reproducer."""
 
     def whole_text(self) -> str | None:
@@ -66,3 +67,14 @@ class ModelSource(abc.ABC):
         Results are cached only where there is one. Code in general can read any file, module or variable.
         """
         return None
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that a worker needs to build one variant of a model, and to call it."""
+
+    source: ModelSource
+    variant: str
+    signature: Signature
+    constants: dict[str, Any]
+    ignore: list[str]

@@ -38,7 +38,8 @@ class CaseFile(ModelSource):
         """Only for the registry, and there not for a case that was given a helper or a file to read."""
         return self.text if self._is_shipped() and _is_self_contained(parse_module(self.text)) else None
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
+        assert case is not None
         workaround = None if variant == ORIGINAL else case.variants[variant]
         parts = [case.module, *((workaround.module, workaround.patch) if workaround else (None, None))]
         names = [None if part is None else part.__name__ for part in parts]

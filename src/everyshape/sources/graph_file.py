@@ -23,5 +23,5 @@ class GraphModel(ModelSource):
     def load(self) -> ModelCode:
         raise InputError(f"{self.path} is a graph, and this needs a torch model: name one with --against")
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         return StandaloneCode("", "None")

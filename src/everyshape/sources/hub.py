@@ -52,7 +52,7 @@ class HubModel(ModelSource):
             resolve(self.input_hook) if self.input_hook else None,
         )
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         model = f"lambda: hub.build({self.name!r}, {self.part!r})"
         return StandaloneCode("import hub", model, files={"hub.py": PACKAGE / "worker" / "hub.py"})
 

@@ -61,7 +61,7 @@ class LiveModel(ModelSource):
         input_hook = _unpickle(self.hook_pickle)[1] if self.hook_pickle else input_hook
         return ModelCode(model, resolve(self.named_hook) if self.named_hook else input_hook, {}, *changed)
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         own = [path for path in self.import_paths if not is_installed(f"{path}/")]
         return StandaloneCode(
             f"import pickle\n\nsys.path += {own!r}", f"pickle.loads((HERE / {PICKLE!r}).read_bytes())[0]"

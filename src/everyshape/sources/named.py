@@ -62,7 +62,7 @@ class NamedModel(ModelSource):
             model = functools.partial(model, *args, **kwargs)
         return ModelCode(model, resolve(self.input_hook) if self.input_hook else None)
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         home, _, name = self.model.rpartition(":")
         model = f"lambda: source.{name}({self.arguments})" if self.arguments else f"source.{name}"
         if not Path(home).is_absolute():

@@ -53,7 +53,7 @@ class SavedModel(ModelSource):
                 model = importlib.import_module("everyshape.internals.torch").load_torchscript(self.path)
         return ModelCode(model, resolve(self.input_hook) if self.input_hook else None)
 
-    def standalone(self, case: Case, variant: str) -> StandaloneCode:
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
         if self.is_program:
             model = (
                 "(program.module(), *program.example_inputs) if program.example_inputs else program.module()"

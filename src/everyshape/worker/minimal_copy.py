@@ -23,7 +23,7 @@ import torch
 from everyshape.internals.torch import module_tables
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensors
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.sources.user_code import is_installed, is_model_code
 from everyshape.worker.building import seed_everything
 from everyshape.worker.code_that_ran import Ran, names_in, noting_calls
@@ -142,7 +142,7 @@ class _Trimmer:
         places = list(self._places())
         methods = self._methods_in_use(places)
         mentioned, groups = names_in(methods), dict[object, list[_Edit]]()
-        for place in (place for place in places if place.can_go):
+        for place in (place for place in places if place.can_go and place.name not in _READ_UNNAMED):
             codes = _codes_of(place.read())
             if methods.isdisjoint(codes) if codes else place.name not in mentioned:
                 groups.setdefault(place.kind, []).append((place, lambda value: _MISSING))
@@ -152,7 +152,7 @@ class _Trimmer:
         """The names under which some text is still held."""
         groups: dict[Any, list[_Edit]] = {}
         with self._edited(()):
-            for place in self._places():
+            for place in (place for place in self._places() if place.name not in _READ_UNNAMED):
                 for text in _texts_in(place.read()):
                     groups.setdefault(text, []).append((place, functools.partial(_without, text)))
         needed = self._keep_harmless(list(groups.values()))
@@ -165,7 +165,7 @@ class _Trimmer:
     def _methods_in_use(self, places: Sequence[_Place]) -> set[CodeType]:
         """The code that ran, and the functions that the user's part of it names, as in a branch that was not taken."""
         used, functions = set(self._ran), [(p.name, code) for p in places for code in _codes_of(p.read())]
-        used |= {code for name, code in functions if name == "symbolic"}
+        used |= {code for name, code in functions if name in _READ_UNNAMED}
         while True:
             own = (
                 code
@@ -251,7 +251,7 @@ class _Trimmer:
         yield from self._changed
         for each in held:
             if id(each) not in listed and not _is_enum(each):
-                yield from (place for place in _places_in(each) if place.name not in _READ_UNNAMED)
+                yield from _places_in(each)
 
 
 def _yes() -> bool:

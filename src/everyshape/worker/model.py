@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from everyshape.protocol.tensor import Tensors
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.trees import is_within, unflatten
 from everyshape.worker.building import build_variant, build_with_example, find_workaround, seed_everything

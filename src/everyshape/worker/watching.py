@@ -15,7 +15,7 @@ from everyshape.internals.torch import run_under_tracer
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensors
 from everyshape.protocol.watcher import ConversionLog, Recording
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.conversions import Conversions
 from everyshape.worker.errors import library_call

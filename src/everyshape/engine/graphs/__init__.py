@@ -1,1 +1,1 @@
-"""Graph sources: which graph is on trial. One file each, behind `base.GraphSource`."""
+"""The graph that is checked, made from its source."""

@@ -1,4 +1,4 @@
-"""The interface of a graph source, and of the graph that it makes."""
+"""The interface of a graph that is checked."""
 
 import abc
 import contextlib
@@ -9,64 +9,28 @@ from typing import Any
 from everyshape.engine.answers import Answers
 from everyshape.engine.binding import Binding
 from everyshape.engine.cell import Cell
-from everyshape.engine.exporters import TORCH_ALONE, Exporter
 from everyshape.engine.rebinding import Run
 from everyshape.engine.workspace import Workspace
+from everyshape.exporters import EXPORTERS, TORCHSCRIPT
 from everyshape.processes.services import ExporterService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.exporter import ExportCall, SizeGuards
 from everyshape.protocol.graph import Artifact
-from everyshape.protocol.request import Preload
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
-from everyshape.results.result import Result
 from everyshape.search.probe import Probe
-from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
-from everyshape.stacks.interpreters import Interpreter
-
-
-class GraphSource(abc.ABC):
-    """Where a cell's graph comes from. Each kind is a frozen dataclass: cells with equal ones share a graph."""
-
-    # What a target says of it. They are None where they are not known beforehand.
-    exporter_name: str | None
-    opset: int | None
-
-    @property
-    def preload(self) -> Preload:
-        """The fork server that its torch workers come from."""
-        return TORCH_ALONE
-
-    @property
-    def file(self) -> str | None:
-        """The user's file that holds the graph, as a result names it."""
-        return None
-
-    def revised(self, result: Result) -> Result:
-        """A search's result, in the light of what is known of where the graph comes from."""
-        return result
-
-    def why_unusable(self, cell: Cell, torch: Interpreter) -> str | None:
-        """A reason to skip a cell, which can be told before anything starts."""
-        return None
-
-    @abc.abstractmethod
-    def graph(self, workspace: Workspace, cell: Cell, answers: Answers) -> "Graph":
-        """The graph for a cell, which is yet to be made."""
 
 
 class Graph(contextlib.AbstractContextManager["Graph"]):
     """The graph on trial, in a scratch folder of its own, and the processes that made it.
 
-    After `make`, either `failure` is set, or runtimes can be given `loadable()`. `info` describes the file at
+    After `make`, either `failure` is set, or runtimes can be given `loadable()`. `artifact` describes the file at
     `path`, and stays None where there is no file to look into.
     """
 
-    # The exporter whose capture of the model the graph is thought to come from.
-    exporter: Exporter
     # Whether it is known to be made from this model at `example`, so that it can be made again.
     is_repeatable = False
     # Whether it was made from this model, though perhaps with other arguments than ours.
@@ -80,7 +44,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
 
     def __init__(self, workspace: Workspace, cell: Cell, answers: Answers) -> None:
         self.workspace, self.cell, self.answers = workspace, cell, answers
-        changed = None if cell.variant == ORIGINAL else cell.subject.case.variants[cell.variant].example
+        workaround = cell.problem.workaround(cell.variant)
+        changed = workaround and workaround.example
         self.signature = answers.signature.with_example(changed) if changed else answers.signature
         self.example = answers.at(Probe.at(self.signature.example, answers.seed))
         if self.example.rejection is not None:
@@ -88,11 +53,13 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
                 f"{answers.reference.name} rejects the example {format_sizes(self.signature.example)}: "
                 f"{self.example.rejection}"
             )
-        self.model = cell.subject.model(cell.variant, self.signature)
-        self.opset = cell.graph_source.opset
+        self.model = cell.problem.model_spec(cell.variant, self.signature)
+        self.source, self.opset = cell.graph_source, cell.graph_source.opset
+        # The exporter whose capture of the model the graph is thought to come from.
+        self.exporter = EXPORTERS[self.source.exporter_name or TORCHSCRIPT.name]
         self.failure: LibraryError | WorkerLost | None = None
-        self.info: Artifact | None = None
-        self.assumptions = SizeGuards()
+        self.artifact: Artifact | None = None
+        self.guards = SizeGuards()
         self.call: ExportCall | None = None
         self.notes: list[str] = []
         # What some of its names really stand for, where they say that they are each other's.
@@ -105,6 +72,12 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
         shutil.rmtree(self.path.parent, ignore_errors=True)
 
     @property
+    def described(self) -> Artifact:
+        """The `artifact` of a graph that is known to have one."""
+        assert self.artifact is not None
+        return self.artifact
+
+    @property
     def before_tools(self) -> "Graph":
         """The graph as its source made it."""
         return self
@@ -115,11 +88,16 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
 
     @abc.abstractmethod
     def bind(self, info: Artifact | None = None) -> Binding:
-        """The binding of this graph, or of one that was derived from it and that `info` describes."""
+        """The binding of this graph, or of one that was derived from it and that `artifact` describes."""
 
     def bind_as_exported(self, info: Artifact) -> Binding:
         """The binding of the graph at `before_later_steps`."""
         return self.bind(info)
+
+    def unbound_outputs(self, binding: Binding) -> list[str]:
+        """The graph's outputs that are none of the model's."""
+        names = self.artifact.outputs if self.artifact else []
+        return [theirs for theirs, ours in zip(names, binding.outputs, strict=False) if ours is None]
 
     def settle_binding(self, run: Run) -> None:
         """See at the example whether its names mean what they were taken to. Ours are known to."""
@@ -138,11 +116,11 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     def open_exporter(self, inputs: Tensors, until: float | None = None) -> Worker[ExporterService]:
         """A fresh worker that has built the module, and is ready to export it with these inputs."""
         workspace, exporter = self.workspace, self.exporter
-        preload = exporter.preload.importing(self.cell.subject.source.imports)
+        preload = exporter.preload.importing(self.cell.problem.model.imports)
         worker = workspace.workers.start(workspace.torch_of(self.cell), exporter.service, preload)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
-            plain, threads = self.answers.survey.plain, workspace.settings.threads
+            plain, threads = self.answers.survey.plain, workspace.threads
             self.call = worker.by(until).open(self.model, inputs, plain, self.opset, threads)
             self.opset = self.call.opset
             if self.call.weights != self.answers.facts.weights:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import (
     DataReport,
     Fingerprint,
@@ -36,13 +37,10 @@ class ReferenceLost(Exception):
 
 
 class Reference(contextlib.AbstractContextManager["Reference"]):
-    """What says which answer is right for a subject's inputs. It starts no process before `open`.
+    """What says which answer is right for a problem's inputs. It starts no process before `open`.
 
     Its methods raise WorkerLost where it dies on their inputs, and it then opens again by itself.
     """
-
-    # Whether there is a torch model behind it, which can be exported and watched.
-    has_torch_model = True
 
     def __init__(self, workspace: Workspace, cell: Cell) -> None:
         self.workspace, self.cell = workspace, cell
@@ -54,6 +52,11 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     def name(self) -> str:
         """What messages call it."""
         return EAGER
+
+    @property
+    def graph_on_trial(self) -> Artifact | None:
+        """The graph that it runs, where that is the very one that is checked."""
+        return None
 
     @abc.abstractmethod
     def open(self) -> ModelFacts:

@@ -56,7 +56,7 @@ class EagerReference(Reference):
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             try:
-                self._facts = worker.service.open(cell.subject.model(), workspace.settings.threads)
+                self._facts = worker.service.open(cell.problem.model_spec(), workspace.threads)
             except WorkerLost as loss:
                 raise ReferenceLost(loss, None) from None
             cleanup.pop_all()
@@ -134,3 +134,9 @@ class EagerReference(Reference):
             self.open()
         assert self._worker is not None
         return self._worker
+
+
+class GradientReference(EagerReference):
+    """The original module in training mode. The gradients of its inputs and weights follow its outputs."""
+
+    service = "references.gradients"

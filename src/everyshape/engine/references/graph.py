@@ -36,6 +36,7 @@ from everyshape.stacks.catalog import RUNTIMES
 _SIZED_BY_DATA = frozenset({"NonZero", "NonMaxSuppression", "Unique", "Compress", "Ceil"})
 # After these a tie gives quite another value. Beside a threshold, the movement that the jitter shows will serve.
 _CHOOSING = frozenset({"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Unique"})
+# The samples of a signal that count as equally noisy.
 _NEIGHBOURS = 32
 # The floats of a sound or an image that it makes, which cost about as much as one token that it reads.
 _OUTPUTS_A_TOKEN = 64
@@ -68,8 +69,6 @@ class GraphReference(Reference):
     Where it is the graph on trial, its errors put no input outside the domain: it then answers with no outputs.
     """
 
-    has_torch_model = False
-
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
@@ -77,17 +76,21 @@ class GraphReference(Reference):
     def name(self) -> str:
         return "the unoptimised graph" if self._source.is_on_trial else Path(self._source.path).name
 
+    @property
+    def graph_on_trial(self) -> Artifact | None:
+        return self.artifact if self._source.is_on_trial else None
+
     def open(self) -> ModelFacts:
         self._resources = contextlib.ExitStack()
         self._workers: dict[Path, Worker[RuntimeService]] = {}
         self._jittered: Path | None = None
-        self.info = describe_file(self.workspace, Path(self._source.path))
+        self.artifact = describe_file(self.workspace, Path(self._source.path))
         folder = self.workspace.new_folder()
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         self._path = copy_graph(
-            self.workspace, Path(self._source.path), self.info, folder, without_randomness=True
+            self.workspace, Path(self._source.path), self.artifact, folder, without_randomness=True
         )
-        self._paths = input_paths(self.info)
+        self._paths = input_paths(self.artifact)
         self._load_error: LibraryError | WorkerLost | None = None
         try:
             self._worker(self._path)
@@ -97,7 +100,7 @@ class GraphReference(Reference):
                     f"{self.name} does not load, so it cannot be the reference: {error}"
                 ) from None
             self._load_error = error
-        return ModelFacts(self.info.digest, 4 * self.info.weight_count, False, follows_operators=True)
+        return ModelFacts(self.artifact.digest, 4 * self.artifact.weight_count, False, follows_operators=True)
 
     def run(
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
@@ -119,13 +122,13 @@ class GraphReference(Reference):
         if self._jittered is None:
             self._jittered = self._path.with_name(f"jittered-{self._path.name}")
             self.workspace.graphs.jitter(str(self._path), str(self._jittered))
-        can_jump = not _CHOOSING.isdisjoint(self.info.operators)
+        can_jump = not _CHOOSING.isdisjoint(self.artifact.operators)
         replies = [
             r
             for r in self._run(self._jittered, [inputs] * len(perturbations))
             if not isinstance(r, LibraryError)
         ]
-        signals = [name for name in self.info.outputs if self._is_signal(name)]
+        signals = [name for name in self.artifact.outputs if self._is_signal(name)]
         exact = self._run(self._path, [inputs])[0] if signals and not can_jump else None
         if isinstance(exact, dict):
             for reply, name in itertools.product(replies, signals):
@@ -136,33 +139,33 @@ class GraphReference(Reference):
     def follow(self, inputs: Tensors) -> DataReport | None:
         if self.measure(inputs) is None:
             return None
-        lookups = [Lookup(self._paths[name], rows) for name, rows in self.info.tables.items()]
-        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.info.operators))
+        lookups = [Lookup(self._paths[name], rows) for name, rows in self.artifact.tables.items()]
+        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.artifact.operators))
 
     def measure(self, inputs: Tensors) -> Measure | None:
         (outputs,) = self._run(self._path, [inputs])
         if isinstance(outputs, LibraryError):
             return None
         signals = [tensor.array.size for name, tensor in outputs.items() if self._is_signal(name)]
-        weights = self.info.weight_count
+        weights = self.artifact.weight_count
         work = max(guess_work(weights, inputs), weights * max(signals, default=0) / _OUTPUTS_A_TOKEN)
         is_finite = not any(np.isnan(tensor.array).any() for tensor in outputs.values())
-        return Measure(work, 0, self.info.precision, is_finite)
+        return Measure(work, 0, self.artifact.precision, is_finite)
 
     def fingerprints(self) -> list[Fingerprint]:
         return self.workspace.graphs.fingerprint(str(self._path))
 
     def survey(self, inputs: Tensors) -> Survey:
-        return Survey(True, True, sorted(size for size in self.info.weight_sizes if size > 1))
+        return Survey(True, True, sorted(size for size in self.artifact.weight_sizes if size > 1))
 
     @property
     def _source(self) -> GraphModel:
-        assert isinstance(self.cell.subject.source, GraphModel)
-        return self.cell.subject.source
+        assert isinstance(self.cell.problem.model, GraphModel)
+        return self.cell.problem.model
 
     def _is_signal(self, output: str) -> bool:
         """Whether an output's last axis is dynamic, as that of a sound or an image is."""
-        return not isinstance((self.info.output_dims.get(output) or [0])[-1], int)
+        return not isinstance((self.artifact.output_dims.get(output) or [0])[-1], int)
 
     def _worker(self, path: Path) -> Worker[RuntimeService]:
         if path not in self._workers or not self._workers[path].alive:
@@ -189,6 +192,6 @@ class GraphReference(Reference):
     def _named(self, got: GraphOutputs) -> Tensors:
         return {
             name if len(leaves) == 1 else f"{name}[{index}]": leaf
-            for name, leaves in zip(self.info.outputs, got, strict=True)
+            for name, leaves in zip(self.artifact.outputs, got, strict=True)
             for index, leaf in enumerate(leaves)
         }

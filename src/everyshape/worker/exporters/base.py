@@ -17,7 +17,7 @@ from everyshape.protocol.exporter import ExportCall, SizeGuards
 from everyshape.protocol.place import Place
 from everyshape.protocol.repair import Exported
 from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression

@@ -23,7 +23,7 @@ from everyshape.protocol.reference import (
     Survey,
 )
 from everyshape.protocol.tensor import Tensor, Tensors, guess_work, narrowest
-from everyshape.sources.subject import ModelSpec
+from everyshape.sources.base import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import is_graph_module, seed_everything

@@ -1,0 +1,120 @@
+"""Near sizes: the example, the boundaries, the other side of each branch on a size, and sizes drawn at random."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from everyshape.engine.dims import DimReport
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.watcher import watching_branches
+from everyshape.options import Options
+from everyshape.plan.extremes import safe_classes
+from everyshape.plan.values import Steering, probes_of_samples, steer, with_other_values
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.search.branches import breaking, other_paths
+from everyshape.search.cover import Hints, Point, cover
+from everyshape.search.generate import generate
+from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
+from everyshape.search.recipes import ALL_INPUTS
+from everyshape.search.run import ProbePlan
+from everyshape.search.value_classes import ValueHints, extreme_classes, ordinary_classes
+from everyshape.spec.errors import InputError, hint
+from everyshape.spec.signature import Signature
+
+# One in this many shapes is drawn by Hypothesis, to reach what no rule of ours would.
+_DRAWN_EVERY = 3
+
+
+def plan_probes(
+    signature: Signature, most: int, seed: int, hints: Hints, replay: Sequence[Probe] = ()
+) -> ProbePlan:
+    """The probes of a search of at `most` this many shapes."""
+    points, is_whole = cover(signature, _covered_share(most), seed, hints)
+    given = [probe for probe in [*replay, *hints.samples] if probe.sizes in signature.domain]
+    padded = dict.fromkeys(
+        Probe.at(signature.example, seed, mask_rows(signature, rows)) for rows in MASK_ROWS
+    )
+    return ProbePlan(
+        most_shapes=most,
+        first=[Probe.at(signature.example, seed), *given],
+        padded=[probe for probe in padded if probe.masks],
+        covering=[Probe.at(point, seed) for point in points],
+        is_whole=is_whole,
+        other_values=list(with_other_values(signature, hints, points, seed)),
+        drawn=list(generate(signature, most // _DRAWN_EVERY, seed, hints.values)),
+    )
+
+
+def asked_replay(options: Options, signature: Signature) -> list[Probe]:
+    """The probe that the `--replay` flags describe, if they were given. Raises InputError."""
+    if not (
+        options.replay or options.replay_mask or options.replay_values or options.replay_seed is not None
+    ):
+        return []
+    try:
+        sizes = signature.with_example(options.replay).example
+    except InputError as error:
+        raise InputError(str(error).replace("the example", "--replay")) from None
+    masks = [name for name, tensor in signature.inputs.items() if tensor.is_mask]
+    for name in options.replay_mask:
+        if name not in masks:
+            raise InputError(f"--replay-mask names no mask[...] input: {name!r}; {hint(name, masks)}")
+    for name in options.replay_values:
+        if name not in (ALL_INPUTS, *signature.inputs):
+            raise InputError(
+                f"--replay-values names no input with values: {name!r}; {hint(name, signature.inputs)}"
+            )
+    rows = {name: text.split("+") for name, text in options.replay_mask.items()}
+    recipes = {name: text.split("+") for name, text in options.replay_values.items()}
+    return [
+        Probe.at(
+            sizes, abs(options.seed if options.replay_seed is None else options.replay_seed), rows, recipes
+        )
+    ]
+
+
+class HintFinder:
+    """Where the graphs of one problem are likeliest to be wrong. The model's branches are read once for all of them."""
+
+    def __init__(self) -> None:
+        self._other_paths: list[Point] | None = None
+        self._steering: Steering | None = None
+
+    def steering(self, graph: Graph) -> Steering:
+        self._steering = self._steering or steer(graph.answers)
+        return self._steering
+
+    def find(self, graph: Graph, dims: DimReport, is_reduced: bool) -> Hints:
+        """Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that."""
+        signature, options, answers = graph.signature, graph.workspace.options, graph.answers
+        constants = [*answers.survey.constants, *(n for n in graph.guards.constants if n > 1)]
+        values = self.steering(graph).hints
+        if is_reduced:
+            values = ValueHints(informative=values.informative, knows_ties=False)
+        extreme = extreme_classes(signature) if options.values == "extreme" else {}
+        classes = {**ordinary_classes(signature, values), **safe_classes(answers, extreme)}
+        hints = Hints(
+            dims.bounds, constants, [], classes, values, answers.is_costly, probes_of_samples(answers)
+        )
+        covered = _covered_share(answers.spec.most_shapes(options))
+        if options.budget is None and signature.domain.points(covered) is not None:
+            return hints  # Every shape will be tried.
+        if self._other_paths is None:
+            # Tracing the module takes a second copy of its weights.
+            is_traced = graph.cell.problem.has_torch_model and not answers.is_huge
+            self._other_paths = _other_sides_of_branches(graph) if is_traced else []
+        unguarded = breaking(signature.domain, signature.example, graph.guards.guards)
+        return dataclasses.replace(hints, points=[*unguarded, *self._other_paths])
+
+
+def _covered_share(most: int) -> int:
+    return most - most // _DRAWN_EVERY
+
+
+def _other_sides_of_branches(graph: Graph) -> list[Point]:
+    """Points at which the module's branches on sizes go another way than at the example."""
+    signature = graph.answers.signature
+    try:
+        with watching_branches(graph) as tests_at:
+            return other_paths(signature.domain, signature.example, tests_at)
+    except (LibraryError, WorkerLost):
+        return []

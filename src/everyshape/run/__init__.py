@@ -1,0 +1,1 @@
+"""The check of one cell, from its graph to its result."""

@@ -1,0 +1,231 @@
+"""Search one loaded graph, and put what that shows into the evidence."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from everyshape.compare.precision import Closeness
+from everyshape.engine.cell import Cell
+from everyshape.engine.comparator import ONE_PASS_NOISE, Comparator, Comparisons
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.runtime_session import Prober, RuntimeSession
+from everyshape.events import Searching
+from everyshape.evidence import Evidence, Gap, Missing, Smallest, Tried
+from everyshape.plan.extremes import find_caveats
+from everyshape.plan.loops import Stepped, run_steps
+from everyshape.plan.sizes import plan_probes
+from everyshape.protocol.reference import DataTest
+from everyshape.results.result import Precision, Result
+from everyshape.run import gaps
+from everyshape.run.result import count_shapes, result_of
+from everyshape.search.cover import Hints
+from everyshape.search.probe import Probe, Shape
+from everyshape.search.recipes import ALL_INPUTS, describe
+from everyshape.search.run import SearchResult, search
+from everyshape.search.trials import Outcome, Trials
+from everyshape.search.value_cause import find_value_cause
+from everyshape.verdict import verdict
+
+# Finding which values matter is a help, and must not hold the verdict up for long.
+_SECONDS_FOR_VALUES = 15
+# After a slow export, the search still gets this share of the time budget.
+LEAST_SHARE_OF_BUDGET = 0.25
+_HIDDEN_BY_INT8 = (
+    "int8 noise is as large as the error of one token that is zeroed, copied or wrongly masked, so this shows "
+    "only that nothing is gross or jumps at some shape. Check the float graph, and measure accuracy on real data"
+)
+
+
+@dataclass
+class CellRun:
+    """One cell's evidence, and the parts that gave it, as far as the run got. They stay alive for diagnosis."""
+
+    cell: Cell
+    evidence: Evidence = field(default_factory=Evidence)
+    graph: Graph | None = None
+    comparisons: Comparisons | None = None
+    session: RuntimeSession | None = None
+    trials: Trials | None = None
+    hints: Hints = field(default_factory=Hints)
+    # Set once the evidence is whole. Diagnosis and repair then add to it.
+    finished: Result | None = None
+
+    @property
+    def result(self) -> Result:
+        assert self.finished is not None
+        return self.finished
+
+    def so_far(self) -> Result:
+        """The result of a run that Ctrl-C has cut short."""
+        evidence = Evidence(self.evidence)
+        evidence.describe(unfinished=True)
+        outcomes = self.trials.outcomes if self.trials else {}
+        if self.trials and self.comparisons and outcomes:
+            is_confirmed = not self.comparisons.has_hurried
+            ordered = sorted(outcomes, key=self.trials.order)
+            evidence.add(*(Tried(probe, outcomes[probe], is_confirmed) for probe in ordered))
+            evidence.describe(shapes=count_shapes(self.trials.by_shape()))
+            if failure := verdict(evidence).failure:
+                evidence.describe(nearest_pass=_nearest_pass(self.trials, failure.probe))
+        when = "the search had ended" if outcomes else "any shape was compared"
+        evidence.add(Gap(Missing.END_OF_SEARCH, f"interrupted before {when}"))
+        return result_of(self.cell.key, evidence)
+
+
+class GraphSearch:
+    """The search of one graph. `until`, on the clock of `time.monotonic`, is when it should end."""
+
+    def __init__(
+        self, run: CellRun, session: RuntimeSession, replay: Sequence[Probe], until: float | None
+    ) -> None:
+        self._run, self._session, self._graph, self._until = run, session, session.graph, until
+        self._options = options = session.graph.workspace.options
+        self._most = session.graph.answers.spec.most_shapes(options)
+        self._plan = plan_probes(self._graph.signature, self._most, options.seed, run.hints, replay)
+        self._tried: set[Shape] = set()
+
+    def run(self, comparator: Comparator, one_sided: Sequence[DataTest]) -> None:
+        """`one_sided` are the model's branches on data that no values were found for."""
+        evidence = self._run.evidence
+        prober, trials, searched = self._search(Comparisons(comparator))
+        if not self._confirm(prober, trials, searched.failures):
+            prober, trials, searched = self._search(Comparisons(comparator, may_hurry=False))
+        elif not searched.failures and (stricter := comparator.tightened(trials.outcomes.values())):
+            prober, trials, searched = self._search(Comparisons(stricter))
+        trials.attempt = prober.attempt
+        # Only a user's model is fed its own outputs. A case declares all that it is to be given.
+        is_stepped = self._run.cell.problem.case is None and not (searched.failures or trials.ended)
+        stepped = run_steps(prober) if is_stepped else Stepped(0)
+        if stepped.failure:
+            probe, trials.outcomes[probe] = stepped.failure
+            searched = searched._replace(shapes=trials.by_shape(), failures=[probe], minimal=True)
+        self._add_search(trials, searched, prober.comparisons.comparator)
+        if searched.failures:
+            self._add_failure(prober, trials, searched)
+        else:
+            self._add_gaps(prober, trials, searched, stepped.agreed, one_sided)
+        evidence.describe(transient=self._session.transient)
+
+    def _search(self, comparisons: Comparisons) -> tuple[Prober, Trials, SearchResult]:
+        prober = Prober(self._session, comparisons)
+
+        def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
+            outcomes = prober.attempt(probes)
+            self._tried.update(probe.shape for probe in probes[: len(outcomes)])
+            progress = Searching(str(self._run.cell.key), min(len(self._tried), self._most), self._most)
+            self._graph.workspace.emit(progress)
+            return outcomes
+
+        trials, seconds = Trials(self._graph.signature, attempt_and_tell), None
+        self._run.trials, self._run.comparisons = trials, comparisons
+        if self._until is not None:
+            seconds = max(self._until - time.monotonic(), (self._options.budget or 0) * LEAST_SHARE_OF_BUDGET)
+        return prober, trials, search(trials, self._plan, seconds)
+
+    def _confirm(self, prober: Prober, trials: Trials, failures: Sequence[Probe]) -> bool:
+        """Whether these mismatches stand when they are compared without haste."""
+        if not prober.comparisons.has_hurried or trials.ended:
+            return True
+        careful = Prober(self._session, Comparisons(prober.comparisons.comparator, may_hurry=False))
+        for probe in failures:
+            if trials(probe).kind == "mismatch":
+                outcome = careful.attempt_one(self._graph.answers.at(probe))
+                if not outcome.failed:
+                    return False
+                trials.outcomes[probe] = outcome
+        return True
+
+    def _add_search(self, trials: Trials, searched: SearchResult, comparator: Comparator) -> None:
+        evidence, counts = self._run.evidence, count_shapes(searched.shapes)
+        # What shrinking alone has tried is not counted.
+        evidence.add(
+            *(Tried(probe, each) for probe, each in trials.outcomes.items() if probe.shape in searched.shapes)
+        )
+        ties = sum(outcome.ties for outcome in trials.outcomes.values())
+        is_exhaustive = searched.exhaustive and not counts["untried"]
+        evidence.describe(
+            shapes={**counts, "exhaustive": is_exhaustive, "generated": searched.generated, "ties": ties}
+        )
+        if searched.out_of_time:
+            evidence.add(gaps.untried_sizes(trials.signature.domain, trials.outcomes))
+        if comparator.reduced:
+            evidence.describe(precision=_precision(comparator.reduced.precision, trials))
+
+    def _add_failure(self, prober: Prober, trials: Trials, searched: SearchResult) -> None:
+        evidence, worst = self._run.evidence, searched.failures[0]
+        if trials(worst).kind == "mismatch":
+            self._graph.answers.at(worst).check_repeatable()
+        evidence.add(*(Smallest(Tried(probe, trials(probe))) for probe in searched.failures))
+        evidence.describe(nearest_pass=_nearest_pass(trials, worst))
+        if not searched.minimal and not trials(worst).final:
+            evidence.note(["a smaller failing shape may exist: not every lower size was tried"])
+        if not trials.ended:
+            evidence.describe(values=describe(worst.values) or None)
+            self._add_value_cause(prober, worst)
+
+    def _add_value_cause(self, prober: Prober, failing: Probe) -> None:
+        """Say what about its values makes a probe fail, where we drew them and a reference can judge others."""
+        graph, hints = self._graph, self._run.hints
+        were_drawn = all(
+            name != ALL_INPUTS and not graph.signature.inputs[name].is_mask for name, _ in failing.values
+        )
+        if graph.answers.facts.has_input_hook or not were_drawn or prober.comparisons.comparator.reduced:
+            return
+        if not graph.answers.at(failing).outputs:
+            return
+        trials, now = Trials(graph.signature, prober.attempt), time.monotonic()
+        trials.deadline = min(max(self._until or math.inf, now + 1), now + _SECONDS_FOR_VALUES)
+        if cause := find_value_cause(trials, failing, hints.values.thresholds if hints.values else ()):
+            self._run.evidence.describe(values=cause.matters, simplest_values=cause.simplest)
+
+    def _add_gaps(
+        self,
+        prober: Prober,
+        trials: Trials,
+        searched: SearchResult,
+        steps: int,
+        one_sided: Sequence[DataTest],
+    ) -> None:
+        evidence, graph, outcomes = self._run.evidence, self._graph, trials.outcomes
+        comparator, binding = prober.comparisons.comparator, self._session.binding
+        evidence.add(
+            *gaps.dim_gaps(graph.signature.domain, outcomes, graph.example.name, searched.out_of_time),
+            *gaps.output_gaps(graph, binding, comparator, outcomes),
+        )
+        if verdict(evidence).status != "pass":
+            return
+        evidence.add(*gaps.input_gaps(binding, outcomes), *gaps.branch_gaps(graph, one_sided))
+        evidence.note({outcome.message for outcome in outcomes.values()} & {ONE_PASS_NOISE})
+        values = gaps.values_covered(graph, outcomes, self._run.hints, steps)
+        informative = gaps.informative_inputs(outcomes, comparator.compared(graph.example))
+        evidence.describe(coverage={"values": values, "informative": informative})
+        if comparator.reduced and comparator.reduced.precision == "int8":
+            evidence.note([_HIDDEN_BY_INT8])
+        elif self._options.values == "ordinary" and not searched.out_of_time:
+            caveats, is_whole = find_caveats(prober, trials)
+            evidence.describe(caveats=caveats)
+            if not is_whole:
+                evidence.add(
+                    Gap(
+                        Missing.EXTREME_VALUES, "some extreme values went untried: --values extreme tries all"
+                    )
+                )
+
+
+def _nearest_pass(trials: Trials, failing: Probe) -> dict[str, int] | None:
+    with contextlib.suppress(IndexError):
+        return trials.passing_near(failing)[0].sizes
+    return None
+
+
+def _precision(kind: str, trials: Trials) -> Precision | None:
+    """How near a graph of reduced precision came, on the inputs on which it passed."""
+    passed = {probe: each.closeness for probe, each in gaps.passes(trials.outcomes).items() if each.closeness}
+    if not passed:
+        return None
+    total, worst = sum(passed.values(), Closeness()), max(passed, key=lambda probe: passed[probe].error)
+    top1 = round(total.same / total.choices, 4) if total.choices else None
+    error, cosine = float(f"{total.error:.3g}"), round(total.cosine, 6)
+    return Precision(kind=kind, error=error, at=worst.sizes, cosine=cosine, top1=top1)

@@ -1,0 +1,9 @@
+"""Small pieces of the messages that several layers write."""
+
+from collections.abc import Sequence
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
