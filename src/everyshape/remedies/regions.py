@@ -1,22 +1,155 @@
-"""One export for each region of the sizes, joined under If nodes, with the weights shared."""
+"""Remedies that make a graph test its input sizes, to raise an error or to choose among several exports."""
 
 from __future__ import annotations
 
+import ast
 import functools
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
-from everyshape.remedies.base import Call, Export, Remedy
-from everyshape.remedies.conditions import ConditionNodes
-from everyshape.remedies.layout import Input, declared, resized
-from everyshape.remedies.rename import names_in, rename
+from everyshape.protocol.repair import REFUSAL
+from everyshape.remedies.base import Call, Export, Patch, Remedy
+from everyshape.remedies.calls import Input, declared, resized
+from everyshape.remedies.patches import names_in, rename
+from everyshape.spec.expression import Expression
+from everyshape.worker.nodes import graphs_in
+
+_ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Mod: "Mod"}
+# The operators of opset 11, and whether the comparison is the opposite of that.
+_COMPARISONS = {
+    ast.Eq: ("Equal", False),
+    ast.NotEq: ("Equal", True),
+    ast.Lt: ("Less", False),
+    ast.GtE: ("Less", True),
+    ast.Gt: ("Greater", False),
+    ast.LtE: ("Greater", True),
+}
 
 # Smaller constants are mostly shapes, which a runtime's shape inference finds only close by.
 _FEWEST_SHARED = 64
+
+_SIGNS = {"==": "is", "!=": "is not", "<=": "at most", ">=": "at least", "<": "below", ">": "above"}
+_SIGNS.update({"%": "mod", "//": "div", "*": "times", "+": "plus", " - ": "minus", "(": "open", ")": "close"})
+
+
+class ConditionNodes:
+    """The `nodes` so far, whose names start with `prefix`. `read` are the inputs whose shapes they need.
+
+    Only the inputs that are `present` in the graph are read. Each value is a vector of one element.
+    """
+
+    def __init__(self, inputs: Sequence[Input], present: Collection[str], prefix: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.read: dict[str, None] = {}
+        self._prefix = prefix
+        self._made: dict[str, str] = {}
+        self._axes = [
+            (axis, i.name, n) for i in inputs if i.name in present for n, axis in enumerate(i.shape)
+        ]
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        """The output of such a node, which is made only once."""
+        key = repr((operator, inputs, attributes))
+        if key not in self._made:
+            self._made[key] = name = f"{self._prefix}/{operator}_{len(self._made)}"
+            self.nodes.append(onnx.helper.make_node(operator, inputs, [name], name, **attributes))
+        return self._made[key]
+
+    def constant(self, value: int) -> str:
+        return self.node("Constant", value=onnx.numpy_helper.from_array(np.array([value], np.int64)))
+
+    def holds(self, condition: str) -> str:
+        """A bool. Raises LookupError where the condition has a dim that the shapes do not give."""
+        return self._truth(Expression(condition).tree)
+
+    def _truth(self, tree: ast.expr) -> str:
+        if isinstance(tree, ast.BoolOp):
+            join = functools.partial(self.node, "And" if isinstance(tree.op, ast.And) else "Or")
+            return functools.reduce(join, map(self._truth, tree.values))
+        if isinstance(tree, ast.UnaryOp) and isinstance(tree.op, ast.Not):
+            return self.node("Not", self._truth(tree.operand))
+        if not isinstance(tree, ast.Compare):
+            return self._truth(ast.Compare(tree, [ast.NotEq()], [ast.Constant(0)]))
+        terms, links = [self._number(term) for term in [tree.left, *tree.comparators]], []
+        for comparison, left, right in zip(tree.ops, terms, terms[1:]):
+            operator, is_opposite = _COMPARISONS[type(comparison)]
+            link = self.node(operator, left, right)
+            links.append(self.node("Not", link) if is_opposite else link)
+        return functools.reduce(functools.partial(self.node, "And"), links)
+
+    def _number(self, tree: ast.expr) -> str:
+        if isinstance(tree, ast.Constant):
+            return self.constant(int(str(tree.value)))
+        for axis, name, index in self._axes:
+            if ast.dump(axis.tree) == ast.dump(tree):
+                return self._size(name, index)
+        if isinstance(tree, ast.Name):
+            return self._solved(tree.id)
+        if isinstance(tree, ast.UnaryOp) and isinstance(tree.op, ast.USub):
+            return self.node("Sub", self.constant(0), self._number(tree.operand))
+        if isinstance(tree, ast.BinOp):
+            left, right = self._number(tree.left), self._number(tree.right)
+            if isinstance(tree.op, ast.FloorDiv):
+                return self.node("Div", self.node("Sub", left, self.node("Mod", left, right)), right)
+            return self.node(_ARITHMETIC[type(tree.op)], left, right)
+        if isinstance(tree, ast.Call):
+            better = "Less" if ast.unparse(tree.func) == "min" else "Greater"
+            numbers = map(self._number, tree.args)
+            return functools.reduce(lambda a, b: self.node("Where", self.node(better, a, b), a, b), numbers)
+        return self.node("Cast", self._truth(tree), to=onnx.TensorProto.INT64)
+
+    def _size(self, name: str, index: int) -> str:
+        self.read[name] = None
+        return self.node("Gather", self.node("Shape", name), self.constant(index))
+
+    def _solved(self, dim: str) -> str:
+        for axis, name, index in self._axes:
+            linear = axis.linear()
+            if linear and linear[0] == dim:
+                return self.node(
+                    "Div",
+                    self.node("Sub", self._size(name, index), self.constant(linear[2])),
+                    self.constant(linear[1]),
+                )
+        raise LookupError(f"the size {dim} cannot be told from the shape of any input")
+
+
+class Guard(Patch):
+    """Where the `condition` does not hold, a Gather is out of bounds, and the runtime's error quotes its name."""
+
+    def __init__(self, inputs: Sequence[Input], condition: str) -> None:
+        self._inputs, self._condition = inputs, condition
+
+    def patch(self, graph: onnx.ModelProto) -> None:
+        inputs = {value.name: value for value in graph.graph.input}
+        made = ConditionNodes(self._inputs, inputs, "guard")
+        is_outside = made.node(
+            "Cast", made.node("Not", made.holds(self._condition)), to=onnx.TensorProto.INT64
+        )
+        zero = made.node("Gather", made.constant(0), is_outside)
+        made.nodes[-1].name = f"{REFUSAL} {self._condition}"
+        # Optimisers remove a node that nothing needs, so the inputs that were read go through it.
+        guarded = {
+            name: made.node("Reshape", name, made.node("Add", made.node("Shape", name), zero))
+            for name in made.read
+        }
+        for node in (node for part in graphs_in(graph.graph) for node in part.node):
+            node.input[:] = [guarded.get(name, name) for name in node.input]
+        # What the graph was not shown to take must get as far as the guard.
+        for each in (each for each in self._inputs if each.name in made.read):
+            dims = inputs[each.name].type.tensor_type.shape.dim
+            for index, text in each.dynamic_axes().items():
+                dims[index].dim_param = dims[index].dim_param or text
+        nodes = [*made.nodes, *graph.graph.node]
+        graph.graph.ClearField("node")
+        graph.graph.node.extend(nodes)
 
 
 class Regions(Remedy):
@@ -146,3 +279,51 @@ def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     copy = onnx.ValueInfoProto()
     copy.CopyFrom(value)
     return copy
+
+
+class SuitTensorFlow(Patch):
+    """TensorFlow takes few characters in a name, and holds each side of an If to the sizes that it is traced with."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self._inputs = inputs
+
+    def patch(self, graph: onnx.ModelProto) -> None:
+        for node in (node for node in graph.graph.node if " " in node.name):
+            node.name = _spelt(node.name)
+        present = {value.name for value in graph.graph.input}
+        made = ConditionNodes(self._inputs, present, "hidden")
+        hidden = {each.name: _hiding_sizes(made, each) for each in self._inputs if each.name in present}
+        sides = [side.g for node in graph.graph.node if node.op_type == "If" for side in node.attribute]
+        for node in (node for side in sides for part in graphs_in(side) for node in part.node):
+            node.input[:] = [hidden.get(name, name) for name in node.input]
+        nodes = [*(made.nodes if sides else ()), *graph.graph.node]
+        graph.graph.ClearField("node")
+        graph.graph.node.extend(nodes)
+
+
+def _spelt(name: str) -> str:
+    for sign, word in _SIGNS.items():
+        name = name.replace(sign, f" {word} ")
+    return re.sub(r"[^A-Za-z0-9_./-]+", "_", name)
+
+
+def _hiding_sizes(made: ConditionNodes, tensor: Input) -> str:
+    """The same tensor, gathered whole along each dynamic axis. A Reshape would hide its constant sizes too."""
+
+    def scalar(value: object) -> str:
+        return made.node("Constant", value=onnx.numpy_helper.from_array(np.array(value)))
+
+    name = tensor.name
+    for axis in tensor.dynamic_axes():
+        size = made.node("Gather", made.node("Shape", tensor.name), scalar(np.int64(axis)))
+        # TensorFlow folds arithmetic on sizes, but nothing that has been through an If.
+        sides = {side: _passing(size, f"{size}/{side}") for side in ("then_branch", "else_branch")}
+        unknown = made.node("If", scalar(True), **sides)
+        every = made.node("Range", scalar(np.int64(0)), unknown, scalar(np.int64(1)))
+        name = made.node("Gather", name, every, axis=axis)
+    return name
+
+
+def _passing(size: str, name: str) -> onnx.GraphProto:
+    output = helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [])
+    return helper.make_graph([helper.make_node("Identity", [size], [name])], name, [], [output])

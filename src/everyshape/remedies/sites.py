@@ -17,7 +17,7 @@ from everyshape.spec.errors import hint
 _TORCH_LAYERS = "torch.nn"
 _WORKAROUNDS = str(PACKAGE / "workarounds")
 # The frames above this module's are the script that exports, and no part of the model.
-_EXPORTING = "everyshape.remedies.applying"
+_EXPORTING = "everyshape.remedies.base"
 
 logger = logging.getLogger(LOGGER)
 

@@ -1,6 +1,6 @@
-"""A plan: an exporter and the remedies around it, as the source that applies them and in words."""
+"""A plan: an exporter, the remedies around it and the shapes to export at, as source and in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from typing import NamedTuple
 from everyshape.protocol.repair import Change
 from everyshape.search.probe import Shape
 from everyshape.sources.user_code import short_name
-from everyshape.spec.domain import format_sizes
+from everyshape.spec.domain import Domain, format_sizes
+from everyshape.spec.signature import Signature
 
 FORGET_SHAPES, TRIM_INPUTS, LOWER_IR, NAME_LAST, UNOPTIMIZED = (
     "ForgetShapes",
@@ -30,6 +31,9 @@ _KEPT = {
     "script_if_tracing": "traced through a scripted function",
 }
 _MOST_LINES = 4
+
+# How far from the example a size is looked for that coincides with nothing.
+_STEPS_ASIDE = (0, 1, 2, 3)
 
 
 class Site(NamedTuple):
@@ -132,3 +136,28 @@ def _told(remedy: str, name: str) -> str:
     return (
         f"swapped {name} for a workaround" if remedy == "Swap" else _KEPT.get(name, f"kept {name}() symbolic")
     )
+
+
+def telling_shape(signature: Signature, points: Sequence[Mapping[str, int]]) -> Shape:
+    """The point with the fewest sizes that are 0, 1 or each other's, on which an export specialises."""
+
+    def rank(point: Mapping[str, int]) -> tuple[int, int]:
+        sizes = [point[name] for name in signature.domain.dynamic]
+        clashes = 2 * sum(size < 2 for size in sizes) + len(sizes) - len(set(sizes))
+        return clashes, sum(abs(size - signature.example[name]) for name, size in point.items())
+
+    best = min(points, key=rank)
+    return tuple((name, best[name]) for name in signature.domain.ranges)
+
+
+def shape_in(signature: Signature, part: Domain) -> Shape | None:
+    """A telling shape in a part of the domain, or None where none is found."""
+    wanted = [
+        {
+            name: max(size, 2) + aside * (place + 1)
+            for place, (name, size) in enumerate(signature.example.items())
+        }
+        for aside in _STEPS_ASIDE
+    ]
+    points = [point for point in map(part.nearest, wanted) if point is not None]
+    return telling_shape(signature, points) if points else None

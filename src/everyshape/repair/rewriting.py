@@ -15,8 +15,8 @@ from everyshape.repair.plan import (
     Site,
     kinds_of,
     sites_of,
+    telling_shape,
 )
-from everyshape.repair.shapes import telling_shape
 from everyshape.search.probe import Shape
 
 _MOST_KINDS = 8

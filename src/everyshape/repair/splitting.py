@@ -8,8 +8,7 @@ from dataclasses import replace
 from everyshape.engine.watcher import watching_branches
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.repair.attempts import Attempt, Attempts
-from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, Region
-from everyshape.repair.shapes import shape_in, telling_shape
+from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, Region, shape_in, telling_shape
 from everyshape.search.branches import breaking
 from everyshape.search.probe import Shape
 from everyshape.spec.domain import Domain

@@ -1,11 +1,19 @@
 """Drop-in functions that stay right in an ONNX graph with dynamic shapes. See docs/workarounds.md."""
 
-from .attention import scaled_dot_product_attention
+from .arithmetic import cdist, cumprod, einsum, instance_norm, layer_norm, scaled_dot_product_attention
 from .convolution import conv1d, conv2d, conv3d, correlate2d, grouped_conv
-from .grids import affine_grid, linspace
-from .interpolation import interpolate
-from .normalization import instance_norm, layer_norm
-from .padding import pad_to_multiple
+from .indexing import (
+    embedding_bag,
+    index_add,
+    max_unpool2d,
+    pad_to_multiple,
+    quantile,
+    roll,
+    scatter_mean,
+    searchsorted,
+    squeeze,
+)
+from .interpolation import affine_grid, interpolate, interpolate_nearest, linspace
 from .pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -14,15 +22,8 @@ from .pooling import (
     adaptive_max_pool2d,
     adaptive_max_pool3d,
 )
-from .products import cdist, cumprod, einsum
-from .ranking import quantile, searchsorted
-from .resizing import interpolate_nearest
-from .rolling import roll
-from .scattering import embedding_bag, index_add, max_unpool2d, scatter_mean
 from .sizes import ceil_divide, floor_divide, remainder
-from .spectra import istft
-from .squeezing import squeeze
-from .windows import fold, sliding_windows, unfold
+from .windows import fold, istft, sliding_windows, unfold
 
 __all__ = [
     "adaptive_avg_pool1d",

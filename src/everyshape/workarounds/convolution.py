@@ -8,12 +8,12 @@ from typing import Any, Union
 
 import torch
 
-from ._arguments import Size, check_size, has_batch, known, per_axis
-from ._indexing import along, positions
+from ._helpers import Size, along, check_size, has_batch, known, per_axis, positions
 from .windows import unfold, window_counts
 
 _Ints = Union[int, Sequence[int]]
 _NATIVE: dict[int, Callable[..., torch.Tensor]] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+# Old versions of torch cannot set the sizes of a traced value.
 _CAN_SET_SIZES = hasattr(torch._C.TensorType, "with_sizes")
 
 

@@ -1,4 +1,4 @@
-"""Linear and cubic resizing, one axis at a time, with torch's own sizes and coordinates."""
+"""Resizing and sampling grids, with torch's own sizes and coordinates. ONNX's Resize rounds in another order."""
 
 from __future__ import annotations
 
@@ -9,13 +9,31 @@ from typing import Any
 
 import torch
 
-from ._arguments import Size, Sizes, per_axis, repeated
-from ._indexing import along, at_most, by_rows, filled, positions
-from .resizing import interpolate_nearest, scaled_size
+from ._helpers import (
+    Size,
+    Sizes,
+    along,
+    at_most,
+    by_rows,
+    check_size,
+    filled,
+    known,
+    per_axis,
+    positions,
+    repeated,
+    select,
+)
 
 _SPATIAL_DIMS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
 # The parameter of the cubic kernel, which torch chooses otherwise where it antialiases.
 _SHARPNESS, _ANTIALIASED_SHARPNESS = -0.75, -0.5
+
+# A scale such as 1.5 or 0.125 is a ratio of integers this small, so its products with sizes are exact.
+_SMALL_RATIO = 4096
+# At these nothing rounds, so ONNX's own Resize, which is far faster, picks the same pixels.
+_EXACT_SCALES = (1, 2, 4, 8, 16, 32)
+# torch's CPU kernel for 2-D outputs up to this height plus width has rules of its own.
+_SMALL_IMAGE = 128
 
 
 def interpolate(
@@ -113,3 +131,108 @@ def _cubic_kernel(distance: torch.Tensor, a: float) -> torch.Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
     return torch.where(distance < 1, near, far * (distance < 2).float())
+
+
+def interpolate_nearest(
+    input: torch.Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    *,
+    recompute_scale_factor: bool | None = None,
+) -> torch.Tensor:
+    """F.interpolate with `mode="nearest"`."""
+    spatial = input.dim() - 2
+    if not 1 <= spatial <= 3:
+        raise ValueError(f"input must have 3 to 5 dims, not {input.dim()}")
+    if (size is None) == (scale_factor is None):
+        raise ValueError("give either size or scale_factor")
+    lengths = list(input.shape[2:])
+    for length in lengths:
+        check_size("each spatial size of the input", length, 1)
+    scales: list[float | None] = [None] * spatial
+    if scale_factor is not None:
+        given = repeated("scale_factor", scale_factor, spatial)
+        if all(type(scale) in (int, float) and scale in _EXACT_SCALES for scale in given):
+            return torch.nn.functional.interpolate(input, scale_factor=[float(scale) for scale in given])
+        size = [scaled_size(length, scale) for length, scale in zip(lengths, given)]
+        if not recompute_scale_factor:
+            scales = given
+    elif recompute_scale_factor:
+        raise ValueError("recompute_scale_factor needs a scale_factor, not a size")
+    sizes = per_axis("the output size", size, spatial, 1)
+    # The innermost axis is the slow one to gather, so it goes before the others have grown.
+    for axis in reversed(range(spatial)):
+        length, scale = lengths[axis], scales[axis]
+        index = _sources(positions(sizes[axis], input), length, sizes[axis], scale)
+        if spatial == 2 and scale is not None and 1 < scale < 3 and scale != 2:
+            index = _as_for_small_images(index, length, sizes[axis], sizes[0] + sizes[1])
+        input = select(input, axis + 2, index)
+    return input
+
+
+def scaled_size(length: Size, scale: float) -> Size:
+    """floor(length * scale) in float64, as in torch. The exporters would multiply in float32."""
+    if not isinstance(scale, (int, float)):
+        raise TypeError("scale_factor must be a constant number: pass size= for one that depends on shapes")
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scale_factor must be positive and finite, not {scale}")
+    if known(length):
+        return math.floor(length * scale)
+    numerator, denominator = scale.as_integer_ratio()
+    if max(numerator, denominator) <= _SMALL_RATIO:
+        return length * numerator // denominator
+    # One-element vectors: the TorchScript exporter demotes arithmetic on scalars to float32.
+    exact_length = (torch.zeros(1, dtype=torch.int64) + length).double()
+    scaled = (exact_length * torch.tensor([scale], dtype=torch.float64)).long()[0]
+    if isinstance(length, torch.Tensor):
+        return scaled
+    size = scaled.item()
+    torch._check(size >= 1)  # type: ignore[no-untyped-call]
+    return size
+
+
+def _sources(target: torch.Tensor, length: Size, size: Size, scale: float | None) -> torch.Tensor:
+    if scale is None:
+        step = filled(target, length).float() / filled(target, size).float()
+    else:
+        step = torch.tensor(1 / scale, dtype=torch.float32, device=target.device)
+    return at_most((target.float() * step).long(), length - 1)
+
+
+def _as_for_small_images(index: torch.Tensor, length: Size, size: Size, extent: Size) -> torch.Tensor:
+    """That kernel ignores the scale on an axis whose size stays the same or doubles."""
+    target, sizes = positions(size, index), filled(index, size)
+    small = filled(index, extent) < _SMALL_IMAGE + 1
+    index = torch.where(small & (sizes == length), target, index)
+    return torch.where(small & (sizes == 2 * length), target // 2, index)
+
+
+def linspace(
+    start: Any, end: Any, steps: Size, *, dtype: torch.dtype | None = None, device: Any = None
+) -> torch.Tensor:
+    """torch.linspace. `steps` may come from a size, and may be 1."""
+    check_size("steps", steps, 0)
+    index = torch.arange(steps, dtype=torch.int64, device=device)
+    kind = torch.float64 if dtype == torch.float64 else torch.float32
+    last = filled(index, steps - 1)
+    step = filled(index.to(kind), end - start) / torch.where(last > 0, last, filled(index, 1)).to(kind)
+    # As in torch, the second half is counted from the end.
+    is_early = (index < filled(index, steps // 2)) | (index == 0)
+    values = torch.where(is_early, start + step * index.to(kind), end - step * (last - index).to(kind))
+    return values.to(dtype or torch.get_default_dtype())
+
+
+def affine_grid(theta: torch.Tensor, size: Sequence[Size], align_corners: bool | None = None) -> torch.Tensor:
+    """F.affine_grid."""
+    lengths = list(size)[2:]
+    if len(lengths) not in (2, 3):
+        raise ValueError(f"size must have 4 or 5 entries, not {len(lengths) + 2}")
+    units = [1] * len(lengths)
+    columns = [column.reshape(-1, *units, len(lengths)) for column in theta.unbind(2)]
+    grid = columns[-1]
+    for axis, length in enumerate(lengths):
+        steps = linspace(-1, 1, length, dtype=theta.dtype, device=theta.device)
+        count = filled(steps, length)
+        steps = steps * (count > 1).to(steps.dtype) if align_corners else steps * (count - 1) / count
+        grid = grid + steps.reshape(-1, *units[axis:]) * columns[len(lengths) - 1 - axis]
+    return grid

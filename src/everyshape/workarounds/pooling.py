@@ -7,8 +7,20 @@ from functools import partial
 
 import torch
 
-from ._arguments import Size, Sizes, check_size, has_batch, known, repeated
-from ._indexing import along, at_most, by_rows, positions, select_grid, sum_selected
+from ._helpers import (
+    Size,
+    Sizes,
+    along,
+    at_most,
+    by_rows,
+    check_size,
+    has_batch,
+    known,
+    positions,
+    repeated,
+    select_grid,
+    sum_selected,
+)
 from .sizes import floor_divide
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from ._arguments import Size, check_size, known
-from ._indexing import filled
+from ._helpers import Size, check_size, filled, known
 
 
 def remainder(input: Size, other: Size) -> Size:

@@ -1,6 +1,6 @@
 """What `Swap` puts in place of each of torch's functions."""
 
-from everyshape.remedies.rewrites import arithmetic, layers, operators, options, sizes, spectra
+from everyshape.remedies.rewrites import arithmetic, operators, options, sizes
 from everyshape.remedies.rewrites.table import REWRITES
 
-__all__ = ["REWRITES", "arithmetic", "layers", "operators", "options", "sizes", "spectra"]
+__all__ = ["REWRITES", "arithmetic", "operators", "options", "sizes"]

@@ -1,7 +1,9 @@
-"""Rewrites that call a function of `everyshape.workarounds`, where torch's may be at fault."""
+"""Rewrites that replace a whole operator or layer, most of them with a function of `everyshape.workarounds`."""
 
 from __future__ import annotations
 
+import inspect
+import math
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ for _name in ("roll", "index_add", "cumprod", "quantile", "searchsorted", "cdist
 for _name in ("unfold", "fold", "interpolate", "affine_grid", "max_unpool2d", "instance_norm"):
     drop_in(_name, getattr(workarounds, _name), f"F.{_name}")
 drop_in("sliding_windows", workarounds.sliding_windows, "Tensor.unfold")
+
+_UNSUPPORTED = ("bias_k", "bias_v", "static_k", "static_v")
 
 
 @rewrites("adaptive_pool", *(f"F.adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in _RANKS))
@@ -152,3 +156,110 @@ def _attention(
         return NotImplemented
     sees_a_key = attn_mask.any(-1, keepdim=True)
     return native(query, key, value, attn_mask, *more, **options).masked_fill(~sees_a_key, 0.0)
+
+
+@rewrites("recurrent", "lstm", "gru", "rnn_tanh", "rnn_relu")
+def _recurrent(native: Any, input: Any, state: Any, *options: Any) -> Any:
+    """onnxruntime aborts on an empty batch, and dynamo takes the output to have the example's length."""
+    if not isinstance(options[0], (tuple, list)):
+        return NotImplemented  # A packed sequence.
+    batch_axis, time_axis = (0, 1) if options[-1] else (1, 0)
+    batch, length = input.shape[batch_axis], input.shape[time_axis]
+
+    def never_empty(tensor: Any, axis: int) -> Any:
+        pads = [0, 0] * (2 - axis) + [0, 1 // (batch + 1)]
+        return torch.nn.functional.pad(tensor, pads, value=0.0) if is_size(batch) else tensor
+
+    def cut(tensor: Any, axis: int, count: Any) -> Any:
+        return tensor.index_select(axis, torch.arange(count)) if is_size(count) else tensor
+
+    is_pair = isinstance(state, (tuple, list))
+    state = [never_empty(part, 1) for part in state] if is_pair else never_empty(state, 1)
+    output, *states = native(never_empty(input, batch_axis), state, *options)
+    output = output if is_tracing() else cut(output, time_axis, length)
+    return cut(output, batch_axis, batch), *(cut(part, 1, batch) for part in states)
+
+
+@rewrites("multi_head_attention", "F.multi_head_attention_forward")
+def _multi_head_attention(native: Any, *args: Any, **kwargs: Any) -> Any:
+    """The TorchScript exporter writes the example's length into the Reshape at the end of torch's own."""
+    bound = inspect.signature(native).bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = bound.arguments
+    query, heads, width = given["query"], given["num_heads"], int(given["embed_dim_to_check"])
+    is_unusual = given["add_zero_attn"] or any(given[name] is not None for name in _UNSUPPORTED)
+    if not is_tracing() or query.dim() != 3 or is_unusual or (given["training"] and given["dropout_p"]):
+        return NotImplemented
+    length, batch = query.shape[:2]
+
+    def projected(name: str, part: int) -> Any:
+        rows = slice(part * width, (part + 1) * width)
+        is_apart = given["use_separate_proj_weight"]
+        weight = given[f"{name[0]}_proj_weight"] if is_apart else given["in_proj_weight"][rows]
+        bias = None if given["in_proj_bias"] is None else given["in_proj_bias"][rows]
+        values = torch.nn.functional.linear(given[name], weight, bias)
+        return values.reshape(given[name].shape[0], batch, heads, width // heads).permute(1, 2, 0, 3)
+
+    def additive(mask: Any) -> Any:
+        return mask.to(query.dtype).masked_fill(mask, -math.inf) if mask.dtype == torch.bool else mask
+
+    scores = projected("query", 0) * (width // heads) ** -0.5 @ projected("key", 1).transpose(2, 3)
+    if (mask := given["attn_mask"]) is not None:
+        scores = scores + additive(mask if mask.dim() == 2 else mask.reshape(batch, heads, length, -1))
+    if given["key_padding_mask"] is not None:
+        scores = scores + additive(given["key_padding_mask"])[:, None, None, :]
+    weights = scores.softmax(3)
+    if not given["need_weights"]:  # torch then takes the path that gives zeros where every key is hidden.
+        weights = weights.masked_fill(scores.max(3, keepdim=True)[0] == -math.inf, 0.0)
+    mixed = (weights @ projected("value", 2)).permute(2, 0, 1, 3).reshape(length, batch, width)
+    output = torch.nn.functional.linear(mixed, given["out_proj_weight"], given["out_proj_bias"])
+    averaged = weights.mean(1) if given.get("average_attn_weights", True) else weights
+    return output, averaged if given["need_weights"] else None
+
+
+def _with_pairs(pairs: Any) -> Any:
+    """The complex tensor for these pairs of real and imaginary parts, which it keeps as `real_pairs`.
+
+    ONNX has no complex numbers. Where every reader is rewritten to read the pairs, the exporter drops the tensor.
+    """
+    values: Any = torch.view_as_complex(pairs.contiguous())
+    values.real_pairs = pairs
+    return values
+
+
+@rewrites("spectrum", "stft", "Tensor.stft")
+def _stft(native: Any, *args: Any, return_complex: bool | None = None, **options: Any) -> Any:
+    if not (is_tracing() and return_complex):
+        return NotImplemented
+    return _with_pairs(native(*args, return_complex=False, **options))
+
+
+@rewrites("spectrum", "complex")
+def _complex(native: Any, real: Any, imag: Any) -> Any:
+    if not is_tracing():
+        return NotImplemented
+    parts = torch.broadcast_tensors(real, imag)  # type: ignore[no-untyped-call]
+    return _with_pairs(torch.stack(parts, parts[0].dim()))
+
+
+@rewrites("spectrum", "istft", "Tensor.istft")
+def _istft(
+    native: Any, input: Any, *args: Any, onesided: Any = None, return_complex: Any = None, **options: Any
+) -> Any:
+    if onesided is False or return_complex:
+        return NotImplemented
+    return workarounds.istft(
+        input.real_pairs if hasattr(input, "real_pairs") else torch.view_as_real(input), *args, **options
+    )
+
+
+def _reader(read: Any, *paths: str) -> None:
+    rewrites("spectrum", *paths)(
+        lambda native, x: read(x.real_pairs) if hasattr(x, "real_pairs") else NotImplemented
+    )
+
+
+_reader(lambda pairs: pairs, "view_as_real")
+_reader(lambda pairs: pairs[..., 0], "real", "Tensor.real.__get__")
+_reader(lambda pairs: pairs[..., 1], "imag", "Tensor.imag.__get__")
+_reader(lambda pairs: (pairs * pairs).sum(pairs.dim() - 1).sqrt(), "abs", "Tensor.abs")
