@@ -22,13 +22,13 @@ import torch
 from everyshape.sources.shipped import PACKAGE
 from everyshape.worker.nodes import graphs_in
 
-# A protobuf holds up to 2 GiB.
+# A protobuf holds up to 2 GiB. This leaves room for the nodes beside the weights.
 _LARGEST_FILE_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
 class Call:
-    """A call of `torch.onnx.export`, less its file. `options` are its other arguments by keyword."""
+    """A call of `torch.onnx.export`, without its file. `options` are its other arguments by keyword."""
 
     model: Any
     args: tuple[Any, ...]
@@ -37,21 +37,22 @@ class Call:
     is_dynamo: bool
 
     def with_options(self, **options: Any) -> Call:
-        """With these in place of its own. None takes an option out."""
+        """A copy with these options replaced. A value of None removes the option."""
         merged = {**self.options, **options}
         return dataclasses.replace(
             self, options={n: value for n, value in merged.items() if value is not None}
         )
 
 
-Export = Callable[[Call], onnx.ModelProto]
+# Makes the graph for a call.
+Proceed = Callable[[Call], onnx.ModelProto]
 
 
 class Remedy(abc.ABC):
     """A step around an export, which may change the call, repeat it, or change the graph."""
 
     @abc.abstractmethod
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         """The graph for a call. `proceed` exports with the remedies that come after this one."""
 
 
@@ -62,7 +63,7 @@ class Patch(Remedy):
     def patch(self, graph: onnx.ModelProto) -> None:
         """Change the graph in place."""
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         graph = proceed(call)
         self.patch(graph)
         return graph
@@ -97,7 +98,9 @@ def _read_call(plain: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Call,
         raise TypeError(
             f"remedies need the module itself, not a {type(model).__name__}: pass that to the export"
         )
-    example, keywords = example if isinstance(example, tuple) else (example,), options.pop("kwargs", None)
+    keywords = options.pop("kwargs", None)
+    if not isinstance(example, tuple):
+        example = (example,)
     if not keywords and example and isinstance(example[-1], dict):
         example, keywords = example[:-1], example[-1]
     is_dynamo = "dynamo" in signature.parameters and options.get(
@@ -106,7 +109,7 @@ def _read_call(plain: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Call,
     return Call(model, example, keywords or {}, options, bool(is_dynamo)), target
 
 
-def _through(remedies: Sequence[Remedy], innermost: Export) -> Export:
+def _through(remedies: Sequence[Remedy], innermost: Proceed) -> Proceed:
     if not remedies:
         return innermost
     return functools.partial(remedies[0].export, proceed=_through(remedies[1:], innermost))
@@ -124,13 +127,19 @@ def _export(plain: Callable[..., Any], call: Call) -> onnx.ModelProto:
         path = str(Path(folder, "model.onnx"))
         plain(call.model, args, path, **options)
         graph = onnx.load(path)
-    _drop_our_traces(graph)
+    _drop_stack_traces(graph)
     return graph
 
 
-def _drop_our_traces(graph: onnx.ModelProto) -> None:
-    """dynamo notes a stack trace on each node. One that leads through the remedies is long, and tells of no fault."""
-    for node in (node for part in graphs_in(graph.graph) for node in part.node):
+def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The nodes of a graph and of its subgraphs."""
+    for each in graphs_in(graph):
+        yield from each.node
+
+
+def _drop_stack_traces(graph: onnx.ModelProto) -> None:
+    """Remove the stack traces that dynamo stores on nodes, where they lead through the remedies and so are long."""
+    for node in nodes_in(graph.graph):
         if any(str(PACKAGE) in note.value for note in getattr(node, "metadata_props", ())):
             node.ClearField("metadata_props")
 

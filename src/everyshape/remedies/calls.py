@@ -11,20 +11,21 @@ import onnx
 import torch
 
 from everyshape.protocol.repair import Change
-from everyshape.remedies.base import Call, Export, Remedy
+from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.patches import Rename
-from everyshape.remedies.sites import tell
+from everyshape.remedies.sites import log_change
 from everyshape.spec.expression import Expression
 from everyshape.worker.calls import ExampleCall
 
-_OF_BOTH = ("input_names", "output_names", "opset_version")
+# The options that mean the same to both exporters.
+_SHARED_OPTIONS = ("input_names", "output_names", "opset_version")
 
 
 class Input:
     """An input: its `name` in the graph and its `shape`, such as "batch, 3, 2*h".
 
-    `path` is its place in the arguments, such as "views[0]", where that is not its name. An input that neither finds
-    is the tensor at its own position among the inputs.
+    `path` is its place in the arguments, such as "views[0]", where that is not its name. If no argument has that path,
+    inputs are matched with the example's tensors by position.
     """
 
     def __init__(self, name: str, *shape: str | int, path: str | None = None) -> None:
@@ -51,7 +52,7 @@ def resized(call: Call, inputs: Sequence[Input], sizes: Mapping[str, int]) -> Ca
 
 
 def declared(call: Call, inputs: Sequence[Input], fixed: Collection[str] = ()) -> Call:
-    """The call with just these dynamic axes, less the dims that are `fixed`. Their ranges are left to torch."""
+    """The call with just these dynamic axes, except the dims that are `fixed`. torch chooses their ranges."""
     if not call.is_dynamo:
         given = call.options.get("dynamic_axes") or {}
         axes = {**given, **{each.name: each.dynamic_axes(fixed) for each in inputs}}
@@ -76,19 +77,19 @@ def _by_path(example: ExampleCall, inputs: Sequence[Input]) -> dict[str, Input]:
 
 
 class ExportAt(Remedy):
-    """The example is cropped or tiled to these `sizes`, where it takes the branches that suit every shape."""
+    """Crop or tile the example to these `sizes`, so that it takes the branches that suit every shape."""
 
     def __init__(self, inputs: Sequence[Input], /, **sizes: int) -> None:
         self._inputs, self._sizes = inputs, sizes
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         return proceed(resized(call, self._inputs, self._sizes))
 
 
 class UseExporter(Remedy):
-    """The `exporter` is "dynamo" or "torchscript". It gets the call's names and opset, and these `options`.
+    """Export with "dynamo" or "torchscript", given the call's names and opset, and these `options`.
 
-    A call of that very exporter keeps all of its arguments.
+    A call that already uses that exporter keeps all of its arguments.
     """
 
     def __init__(self, exporter: str, inputs: Sequence[Input], **options: Any) -> None:
@@ -96,10 +97,10 @@ class UseExporter(Remedy):
             raise ValueError(f"the exporter must be 'dynamo' or 'torchscript', not {exporter!r}")
         self._is_dynamo, self._inputs, self._options = exporter == "dynamo", inputs, options
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         if call.is_dynamo == self._is_dynamo:
             return proceed(call.with_options(**self._options))
-        kept = {name: value for name, value in call.options.items() if name in _OF_BOTH}
+        kept = {name: value for name, value in call.options.items() if name in _SHARED_OPTIONS}
         options = {**kept, "dynamo": self._is_dynamo, **self._options}
         return proceed(
             declared(dataclasses.replace(call, options=options, is_dynamo=self._is_dynamo), self._inputs)
@@ -107,16 +108,17 @@ class UseExporter(Remedy):
 
 
 class Unoptimized(Remedy):
-    """The optimiser folds what it takes to be constant, and a stale shape can mislead it."""
+    """Export without the exporter's optimiser, which can fold a value into a constant because of a stale shape."""
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
-        return proceed(call.with_options(**{"optimize" if call.is_dynamo else "do_constant_folding": False}))
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
+        option = "optimize" if call.is_dynamo else "do_constant_folding"
+        return proceed(call.with_options(**{option: False}))
 
 
 class Translate(Remedy):
-    """`a // b` on sizes rounds down, as in Python. dynamo's own translation rounds toward zero."""
+    """Make `a // b` on sizes round down, as in Python. dynamo's own translation rounds toward zero."""
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         if not call.is_dynamo:
             return proceed(call)
         table = {operator.floordiv: _floor_divide, **(call.options.get("custom_translation_table") or {})}
@@ -126,15 +128,18 @@ class Translate(Remedy):
 def _floor_divide(self: Any, other: Any) -> Any:
     from onnxscript import opset18 as op
 
-    tell(Change("Translate", "floor_divide"))
+    log_change(Change("Translate", "floor_divide"))
     # ONNX's Mod has the sign of the divisor, so what is left divides exactly.
     return op.Div(op.Sub(self, op.Mod(self, other)), other)
 
 
 class NameLast(Remedy):
-    """dynamo names inner values after their operators, and lets an output such as `embedding` take the same name."""
+    """Name the inputs and outputs once the graph is finished.
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    dynamo names inner values after their operators, and lets an output such as `embedding` take the same name.
+    """
+
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         sides = {side: list(call.options.get(side) or ()) for side in ("input_names", "output_names")}
         stand_ins = {name: f"everyshape_{name}" for names in sides.values() for name in names}
         options: dict[str, object] = {

@@ -22,7 +22,7 @@ import onnx
 import torch
 
 from everyshape.internals.torch import unscripted
-from everyshape.remedies.base import Call, Export, Remedy
+from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing
 from everyshape.remedies.sites import Sites, function_name, is_rewritable
 from everyshape.spec.parsing import parse_module
@@ -31,9 +31,11 @@ from everyshape.worker.state import InitialState
 
 # The global under which rewritten code finds its keeper.
 KEEPER = "_everyshape_keeper"
+# The functions that would turn a dynamic size into a plain number.
 CONVERSIONS = frozenset(
     {"len", "int", "float", "min", "max", "round", "ceil", "floor", "sqrt", "log", "log2", "prod", "divmod"}
 )
+# Syntax without side effects, so that both sides of a branch made of it can be run.
 _ARITHMETIC = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Tuple, ast.IfExp),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop, ast.Load),
@@ -41,19 +43,20 @@ _ARITHMETIC = (
 _Values = dict[str, ast.expr]
 
 _NAMES = frozenset({*CONVERSIONS, "branch", "script_if_tracing"})
+_SYMBOLIC_NUMBERS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat") if hasattr(torch, name))
 _SYMBOLS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
 
 
 class KeepSymbolic(Remedy):
-    """`KeepSymbolic(len=["Net.forward"])` acts on `len` in that function, and `KeepSymbolic()` on all everywhere.
+    """`KeepSymbolic(len=["Net.forward"])` acts on `len` in that function, and `KeepSymbolic()` on everything.
 
-    For the time of the export, the functions run code that is compiled from their source with those places changed.
+    During the export, the functions run code that is compiled from their source with those places changed.
     """
 
     def __init__(self, **functions: Sequence[str]) -> None:
         self._functions = functions
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         sites = Sites("KeepSymbolic", self._functions, _NAMES)
         keeper, wanted = Keeper(sites), {name for names in self._functions.values() for name in names}
         with contextlib.ExitStack() as undo:
@@ -193,7 +196,7 @@ def _values_after(statements: Sequence[ast.stmt], before: Mapping[str, ast.expr]
 
 def _substituted(expression: ast.expr, values: Mapping[str, ast.expr]) -> ast.expr:
     class Substitution(ast.NodeTransformer):
-        """Each name gives way to its value."""
+        """Replaces each name with its value."""
 
         def visit_Name(self, node: ast.Name) -> ast.AST:
             return copy.deepcopy(values.get(node.id, node))
@@ -228,7 +231,7 @@ def _is_traced(value: Any) -> bool:
 def _is_number(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return is_tracing() and value.dim() == 0 and value.dtype != torch.bool
-    return type(value) in (int, float, *_SYMBOLS[:2])
+    return type(value) in (int, float, *_SYMBOLIC_NUMBERS)
 
 
 def _as_tensors(*numbers: Any) -> list[torch.Tensor]:
@@ -276,7 +279,7 @@ _SYMBOLIC: dict[Any, Callable[..., Any]] = {
 
 
 def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None:
-    """How to make a call without fixing a size, where it would fix one."""
+    """A replacement for a call that would freeze a size, or None where the call freezes none."""
     if function in (min, max):
         if len(arguments) > 1 and all(map(_is_number, arguments)) and any(map(torch.is_tensor, arguments)):
             return lambda: _extreme(torch.lt if function is min else torch.gt, *arguments)
@@ -296,14 +299,16 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
 
 
 class Keeper:
-    """Each method does just what the code did before, unless it meets a dynamic size at one of its sites."""
+    """What rewritten code calls. A method acts as the original code did, except on a dynamic size at a chosen site."""
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
 
     def instead_of(self, function: Any) -> Any:
         if unscripted(function):
-            return unscripted(function) if is_tracing() and self._changes("script_if_tracing") else function
+            if is_tracing() and self._changes("script_if_tracing"):
+                return unscripted(function)
+            return function
         # Under dynamo, torch has put wrappers of its own in the place of some.
         forms = (function, getattr(function, "__wrapped__", None))
         known = (len, min, max, divmod, np.prod, *_TRACED)
@@ -318,7 +323,7 @@ class Keeper:
         return call
 
     def remainder(self, left: Any, right: Any) -> Any:
-        """Padding by a stride of 1 then stays a constant, which a runtime can fuse into its convolution."""
+        """`left % right`, but a constant 0 for a size modulo 1, so that a runtime can fuse such padding into a Conv."""
         return 0 if type(right) is int and right == 1 and is_size(left) else left % right
 
     def is_open(self, test: Any) -> bool:

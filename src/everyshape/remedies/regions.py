@@ -15,11 +15,10 @@ import onnx
 from onnx import helper
 
 from everyshape.protocol.repair import REFUSAL
-from everyshape.remedies.base import Call, Export, Patch, Remedy
+from everyshape.remedies.base import Call, Patch, Proceed, Remedy, nodes_in
 from everyshape.remedies.calls import Input, declared, resized
-from everyshape.remedies.patches import names_in, rename
+from everyshape.remedies.patches import copy_of, names_in, rename, replace_field
 from everyshape.spec.expression import Expression
-from everyshape.worker.nodes import graphs_in
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Mod: "Mod"}
 # The operators of opset 11, and whether the comparison is the opposite of that.
@@ -35,12 +34,15 @@ _COMPARISONS = {
 # Smaller constants are mostly shapes, which a runtime's shape inference finds only close by.
 _FEWEST_SHARED = 64
 
+# A word for each symbol in a guard's name. Longer symbols come first, so that `<=` is not read as `<`.
 _SIGNS = {"==": "is", "!=": "is not", "<=": "at most", ">=": "at least", "<": "below", ">": "above"}
 _SIGNS.update({"%": "mod", "//": "div", "*": "times", "+": "plus", " - ": "minus", "(": "open", ")": "close"})
 
 
 class ConditionNodes:
-    """The `nodes` so far, whose names start with `prefix`. `read` are the inputs whose shapes they need.
+    """Builds the `nodes` that compute a condition on sizes from the shapes of a graph's inputs.
+
+    Their names start with `prefix`, and `read` has the inputs whose shapes they need.
 
     Only the inputs that are `present` in the graph are read. Each value is a vector of one element.
     """
@@ -66,7 +68,7 @@ class ConditionNodes:
         return self.node("Constant", value=onnx.numpy_helper.from_array(np.array([value], np.int64)))
 
     def holds(self, condition: str) -> str:
-        """A bool. Raises LookupError where the condition has a dim that the shapes do not give."""
+        """The name of the condition's value, a bool. Raises LookupError for a dim that no input's shape gives."""
         return self._truth(Expression(condition).tree)
 
     def _truth(self, tree: ast.expr) -> str:
@@ -122,7 +124,10 @@ class ConditionNodes:
 
 
 class Guard(Patch):
-    """Where the `condition` does not hold, a Gather is out of bounds, and the runtime's error quotes its name."""
+    """Make the graph raise where the `condition` does not hold.
+
+    A Gather is out of bounds there, and the runtime's error quotes its name, which has the condition in it.
+    """
 
     def __init__(self, inputs: Sequence[Input], condition: str) -> None:
         self._inputs, self._condition = inputs, condition
@@ -140,21 +145,25 @@ class Guard(Patch):
             name: made.node("Reshape", name, made.node("Add", made.node("Shape", name), zero))
             for name in made.read
         }
-        for node in (node for part in graphs_in(graph.graph) for node in part.node):
-            node.input[:] = [guarded.get(name, name) for name in node.input]
-        # What the graph was not shown to take must get as far as the guard.
-        for each in (each for each in self._inputs if each.name in made.read):
-            dims = inputs[each.name].type.tensor_type.shape.dim
-            for index, text in each.dynamic_axes().items():
-                dims[index].dim_param = dims[index].dim_param or text
-        nodes = [*made.nodes, *graph.graph.node]
-        graph.graph.ClearField("node")
-        graph.graph.node.extend(nodes)
+        _redirect_inputs(graph.graph, guarded)
+        # A fixed axis would make the runtime refuse the input before the guard can say why.
+        for each in self._inputs:
+            if each.name in made.read:
+                dims = inputs[each.name].type.tensor_type.shape.dim
+                for index, text in each.dynamic_axes().items():
+                    dims[index].dim_param = dims[index].dim_param or text
+        replace_field(graph.graph, "node", [*made.nodes, *graph.graph.node])
+
+
+def _redirect_inputs(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for node in nodes_in(graph):
+        node.input[:] = [names.get(name, name) for name in node.input]
 
 
 class Regions(Remedy):
-    """Each of the `regions` is a condition and the sizes to export at. The first that holds is taken, else the last.
+    """Export once for each region of the sizes, and join the graphs under If nodes, with the weights shared.
 
+    Each of the `regions` is a condition and the sizes to export at. The first that holds is taken, else the last.
     The dims in `fixed` have one size in each region, and are exported as constants.
     """
 
@@ -163,19 +172,20 @@ class Regions(Remedy):
     ) -> None:
         self._inputs, self._regions, self._fixed = inputs, regions, fixed
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         joined = _Joined()
         for _, sizes in self._regions:
             joined.add(proceed(declared(resized(call, self._inputs, sizes), self._inputs, self._fixed)))
-        for each in (each for each in self._inputs if each.name in joined.inputs):
-            for index, text in each.dynamic_axes().items():
-                joined.inputs[each.name].type.tensor_type.shape.dim[index].dim_param = text
+        for each in self._inputs:
+            if each.name in joined.inputs:
+                for index, text in each.dynamic_axes().items():
+                    joined.inputs[each.name].type.tensor_type.shape.dim[index].dim_param = text
         made = ConditionNodes(self._inputs, joined.inputs, "regions")
         return joined.model(made, [made.holds(condition) for condition, _ in self._regions[:-1]])
 
 
 class _Joined:
-    """The graphs so far, as bodies that have lost their inputs and their weights to the whole."""
+    """The exports so far, as subgraphs whose inputs and weights have moved to the outer graph."""
 
     def __init__(self) -> None:
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
@@ -189,8 +199,9 @@ class _Joined:
         self._merge_header(model)
         self._merge_outputs(graph.output)
         constants = {tensor.name: tensor for tensor in graph.initializer}
-        for value in (value for value in graph.input if value.name not in constants):
-            self.inputs.setdefault(value.name, _copy(value))
+        for value in graph.input:
+            if value.name not in constants:
+                self.inputs.setdefault(value.name, copy_of(value))
         constants.update({n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"})
         shared = {
             n: self._share(t) for n, t in constants.items() if t.dims and math.prod(t.dims) >= _FEWEST_SHARED
@@ -221,7 +232,7 @@ class _Joined:
         return self._whole
 
     def _choice(self, made: ConditionNodes, tests: list[str], start: int, end: int) -> onnx.GraphProto:
-        """Halves are nested, not single regions, since a protobuf may be only 100 deep."""
+        """A balanced tree of If nodes over these regions. A chain could pass protobuf's limit of 100 levels."""
         if end - start == 1:
             return self._bodies[start]
         middle, name = (start + end) // 2, f"regions{start}to{end - 1}"
@@ -247,16 +258,14 @@ class _Joined:
         whole = self._whole
         whole.ir_version, whole.producer_name = max(whole.ir_version, model.ir_version), model.producer_name
         whole.producer_version = model.producer_version
-        domains, functions = (
-            {o.domain for o in whole.opset_import},
-            {(f.domain, f.name) for f in whole.functions},
-        )
+        domains = {opset.domain for opset in whole.opset_import}
+        functions = {(each.domain, each.name) for each in whole.functions}
         whole.opset_import.extend(opset for opset in model.opset_import if opset.domain not in domains)
         whole.functions.extend(each for each in model.functions if (each.domain, each.name) not in functions)
 
     def _merge_outputs(self, outputs: Sequence[onnx.ValueInfoProto]) -> None:
         """Keep of each output's shape what all regions agree on."""
-        self._outputs = self._outputs or [_copy(output) for output in outputs]
+        self._outputs = self._outputs or [copy_of(output) for output in outputs]
         if len(outputs) != len(self._outputs):
             raise ValueError(
                 "the model gives another number of outputs in each region, which one graph cannot"
@@ -274,31 +283,27 @@ class _Joined:
         return [helper.make_tensor_value_info(f"{prefix}{n}", kind, None) for n, kind in enumerate(types)]
 
 
-def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-    """A part of a graph would keep the whole graph in memory."""
-    copy = onnx.ValueInfoProto()
-    copy.CopyFrom(value)
-    return copy
-
-
 class SuitTensorFlow(Patch):
-    """TensorFlow takes few characters in a name, and holds each side of an If to the sizes that it is traced with."""
+    """Make regions and guards convertible by onnx-tf.
+
+    TensorFlow allows few characters in a name, and checks each side of an If at the sizes that it is traced with.
+    """
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         self._inputs = inputs
 
     def patch(self, graph: onnx.ModelProto) -> None:
-        for node in (node for node in graph.graph.node if " " in node.name):
-            node.name = _spelt(node.name)
+        for node in graph.graph.node:
+            if " " in node.name:
+                node.name = _spelt(node.name)
         present = {value.name for value in graph.graph.input}
         made = ConditionNodes(self._inputs, present, "hidden")
         hidden = {each.name: _hiding_sizes(made, each) for each in self._inputs if each.name in present}
         sides = [side.g for node in graph.graph.node if node.op_type == "If" for side in node.attribute]
-        for node in (node for side in sides for part in graphs_in(side) for node in part.node):
-            node.input[:] = [hidden.get(name, name) for name in node.input]
-        nodes = [*(made.nodes if sides else ()), *graph.graph.node]
-        graph.graph.ClearField("node")
-        graph.graph.node.extend(nodes)
+        for side in sides:
+            _redirect_inputs(side, hidden)
+        if sides:
+            replace_field(graph.graph, "node", [*made.nodes, *graph.graph.node])
 
 
 def _spelt(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Where in a model a remedy acts, and the telling of what it changed there."""
+"""Find the place in a model at which a remedy acts, and log what it changed there."""
 
 from __future__ import annotations
 
@@ -31,16 +31,17 @@ def is_rewritable(file: str) -> bool:
     return is_model_code(file) and not file.startswith(_WORKAROUNDS)
 
 
-def tell(change: Change) -> None:
+def log_change(change: Change) -> None:
     logger.info("%s", change)
 
 
 class Sites:
-    """For each name of a change, the functions in which a remedy makes it. With none, it makes all everywhere."""
+    """For each name of a change, the functions in which a remedy makes it. With none, it makes every change."""
 
     def __init__(self, remedy: str, wanted: Mapping[str, Sequence[str]], known: Collection[str]) -> None:
-        for name in (name for name in wanted if name not in known):
-            raise TypeError(f"{remedy} cannot change {name!r}: {hint(name, known)}")
+        for name in wanted:
+            if name not in known:
+                raise TypeError(f"{remedy} cannot change {name!r}: {hint(name, known)}")
         self._remedy, self.wanted = remedy, wanted
         self._made: set[Change] = set()
 
@@ -61,13 +62,14 @@ class Sites:
     def made(self, change: Change) -> None:
         if change not in self._made:
             self._made.add(change)
-            tell(change)
+            log_change(change)
 
     def require_all_made(self) -> None:
         """Raises LookupError where the model is no longer the one that the remedy was chosen for."""
         made = {(change.name, change.function) for change in self._made}
         for name, functions in self.wanted.items():
-            for function in (function for function in functions if (name, function) not in made):
-                raise LookupError(
-                    f"{self._remedy} met no {name} to change in {function}: run `everyshape fix` again"
-                )
+            for function in functions:
+                if (name, function) not in made:
+                    raise LookupError(
+                        f"{self._remedy} met no {name} to change in {function}: run `everyshape fix` again"
+                    )

@@ -1,4 +1,4 @@
-"""Swap calls of torch's functions for code that exports rightly."""
+"""Swap calls of torch's functions for code that exports correctly."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import onnx
 import torch
 
 from everyshape.protocol.repair import SLOWER_SWAPS
-from everyshape.remedies.base import Call, Export, Remedy
+from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.rewrites import REWRITES
 from everyshape.remedies.sites import Sites
 from everyshape.worker.errors import calls_torch
@@ -23,14 +23,14 @@ class Swap(Remedy):
     def __init__(self, **functions: Sequence[str]) -> None:
         self._functions = functions
 
-    def export(self, call: Call, proceed: Export) -> onnx.ModelProto:
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
         sites = Sites("Swap", self._functions, {r.name for each in REWRITES.values() for r in each})
         if isinstance(call.model, torch.jit.ScriptModule) or not hasattr(
             torch.overrides, "TorchFunctionMode"
         ):
             graph = proceed(call)
         else:
-            # Around `forward` alone, or the exporter's own passes would meet the swaps too.
+            # Around `forward` alone, so that the exporter's own passes call the real functions.
             with mock.patch.object(call.model, "forward", _swapping(call.model.forward, sites)):
                 graph = proceed(call)
         sites.require_all_made()
@@ -39,7 +39,7 @@ class Swap(Remedy):
 
 def _swapping(forward: Callable[..., Any], sites: Sites) -> Callable[..., Any]:
     class Swapping(torch.overrides.TorchFunctionMode):
-        """A mode sees a call however its function was imported."""
+        """Replaces calls that have a rewrite. A mode sees a call however its function was imported."""
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs = kwargs or {}

@@ -97,7 +97,7 @@ def at_most(index: torch.Tensor, limit: Size) -> torch.Tensor:
 def by_rows(
     input: torch.Tensor, axis: int, function: Callable[[torch.Tensor, int], torch.Tensor]
 ) -> torch.Tensor:
-    """`function(input, axis)`, with an innermost axis moved to the front for the while.
+    """`function(input, axis)`, with an innermost axis moved to the front and back again.
 
     onnxruntime gathers single elements far more slowly than it transposes twice and gathers rows.
     """

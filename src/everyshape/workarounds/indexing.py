@@ -24,7 +24,9 @@ from ._helpers import (
 )
 from .sizes import remainder
 
-_MODES = ("constant", "reflect", "replicate", "circular")
+# Splits a quantile into its first eight bits and the rest.
+_COARSE_STEPS = 256
+_PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def pad_to_multiple(
@@ -35,8 +37,8 @@ def pad_to_multiple(
     value: float = 0,
 ) -> torch.Tensor:
     """Pad the end of each of `dims` until its size divides by `multiple`. `mode` and `value` are F.pad's."""
-    if mode not in _MODES:
-        raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    if mode not in _PAD_MODES:
+        raise ValueError(f"mode must be one of {', '.join(_PAD_MODES)}, not {mode!r}")
     if mode != "constant" and value != 0:
         raise ValueError(f"mode {mode!r} takes no value")
     axes = distinct_axes(input, dims)
@@ -200,7 +202,7 @@ def quantile(
     last = filled(input.new_zeros(1), input.shape[axis] - 1)
     # torch 2.16 works out the rank in float64, which not every runtime has. In float32 a large rank would
     # lose its fraction, so the first eight bits of q, whose product is exact, are multiplied apart.
-    coarse = int(q * 256) / 256
+    coarse = int(q * _COARSE_STEPS) / _COARSE_STEPS
     whole = (last * coarse).floor()
     rest = last * coarse - whole + last * (input.new_zeros(1) + q - coarse)
     low, high = (ordered.index_select(axis, (whole + end).long()) for end in (rest.floor(), rest.ceil()))

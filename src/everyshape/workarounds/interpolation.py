@@ -25,12 +25,12 @@ from ._helpers import (
 )
 
 _SPATIAL_DIMS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
-# The parameter of the cubic kernel, which torch chooses otherwise where it antialiases.
+# The parameter of the cubic kernel, for which torch has another value where it antialiases.
 _SHARPNESS, _ANTIALIASED_SHARPNESS = -0.75, -0.5
 
 # A scale such as 1.5 or 0.125 is a ratio of integers this small, so its products with sizes are exact.
 _SMALL_RATIO = 4096
-# At these nothing rounds, so ONNX's own Resize, which is far faster, picks the same pixels.
+# At these scales nothing rounds, so ONNX's own Resize, which is far faster, picks the same pixels.
 _EXACT_SCALES = (1, 2, 4, 8, 16, 32)
 # torch's CPU kernel for 2-D outputs up to this height plus width has rules of its own.
 _SMALL_IMAGE = 128
@@ -58,14 +58,16 @@ def interpolate(
     scales = repeated("scale_factor", scale_factor, spatial)
     if size is None:
         size = [_scaled(length, scale) for length, scale in zip(input.shape[2:], scales)]
-    resize: Callable[..., torch.Tensor] = (
-        _antialiased if antialias else {"bicubic": _cubic, "nearest-exact": _nearest_exact}.get(mode, _linear)
-    )
-    options = {"is_cubic": mode == "bicubic"} if antialias else {"align_corners": bool(align_corners)}
+    resize: Callable[..., torch.Tensor]
+    if antialias:
+        resize = partial(_antialiased, is_cubic=mode == "bicubic")
+    else:
+        kernel = {"bicubic": _cubic, "nearest-exact": _nearest_exact}.get(mode, _linear)
+        resize = partial(kernel, align_corners=bool(align_corners))
     for axis, (count, scale) in enumerate(zip(per_axis("size", size, spatial, 1), scales), 2):
         scale = None if recompute_scale_factor else scale
         step = _step(positions(count, input), input.shape[axis], count, scale, bool(align_corners))
-        input = by_rows(input, axis, partial(resize, step=step, **options))
+        input = by_rows(input, axis, partial(resize, step=step))
     return input
 
 
@@ -200,7 +202,7 @@ def _sources(target: torch.Tensor, length: Size, size: Size, scale: float | None
 
 
 def _as_for_small_images(index: torch.Tensor, length: Size, size: Size, extent: Size) -> torch.Tensor:
-    """That kernel ignores the scale on an axis whose size stays the same or doubles."""
+    """torch's kernel for small images ignores the scale on an axis whose size stays the same or doubles."""
     target, sizes = positions(size, index), filled(index, size)
     small = filled(index, extent) < _SMALL_IMAGE + 1
     index = torch.where(small & (sizes == length), target, index)

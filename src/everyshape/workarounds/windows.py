@@ -24,7 +24,7 @@ from ._helpers import (
 )
 from .sizes import floor_divide
 
-# Up to so many taps, a node for each is faster than gathering.
+# Up to this many taps (a 5 x 5 kernel), a node for each is faster than gathering.
 _FEW_TAPS = 25
 
 

@@ -10,8 +10,10 @@ import torch
 from everyshape import workarounds
 from everyshape.remedies.rewrites.table import is_tracing, rewrites
 
-# From 1 on, so many terms give erfcx to float32's precision.
+# For inputs of 1 and more, a continued fraction of this many terms gives erfcx to float32's precision.
 _FRACTION_TERMS = 48
+# torch's default. From there on, the two sides of softplus are the same to float32's precision.
+_SOFTPLUS_THRESHOLD = 20.0
 
 
 @rewrites("right_shift", "Tensor.__rshift__", "bitwise_right_shift", "Tensor.bitwise_right_shift")
@@ -21,7 +23,7 @@ def _right_shift(native: Any, input: Any, other: Any) -> Any:
 
 @rewrites("rounded_division", "div", "Tensor.div")
 def _truncating_division(native: Any, input: Any, other: Any, rounding_mode: str | None = None) -> Any:
-    """The tracer's goes through int64."""
+    """The TorchScript exporter truncates by casting to int64."""
     if not (is_tracing() and rounding_mode == "trunc" and _has_floats(input, other)):
         return NotImplemented
     ratio = input / other
@@ -40,16 +42,16 @@ def _has_floats(*values: Any) -> bool:
 
 @rewrites("atan2", "atan2", "arctan2", "Tensor.atan2")
 def _atan2(native: Any, input: Any, other: Any) -> Any:
-    """The exporters' is wrong on the axes. This one takes a negative zero for zero."""
+    """Both exporters are wrong where an operand is zero. This version treats a negative zero as zero."""
     angle = torch.atan(input / other.masked_fill(other == 0, 1.0))
     half_turn = (other < 0).to(angle.dtype) * (1 - 2 * (input < 0).to(angle.dtype)) * math.pi
     return torch.where(other == 0, input.sign() * (math.pi / 2), angle + half_turn)
 
 
 @rewrites("softplus", "F.softplus")
-def _softplus(native: Any, input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    """At the usual threshold the two sides are the same to float32's precision."""
-    if not is_tracing() or threshold >= 20:
+def _softplus(native: Any, input: Any, beta: float = 1.0, threshold: float = _SOFTPLUS_THRESHOLD) -> Any:
+    """The TorchScript exporter ignores the threshold."""
+    if not is_tracing() or threshold >= _SOFTPLUS_THRESHOLD:
         return NotImplemented
     return torch.where(input * beta > threshold, input, native(input, beta))
 
@@ -65,20 +67,18 @@ def _erfcx(native: Any, input: Any) -> Any:
 
 @rewrites("full", "full", "full_like", "Tensor.new_full")
 def _full(native: Any, *args: Any, **options: Any) -> Any:
-    """dynamo rounds the number to float32 on its way."""
+    """dynamo rounds the fill value to float32."""
     if is_tracing() or not isinstance(args[-1], float) or "fill_value" in options:
         return NotImplemented
     ones = native(*args[:-1], 1.0, **options)
-    return (
-        ones * torch.tensor([args[-1]], dtype=ones.dtype)[0]
-        if ones.dtype == torch.float64
-        else NotImplemented
-    )
+    if ones.dtype != torch.float64:
+        return NotImplemented
+    return ones * torch.tensor([args[-1]], dtype=ones.dtype)[0]
 
 
 @rewrites("equal", "equal", "Tensor.equal")
 def _equal(native: Any, input: Any, other: Any) -> Any:
-    """A tensor, where eager's bool would be frozen."""
+    """Return a tensor, since the export would freeze a Python bool."""
     return (input != other).sum() == 0 if input.shape == other.shape else NotImplemented
 
 

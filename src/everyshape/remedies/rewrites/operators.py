@@ -9,7 +9,16 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
-from everyshape.remedies.rewrites.table import drop_in, each, has_size, is_size, is_tracing, rewrites, sliced
+from everyshape.remedies.rewrites.table import (
+    drop_in,
+    each,
+    has_size,
+    is_size,
+    is_tracing,
+    rewrites,
+    sliced,
+    spatial_rank,
+)
 
 _RANKS = (1, 2, 3)
 
@@ -19,6 +28,7 @@ for _name in ("unfold", "fold", "interpolate", "affine_grid", "max_unpool2d", "i
     drop_in(_name, getattr(workarounds, _name), f"F.{_name}")
 drop_in("sliding_windows", workarounds.sliding_windows, "Tensor.unfold")
 
+# Arguments of multi-head attention that its rewrite does not handle.
 _UNSUPPORTED = ("bias_k", "bias_v", "static_k", "static_v")
 
 
@@ -26,7 +36,7 @@ _UNSUPPORTED = ("bias_k", "bias_v", "static_k", "static_v")
 def _adaptive_pool(native: Any, input: Any, output_size: Any, **options: Any) -> Any:
     if all(type(size) is int and size == 1 for size in each(output_size, 1)):
         # The tracer's global pooling takes the first axis for a batch.
-        is_unbatched = is_tracing() and input.dim() == int(native.__name__[-2]) + 1
+        is_unbatched = is_tracing() and input.dim() == spatial_rank(native) + 1
         return native(input[None], output_size, **options)[0] if is_unbatched else NotImplemented
     return getattr(workarounds, native.__name__)(input, output_size, **options)
 
@@ -40,7 +50,7 @@ def _pool(
     is_plain = not any([*unusual, *each(padding, 1)]) and set(each(options.get("dilation", 1), 1)) == {1}
     if not (has_size(kernel_size, stride) and is_plain):
         return NotImplemented
-    rank = int(native.__name__[-2])
+    rank = spatial_rank(native)
     steps = kernel_size if stride is None or (isinstance(stride, (tuple, list)) and not stride) else stride
     for axis, (taps, step) in enumerate(zip(each(kernel_size, rank), each(steps, rank)), input.dim() - rank):
         windows = workarounds.sliding_windows(input, axis, taps, step)
@@ -88,7 +98,7 @@ def _convolve_transposed(
     groups: Any = 1,
     dilation: Any = 1,
 ) -> Any:
-    """The output's padding is a constant in ONNX, so the most that it can be is made, and then cut."""
+    """`output_padding` is a constant in ONNX, so use the largest that it can be, and then crop."""
     if not has_size(output_padding):
         return NotImplemented
     rank = weight.dim() - 2
@@ -130,11 +140,9 @@ def _einsum(native: Any, equation: str, *operands: Any) -> Any:
 
 @rewrites("layer_norm", "F.layer_norm")
 def _layer_norm(native: Any, input: Any, normalized_shape: Any, **options: Any) -> Any:
-    return (
-        workarounds.layer_norm(input, normalized_shape, **options)
-        if has_size(normalized_shape)
-        else NotImplemented
-    )
+    if not has_size(normalized_shape):
+        return NotImplemented
+    return workarounds.layer_norm(input, normalized_shape, **options)
 
 
 @rewrites("embedding_bag", "F.embedding_bag")
@@ -149,7 +157,7 @@ def _embedding_bag(native: Any, input: Any, weight: Any, **options: Any) -> Any:
 def _attention(
     native: Any, query: Any, key: Any, value: Any, attn_mask: Any = None, *more: Any, **options: Any
 ) -> Any:
-    """The tracer is given the whole rewrite, for the opsets that lack the operator."""
+    """Under the tracer the whole operator is replaced, since older opsets lack it."""
     if is_tracing() or is_size(options.get("scale")):
         return workarounds.scaled_dot_product_attention(query, key, value, attn_mask, *more, **options)
     if attn_mask is None or attn_mask.dtype != torch.bool:

@@ -1,4 +1,4 @@
-"""Rewrites of calls with an option, or a kind of operand, that an exporter passes over without a word."""
+"""Rewrites of calls with an option, or a kind of operand, that an exporter ignores or cannot convert."""
 
 from __future__ import annotations
 
@@ -8,7 +8,15 @@ from typing import Any
 
 import torch
 
-from everyshape.remedies.rewrites.table import each, has_size, is_size, is_tracing, rewrites, sliced
+from everyshape.remedies.rewrites.table import (
+    each,
+    has_size,
+    is_size,
+    is_tracing,
+    rewrites,
+    sliced,
+    spatial_rank,
+)
 
 _SOFTMAXES = ("softmax", "log_softmax")
 
@@ -82,11 +90,9 @@ def _matrix_power(native: Any, input: Any, n: int) -> Any:
 @rewrites("cumsum", "cumsum", "Tensor.cumsum")
 def _cumsum(native: Any, input: Any, *args: Any, **options: Any) -> Any:
     """Eager counts bools as int64, and ONNX has no CumSum of them."""
-    return (
-        native(input.long(), *args, **options)
-        if is_tracing() and input.dtype == torch.bool
-        else NotImplemented
-    )
+    if not is_tracing() or input.dtype != torch.bool:
+        return NotImplemented
+    return native(input.long(), *args, **options)
 
 
 @rewrites("index_put", "index_put", "Tensor.index_put")
@@ -110,7 +116,7 @@ def _repeat_interleave(native: Any, input: Any, repeats: Any, dim: int | None = 
 
 @rewrites("tensor_split", "tensor_split", "Tensor.tensor_split")
 def _tensor_split(native: Any, input: Any, sections: Any, dim: int = 0) -> Any:
-    """dynamo freezes how many pieces take one more."""
+    """dynamo freezes the number of pieces that get an extra element."""
     length = input.shape[dim]
     if is_tracing() or type(sections) is not int or not is_size(length):
         return NotImplemented
@@ -130,7 +136,7 @@ def _circular_crop(native: Any, input: Any, pad: Any, mode: str = "constant", va
 
 @rewrites("batch_norm", "F.batch_norm")
 def _batch_norm(native: Any, input: Any, mean: Any, variance: Any, **options: Any) -> Any:
-    """Under dynamo, running statistics that are at hand take the place of the batch's."""
+    """In training mode, dynamo's graph uses the running statistics, if there are any, and not the batch's."""
     is_wrong = not is_tracing() and options.get("training") and mean is not None
     return native(input, None, None, **options) if is_wrong else NotImplemented
 
@@ -158,7 +164,7 @@ def _divisor_override(
 ) -> Any:
     if not divisor_override or ceil_mode:
         return NotImplemented
-    area = math.prod(each(kernel_size, int(native.__name__[-2])))
+    area = math.prod(each(kernel_size, spatial_rank(native)))
     return native(input, kernel_size, stride or kernel_size, padding) * (area / divisor_override)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
-from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing, rewrites, sliced
+from everyshape.remedies.rewrites.table import each, has_size, is_size, is_tracing, rewrites, sliced
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -26,7 +26,7 @@ def _floor_divide_by(native: Any, input: Any, other: Any) -> Any:
 
 @rewrites("in_place", *(f"Tensor.{name}_" for name in ("add", "sub", "mul")))
 def _in_place(native: Any, input: Any, other: Any) -> Any:
-    """`size += 1` makes a new int, but changes a traced size for all who hold it."""
+    """`size += 1` makes a new int, but changes a traced size in place, under all of its names."""
     return getattr(input, native.__name__.rstrip("_"))(other) if is_size(input) else NotImplemented
 
 
@@ -90,19 +90,19 @@ def _as_strided(native: Any, input: Any, size: Any, stride: Any, storage_offset:
 
 @rewrites("flatten", "Tensor.flatten", "flatten")
 def _flatten(native: Any, input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
-    """The exporter writes -1 for the new size, which says nothing where another is 0."""
+    """The exporter writes -1 for the new size, which is ambiguous where another size is 0."""
     if not (is_tracing() and input.dim() and isinstance(start_dim, int)):
         return NotImplemented
     start, end, shape = start_dim % input.dim(), end_dim % input.dim() + 1, list(input.shape)
     sizes = [*shape[:start], math.prod(shape[start:end]), *shape[end:]]
-    # onnxruntime's optimiser would put the -1 back, unless two sizes are beyond it.
+    # onnxruntime's optimiser would put the -1 back, unless there are two sizes that it cannot work out.
     return input.reshape([size + (shape[0] - shape[0]) for size in sizes])
 
 
 @rewrites("squeeze", "Tensor.squeeze", "squeeze")
 def _squeeze(native: Any, input: Any, dim: Any = None) -> Any:
-    """The axes are those of size 1 in the example, so that the rank is known. Other ranks take regions."""
-    axes = range(input.dim()) if dim is None else dim if isinstance(dim, (tuple, list)) else [dim]
+    """Squeeze the axes that have size 1 in the example, so that the rank is known. Other ranks need `Regions`."""
+    axes = range(input.dim()) if dim is None else each(dim, 1)
     ones = [axis for axis in axes if input.dim() and input.shape[axis] == 1]
     return workarounds.squeeze(input, ones) if ones else input
 
@@ -120,7 +120,7 @@ def _chunk(native: Any, input: Any, chunks: int, dim: int = 0) -> Any:
 
 @rewrites("cross", "cross", "Tensor.cross")
 def _cross(native: Any, input: Any, other: Any, dim: int | None = None) -> Any:
-    """Without a dim, eager takes the first axis of size 3 and the exporters the last. Other axes take regions."""
+    """Without a dim, eager takes the first axis of size 3 and the exporters the last. Other axes need `Regions`."""
     threes = [axis for axis, size in enumerate(input.shape) if size == 3] if dim is None else []
     return native(input, other, dim=threes[0]) if threes else NotImplemented
 

@@ -11,7 +11,7 @@ _Code = Callable[..., Any]
 
 
 class Rewrite(NamedTuple):
-    """`code` takes torch's function and then its arguments. For a call that it leaves, it gives NotImplemented."""
+    """`code` takes torch's function and then its arguments. It returns NotImplemented to leave a call as it is."""
 
     name: str
     code: _Code
@@ -47,8 +47,14 @@ def drop_in(name: str, workaround: _Code, *paths: str) -> None:
 
 
 def each(value: Any, count: int) -> list[Any]:
+    """One value for each of `count` axes, given one for all or one for each."""
     listed = list(value) if isinstance(value, (tuple, list)) else [value]
     return listed * count if len(listed) == 1 else listed
+
+
+def spatial_rank(native: Any) -> int:
+    """The N in the name of a function such as `max_poolNd`."""
+    return int(native.__name__[-2])
 
 
 def sliced(input: Any, dim: int, start: Any, end: Any) -> Any:
