@@ -1,4 +1,4 @@
-"""The elements of one output that differ by more than can be accepted at sight, and what reruns say of them."""
+"""The elements of one output whose error is too large to accept at once, and which of them reruns explain."""
 
 from typing import Any
 
@@ -8,30 +8,50 @@ from everyshape.compare.usual import most_strays, typical_size
 from everyshape.protocol.reference import MARGIN, Rerun
 from everyshape.protocol.tensor import Tensor, epsilon_of
 
+# Every float may be off by this many eps of itself, and by this many of the smallest steps of its dtype.
 _OWN_STEPS = 4
+_SUBNORMAL_STEPS = 2
+# The terms that cancel in a small result are taken to be up to this many times the output's typical size.
 _TERM_SIZES = 8
 _SINGLE = epsilon_of("float32")
+# An error above this many eps of an element is more than a few roundings give, so the model may be random.
+_ROUNDING_STEPS = 64
 # A continuous model's error that is this far beyond what any suspect is allowed cannot be noise.
 _HOPELESS = 50
+# After this many reruns the allowances grow little, so only errors close to theirs are followed further.
+# A higher number would give fewer false mismatches, and make each true one slower.
 _PATIENCE = 24
+# From then on, an error is close if it is within this many times its allowance.
+_CLOSE_FACTOR = 2
+# Up to this many elements may be unexplained by chance, and are worth more reruns.
 _CROWD = 32
+# Where this share of the suspects have moved, but far less than their error, the error is not noise.
+_MOVED_TOO_LITTLE_SHARE = 1 / 4
 # With this many jumps that were each seen once, there are more valid answers than reruns can list.
 _MANY_JUMPS = 4
+# Such an element may then be off by this many times its longest jump.
+_JUMP_REACH = 2
 # Jumps that are apart by this share of the longest are different ones, however noisy the element is.
 _FINEST_SHARE = 64
+# Two values are the same choice if they are within this share of the smallest jump.
+_SAME_CHOICE_SHARE = 1 / 8
+# More suspects than this make each rerun slow to take in, so a sample stands for them.
 _MOST_FOLLOWED = 1 << 16
+# Where this share of the suspects is still left, reruns are explaining too few to be worth following all.
+_UNEXPLAINED_SHARE = 0.9
+# float16's smallest subnormal number, and float64's smallest normal one.
 _SMALLEST_STEP = {"float16": 2.0**-24, "float64": 2.0**-1022}
 # Runtimes flush subnormal numbers to zero.
 _SMALLEST_NORMAL = 2.0**-126
 
 
 def own_rounding(dtype: str) -> tuple[float, float]:
-    """The relative and the absolute error that an element may have for being a float at all."""
-    return _OWN_STEPS * epsilon_of(dtype), 2 * _SMALLEST_STEP.get(dtype, _SMALLEST_NORMAL)
+    """The relative and the absolute error that an element may have from being stored in this dtype."""
+    return _OWN_STEPS * epsilon_of(dtype), _SUBNORMAL_STEPS * _SMALLEST_STEP.get(dtype, _SMALLEST_NORMAL)
 
 
 class Suspects:
-    """Some elements of one output, by their flat `places`. Each goes once a rerun explains it.
+    """Some elements of one output, by their flat `places`. Each is dropped once a rerun explains it.
 
     A movement explains an error of up to four times its size. A jump, as when a tie goes the other way, explains
     only the value that it led to.
@@ -46,7 +66,8 @@ class Suspects:
         kind = np.float64 if self._is_float else expected.array.dtype
         self._ours, self._theirs = (t.array.reshape(-1)[places].astype(kind) for t in (got, expected))
         self.errors = distance(self._ours, self._theirs)
-        self._size, self._typical = np.zeros(len(places)), typical_size(expected.array) * self._is_float
+        self._size = np.zeros(len(places))
+        self._typical = typical_size(expected.array) if self._is_float else 0.0
         self.allowed = np.zeros(len(places))
         if self._is_float:
             magnitudes = np.nan_to_num(np.abs(self._theirs), nan=0, posinf=0)
@@ -64,9 +85,9 @@ class Suspects:
 
     def may_be_random(self) -> bool:
         """Whether an error is too large for rounding alone, so that randomness could pass for noise."""
-        return not self._is_float or bool(
-            (self.errors > 64 * epsilon_of(self.expected.dtype) * self._size).any()
-        )
+        if not self._is_float:
+            return True
+        return bool((self.errors > _ROUNDING_STEPS * epsilon_of(self.expected.dtype) * self._size).any())
 
     def may_be_pinned(self) -> bool:
         """Whether the few that are left may only seem to stand still, at a clamp or in a cancellation."""
@@ -79,11 +100,12 @@ class Suspects:
         if reruns >= _PATIENCE // 2 and len(self) > max(_CROWD, self.expected.array.size / reruns):
             return True
         moved_far_less = (self.allowed > self._own) & (self.errors > MARGIN * self.allowed)
-        if moved_far_less.sum() > max(_CROWD, self._at_first / 4):
+        if moved_far_less.sum() > max(_CROWD, self._at_first * _MOVED_TOO_LITTLE_SHARE):
             return True
         if reruns >= _PATIENCE:
             beyond = self.errors / self.allowed
-            return bool(beyond.max() > 2 * MARGIN or (beyond > 2).sum() > most_strays(self.expected))
+            far_count = (beyond > _CLOSE_FACTOR).sum()
+            return bool(beyond.max() > _CLOSE_FACTOR * MARGIN or far_count > most_strays(self.expected))
         # A difference that cancels moves in steps, so it can stand still for a while, as others like it have moved.
         may_yet_move = self.errors <= np.maximum(
             _HOPELESS * self._largest_movement(), self._largest_explained
@@ -91,7 +113,7 @@ class Suspects:
         return bool(np.where(may_yet_move, 0, self.errors).max() > _HOPELESS * self.allowed.max())
 
     def see(self, rerun: Rerun) -> None:
-        """Take in one rerun, and let go of the elements that are explained now."""
+        """Take in one rerun, and drop the elements that it explains."""
         tensor = rerun.outputs.get(self.name)
         self._orders |= rerun.orders
         if tensor is None or tensor.array.shape != self.expected.array.shape:
@@ -109,7 +131,7 @@ class Suspects:
         within = self.errors <= self.allowed
         chosen = jumped & (distance(values, self._ours) <= self._nearness())
         if self._is_float:
-            # Where rounding decides whether eager has a number at all, its NaN or infinity binds nobody.
+            # Where rounding decides whether eager has a number at all, a finite result is valid too.
             chosen |= ~np.isfinite(self._theirs) & np.isfinite(values) & np.isfinite(self._ours)
         if jumped.any():
             self._jumps.append(np.where(jumped, values, np.nan))
@@ -119,22 +141,24 @@ class Suspects:
         self._keep(~(within | chosen))
 
     def excuse_strays(self) -> None:
-        """Let go of the last few float32 elements, if each is within the margin of what it is allowed."""
+        """Drop the last few float32 or float64 elements, if each is within the margin of what it is allowed."""
         reach = self._own + MARGIN * (self.allowed - self._own)
         if len(self) * self.stands_for <= most_strays(self.expected) and (self.errors <= reach).all():
             self._keep(np.zeros(len(self), bool))
 
     def thin_out(self, can_jump: bool) -> None:
         """Follow only a sample where very many are left that ties may explain, or that a rerun did nothing for."""
-        if len(self) > _MOST_FOLLOWED and (can_jump or len(self) > 0.9 * self._at_first):
-            step, sample = len(self) // _MOST_FOLLOWED + 1 | 1, np.zeros(len(self), bool)
+        if len(self) > _MOST_FOLLOWED and (can_jump or len(self) > _UNEXPLAINED_SHARE * self._at_first):
+            # An odd step does not line up with axes of even size.
+            step = (len(self) // _MOST_FOLLOWED + 1) | 1
+            sample = np.zeros(len(self), bool)
             sample[::step] = sample[np.argmax(self.errors)] = True
             self.stands_for *= step
             self._at_first //= step
             self._keep(sample)
 
     def excuse_the_countless(self) -> None:
-        """Let go of elements that many ties feed, as after a quantiser, if they lie among the values seen."""
+        """Drop the elements that many ties feed, as after a quantiser, if they lie among the values seen."""
         # An index that a tie could give has been tried, since the graph's own were preferred.
         if not (len(self) and self._jumps) or (self._orders and not self._is_float):
             return
@@ -144,7 +168,7 @@ class Suspects:
             nearness = np.minimum(self._nearness(), reach / _FINEST_SHARE)
             apart = ~(np.diff(jumps, axis=0, prepend=np.nan, append=np.nan) <= nearness)
             alone = (apart[:-1] & apart[1:] & np.isfinite(jumps)).sum(0)
-        countless = (alone >= _MANY_JUMPS) & (self.errors <= 2 * reach)
+        countless = (alone >= _MANY_JUMPS) & (self.errors <= _JUMP_REACH * reach)
         self.ties += int(countless.sum()) * self.stands_for
         self._keep(~countless)
 
@@ -155,11 +179,14 @@ class Suspects:
     def _largest_movement(self) -> Any:
         """Beyond this, a change is a jump. In 16 bits, the rounding of terms that cancel comes near a small result."""
         epsilon = epsilon_of(self.expected.dtype)
-        return epsilon**0.5 * np.maximum(self._size, _TERM_SIZES * self._typical * (epsilon > _SINGLE))
+        terms = _TERM_SIZES * self._typical if epsilon > _SINGLE else 0.0
+        return epsilon**0.5 * np.maximum(self._size, terms)
 
     def _nearness(self) -> Any:
         """How close two values are that count as the same choice."""
-        return np.maximum(self.allowed, epsilon_of(self.expected.dtype) ** 0.5 / 8 * self._size)
+        return np.maximum(
+            self.allowed, epsilon_of(self.expected.dtype) ** 0.5 * _SAME_CHOICE_SHARE * self._size
+        )
 
     def _keep(self, which: Any) -> None:
         for name in ("places", "errors", "allowed", "_own", "_ours", "_theirs", "_size"):

@@ -1,4 +1,4 @@
-"""The quick way to accept: errors below the least noise that was measured at the example need no rerun."""
+"""Accept an error without a rerun where it is below the least noise that was measured at the example."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +11,16 @@ from everyshape.protocol.tensor import Tensor, epsilon_of
 
 # What the full rule comes to allow after all of its reruns, in standard deviations of the movement.
 _DEVIATIONS = 8
+# A cap on relative noise, in eps, so that a noisy example cannot excuse errors at other shapes without a rerun.
 _MOST_RELATIVE_STEPS = 128
+# A movement above sqrt(eps) of an element is a tie, not noise. The least noise is capped at this share of that.
+_SHARE_OF_A_JUMP = 1 / 4
+# About this many elements give an output's typical size. A prime, so that the stride seldom lines up with an axis.
 _SAMPLE = 509
 # Among millions of elements, a few lie in the tail of some kernel's error. A fault is either larger or more common.
 _ELEMENTS_PER_STRAY = 256
+# In a model that is slow to run, this share of the elements may reach the greatest noise at their place. A smaller
+# share would send more inputs to reruns.
 _NOISIER_SHARE = 1 / 16
 
 
@@ -23,7 +29,7 @@ class UsualNoise:
     """The least noise of one output at the example: `absolute` for each place on its last axis, and `relative`.
 
     `typical` is the size of its smaller elements there. `most` is the greatest noise at each place, which is kept only
-    where reruns are dear.
+    for a model that is slow to run.
     """
 
     absolute: Any
@@ -51,8 +57,10 @@ class UsualNoise:
             return None
         epsilon, typical = epsilon_of(expected.dtype), typical_size(exact)
         # Movement beyond these limits comes from ties, which excuse no error but another valid choice.
-        absolute = np.minimum(np.where(np.isfinite(least), least, least.min()), epsilon**0.5 * typical / 4)
-        relative = min(relative, _MOST_RELATIVE_STEPS * epsilon, epsilon**0.5 / 4)
+        absolute = np.minimum(
+            np.where(np.isfinite(least), least, least.min()), epsilon**0.5 * typical * _SHARE_OF_A_JUMP
+        )
+        relative = min(relative, _MOST_RELATIVE_STEPS * epsilon, epsilon**0.5 * _SHARE_OF_A_JUMP)
         most = None
         if is_costly and most_strays(expected):
             most = np.where(np.isfinite(noise), noise, 0).reshape(-1, exact.shape[-1]).max(0)
@@ -78,7 +86,7 @@ class UsualNoise:
 
 
 def most_strays(expected: Tensor) -> int:
-    """How many elements may pass their allowance by up to the margin again.
+    """How many elements may exceed their allowance, by a factor of up to `MARGIN`.
 
     None may in 16 bits, whose kernels round once, and whose noise leaves little room to see a fault.
     """

@@ -10,20 +10,42 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from everyshape.diagnose.formula import Formula, columns_of, simplest
+from everyshape.diagnose.formula import MOST_CONSTANTS, Formula, columns_of, simplest
 from everyshape.search.cover import Point
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Stopped, Trials
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
 
+# Each number here trades runs of the model against the chance that a wrong condition is reported, or none.
+# Formulas that are proposed before the search gives up.
 _ROUNDS = 12
-_OTHER_CONTENTS = 12
+# Shapes on each side that are tried again with other values: the smallest few, and some at random.
+_SMALLEST_RETRIED = 2
+_RANDOM_RETRIED = 12
+# Shapes tried between checks of the formula, so that a wrong one is dropped early.
 _CHUNK = 32
-
-_LONGEST_LINE = 1 << 15
+# A formula that has survived a round seldom fails, so it is checked less often.
+_FINAL_CHUNK = 16 * _CHUNK
+# Those last shapes get one in so many of the seconds left, and the rest of the diagnosis gets the others.
+_FINAL_TIME_DIVISOR = 3
+# With this few shapes untried, trying them all costs about as much as one round.
+_FEW_UNTRIED = 200
+# A round's draws: where the formula changes, one dim away from a known point, and anywhere.
+_BOUNDARY_DRAWS, _MOVED_DRAWS, _RANDOM_DRAWS = 40, 60, 80
+# Points at which a formula was wrong, whose gap to the other side is closed before the next proposal.
+_MISTAKES_BISECTED = 2
+# Consecutive sizes tried around a point: over two periods of any modulus up to 16.
 _RUN = 40
-_MOST_CORNERS = 81
+# Corners combine the lowest three sizes of each dim, all of them for up to four dims.
+_CORNER_SIZES = 3
+_MOST_CORNERS = _CORNER_SIZES**4
+# Exceptions gather at small sizes, so this share of random sizes is drawn near the low end of the range.
+_SMALL_SHARE, _SMALL_SPAN = 0.25, 16
+
+# A formula is evaluated over a whole range of up to this many sizes, and otherwise only near its constants.
+_LONGEST_LINE = 1 << 15
+_NEAR_CONSTANT = 1024
 
 
 @dataclass(frozen=True)
@@ -111,8 +133,8 @@ class _ConditionSearch:
     def _try_other_contents(self) -> None:
         """A condition on sizes must not be an accident of the values that were drawn."""
         for side in (self._fail, self._pass):
-            some = self._rng.sample(side, min(len(side), _OTHER_CONTENTS))
-            self._try([*side[:2], *some], seed=self._rng.randrange(2**31))
+            some = self._rng.sample(side, min(len(side), _RANDOM_RETRIED))
+            self._try([*side[:_SMALLEST_RETRIED], *some], seed=self._rng.randrange(2**31))
 
     def _propose(self) -> None:
         if not self._pass:
@@ -143,15 +165,16 @@ class _ConditionSearch:
 
     def _challenge(self) -> list[Point]:
         challenges, rarer = self._challenges, min(self._fail, self._pass, key=len)
-        if self._whole is not None and len(self._whole) - len(self._tried) <= 200:
+        if self._whole is not None and len(self._whole) - len(self._tried) <= _FEW_UNTRIED:
             return self._whole
-        return [
-            *(challenges.boundary(self._formula, rarer, 40) if self._formula else ()),
-            *challenges.corners(),
-            *challenges.around(self._rng.choice(rarer) if rarer else self._trials.signature.example),
-            *challenges.moved(rarer, 60, self._constants),
-            *challenges.anywhere(80),
-        ]
+        points: list[Point] = []
+        if self._formula:
+            points += challenges.boundary(self._formula, rarer, _BOUNDARY_DRAWS)
+        points += challenges.corners()
+        points += challenges.around(self._rng.choice(rarer) if rarer else self._trials.signature.example)
+        points += challenges.moved(rarer, _MOVED_DRAWS, self._constants)
+        points += challenges.anywhere(_RANDOM_DRAWS)
+        return points
 
     def _survives(self, points: Sequence[Point], chunk: int = _CHUNK) -> bool:
         fresh = [point for point in points if tuple(point.items()) not in self._tried]
@@ -160,7 +183,7 @@ class _ConditionSearch:
             if self._mistakes():
                 break
         mistakes = self._mistakes()
-        for point in mistakes[:2]:
+        for point in mistakes[:_MISTAKES_BISECTED]:
             self._bisect(point)
         return not mistakes
 
@@ -174,15 +197,15 @@ class _ConditionSearch:
         ]
 
     def _survives_the_rest(self) -> bool:
-        """The condition is confirmed already, so this goes on only as long as a third of the time allows."""
+        """Try a confirmed formula on the remaining shapes, for a share of the time that is left."""
         rest = self._whole
         if rest is None and self._formula:
             rest = self._challenges.grid(self._formula.dims, [*self._fail, *self._pass], self._most)
         deadline = self._trials.deadline
         if deadline is not None:
-            self._trials.deadline = time.monotonic() + (deadline - time.monotonic()) / 3
+            self._trials.deadline = time.monotonic() + (deadline - time.monotonic()) / _FINAL_TIME_DIVISOR
         with contextlib.suppress(Stopped):
-            self._survives(rest or [], chunk=16 * _CHUNK)
+            self._survives(rest or [], chunk=_FINAL_CHUNK)
         self._trials.deadline = deadline
         return not self._mistakes()
 
@@ -204,7 +227,7 @@ class _ConditionSearch:
 
 
 class Challenges:
-    """A source of points in a domain, by the ways in which a condition tends to be wrong."""
+    """Draws the points of a domain at which a proposed condition is most likely to be wrong."""
 
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self._domain, self._rng = domain, rng
@@ -228,7 +251,7 @@ class Challenges:
     def corners(self) -> Iterator[Point]:
         """The smallest sizes together, where broadcasting and empty tensors make exceptions."""
         names, lowest = self._domain.dynamic, self._domain.lowest
-        sizes = itertools.product(*(range(lowest[name], lowest[name] + 3) for name in names))
+        sizes = itertools.product(*(range(lowest[name], lowest[name] + _CORNER_SIZES) for name in names))
         each = ({**lowest, **dict(zip(names, row, strict=True))} for row in sizes)
         yield from self._inside(itertools.islice(each, _MOST_CORNERS))
 
@@ -240,14 +263,14 @@ class Challenges:
 
         def move(point: Point) -> Point:
             name = self._rng.choice(self._domain.dynamic)
-            step = self._rng.choice([1, *constants[:16]]) * self._rng.choice([1, -1])
+            step = self._rng.choice([1, *constants[:MOST_CONSTANTS]]) * self._rng.choice([1, -1])
             sizes = [self._size(name), self._size(name), point[name] + step, self._domain.lowest[name]]
             return {**point, name: self._rng.choice(sizes)}
 
         yield from self._inside(move(self._rng.choice(points)) for _ in range(count if points else 0))
 
     def boundary(self, formula: Formula, known: Sequence[Point], count: int) -> Iterator[Point]:
-        """Pairs of neighbours between which the formula turns."""
+        """Pairs of neighbours between which the formula changes its value."""
         for turn in range(count):
             base = self._rng.choice(known) if turn % 2 else self._random()
             name = self._rng.choice(formula.dims)
@@ -271,7 +294,7 @@ class Challenges:
         low, high = self._domain.ranges[name]
         if high - low < _LONGEST_LINE:
             return np.arange(low, high + 1)
-        parts = [np.arange(size - 1024, size + 1024) for size in near]
+        parts = [np.arange(size - _NEAR_CONSTANT, size + _NEAR_CONSTANT) for size in near]
         return np.unique(np.clip(np.concatenate(parts), low, high))
 
     def _random(self) -> Point:
@@ -279,7 +302,9 @@ class Challenges:
 
     def _size(self, name: str) -> int:
         low, high = self._domain.ranges[name]
-        return self._rng.randint(low, min(high, low + 16) if self._rng.random() < 0.25 else high)
+        if self._rng.random() < _SMALL_SHARE:
+            high = min(high, low + _SMALL_SPAN)
+        return self._rng.randint(low, high)
 
     def _inside(self, points: Iterable[Point]) -> Iterator[Point]:
         return (point for point in points if point in self._domain)

@@ -1,4 +1,4 @@
-"""Match what eager computed, step by step, with a graph's intermediate values, and find where they part. Pure."""
+"""Match what eager computed, step by step, with a graph's intermediate values, and find where they differ."""
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +10,10 @@ from everyshape.protocol.graph import Node
 from everyshape.protocol.tensor import EPSILON, Tensor
 from everyshape.protocol.watcher import Recording, Step
 
+# Elements compared first, which rules out most values of the same size without reading them whole.
 _SAMPLES = 8
+# Two floats match within at least this many eps, however small the tolerance is.
+_ROUNDING_STEPS = 4
 # Beyond this a value is a mask, which must not set the scale for the others.
 _HUGE = 1e8
 
@@ -50,7 +53,9 @@ class PairedRun:
         if value.array.size not in self._by_size:
             return []
         names, samples = self._by_size[value.array.size]
-        tolerance = max(self._tolerance, 4 * EPSILON.get(value.dtype, 0)) if value.is_float else 0
+        tolerance = (
+            max(self._tolerance, _ROUNDING_STEPS * EPSILON.get(value.dtype, 0)) if value.is_float else 0
+        )
         expected = value.array.astype(np.float64).reshape(-1)
         moderate = expected[np.abs(expected) < _HUGE]
         scale = float(np.sqrt(np.mean(moderate**2))) if moderate.size else 0.0
@@ -137,7 +142,7 @@ def downstream(nodes: Sequence[Node], names: Iterable[str]) -> Iterator[int]:
 
 
 def _is_telling(value: Tensor) -> bool:
-    """Whether a match can hardly be chance."""
+    """Whether a value has fractions, so that a match with it is unlikely to be chance."""
     return value.is_float and value.array.size > 0 and bool(np.any(value.array != np.round(value.array)))
 
 

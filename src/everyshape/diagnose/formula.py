@@ -15,15 +15,47 @@ import numpy as np
 Columns = Mapping[str, Any]
 
 _OPPOSITE = {"==": "!=", "!=": "==", ">": "<=", "<=": ">"}
-_MOST_PAIRS = 10
-_MOST_EDGES = 96
-# A plain atom costs 1. A relation with a constant in it can mimic two of them by chance, so it costs more than two.
-_ODD_OFFSET = 0.9
 
+# Pairs of dims that are related to each other: all the pairs of five dims.
+_MOST_PAIRS = 10
+# The product of all dims is tried for up to this many, as in an image's batch, channels, height and width.
+_MOST_DIMS_IN_VOLUME = 4
+# Constants tried for each term, where the share of failing points changes most. More would slow the search.
+_MOST_EDGES = 96
+# Moduli for one dim: common strides and block sizes. The model's own first constants are added to them.
+_MODULI = (*range(2, 17), 32, 64, 128)
+MOST_CONSTANTS = 16
+# Moduli and factors between two dims. Each adds several terms for every pair, so there are only the commonest.
+_SMALL_FACTORS = (2, 3, 4, 8)
+
+# Costs rank the formulas that fit, and the cheapest is shown. A term costs more the harder it is to read.
+_SIZE_COST = 1.0  # h
+_DIFFERENCE_COST = 1.2  # h > w
+_BINARY_COST = 1.5  # h + w, h * w, h % w
+_SCALED_COST = 1.6  # h > 2 * w, and the h - w of (h - w) % 2
+_VOLUME_COST = 1.8  # b * h * w
+# A residue adds this, and a little more for a larger modulus, up to a cap.
+_RESIDUE_COST = 0.1
+_MODULUS_CAP, _MODULUS_PER_COST = 100, 500
+# These only break ties: `== 0` comes before another equality, and that before a threshold.
+_NONZERO_COST = 0.01
+_THRESHOLD_COST = 0.02
+# A threshold on a residue, such as `t % 8 > 5`, is seldom the real cause.
+_RESIDUE_THRESHOLD_COST = 0.5
+# A relation with a constant in it can mimic two plain comparisons by chance, so with this it costs more than two.
+_OFFSET_COST = 0.9
+
+# A longer or costlier formula is hard to read, and more likely to fit the points by chance.
 _MOST_ATOMS = 5
 _MOST_COST = 6.0
+# Sums of costs that differ by less than this are equal but for rounding.
+_COST_TOLERANCE = 1e-9
+# The search follows only the best few candidates for the first atom of a pair, and for each next clause.
+# More would find cheaper formulas now and then, in a time that grows exponentially.
 _FIRST_OF_PAIR = 6
 _BRANCHES = 2
+# In ranking first atoms, a point wrongly covered weighs this many times a point rightly covered.
+_WRONG_POINT_WEIGHT = 4
 
 # Some atoms that must all hold, and the points where they do, one bit each.
 _Clause = tuple[tuple["Atom", ...], int]
@@ -63,8 +95,11 @@ class Atom:
 
     def __str__(self) -> str:
         if "{:+}" in self.term.spelling:
-            operator, constant = (">=", 0) if (self.operator, self.constant) == (">", -1) else self._plain()
-            offset = f" {'+' if constant > 0 else '-'} {abs(constant)}" if constant else ""
+            operator, constant = self._plain()
+            if (operator, constant) == (">", -1):
+                operator, constant = ">=", 0
+            sign = "+" if constant > 0 else "-"
+            offset = f" {sign} {abs(constant)}" if constant else ""
             return self.term.spelling.replace("{:+}", offset).format(operator)
         return self.term.spelling.format(*self._plain())
 
@@ -77,14 +112,15 @@ class Atom:
 def atoms_of_one_dim(columns: Columns, failing: Any, constants: Sequence[int]) -> Iterator[tuple[Atom, Any]]:
     """Single sizes, thresholds and residues, each with where it holds. Negations are left to the caller."""
     for name, sizes in columns.items():
-        term = Term(f"{name} {{}} {{}}", (name,), lambda c, name=name: c[name], 1.0)  # type: ignore[misc]
+        term = Term(f"{name} {{}} {{}}", (name,), lambda c, name=name: c[name], _SIZE_COST)  # type: ignore[misc]
         yield from _comparisons(term, sizes, failing)
         steps = [math.gcd(*map(int, np.diff(np.unique(sizes[side])))) for side in (failing, ~failing)]
         span = int(sizes.max() - sizes.min())
-        for modulus in dict.fromkeys([*range(2, 17), 32, 64, 128, *steps, *constants[:16]]):
-            # A residue that comes round less than twice is a single size in disguise.
+        for modulus in dict.fromkeys([*_MODULI, *steps, *constants[:MOST_CONSTANTS]]):
+            # A residue that repeats less than twice in the range would only stand for a single size.
             if 2 <= modulus <= span // 2:
-                yield from _comparisons(_residue(term, name, modulus), sizes % modulus, failing, 1.0)
+                residue = _residue(term, name, modulus)
+                yield from _comparisons(residue, sizes % modulus, failing, _RESIDUE_THRESHOLD_COST)
 
 
 def atoms_between_dims(columns: Columns, failing: Any) -> Iterator[tuple[Atom, Any]]:
@@ -94,34 +130,36 @@ def atoms_between_dims(columns: Columns, failing: Any) -> Iterator[tuple[Atom, A
 
 def _relations(names: Sequence[str]) -> Iterator[Term]:
     def pair(a: str, b: str) -> Iterator[Term]:
-        yield Term(f"{a} {{}} {b}{{:+}}", (a, b), lambda c: c[a] - c[b], 1.2)
-        total = Term(f"{a} + {b} {{}} {{}}", (a, b), lambda c: c[a] + c[b], 1.5)
-        product = Term(f"{a} * {b} {{}} {{}}", (a, b), lambda c: c[a] * c[b], 1.5)
+        yield Term(f"{a} {{}} {b}{{:+}}", (a, b), lambda c: c[a] - c[b], _DIFFERENCE_COST)
+        total = Term(f"{a} + {b} {{}} {{}}", (a, b), lambda c: c[a] + c[b], _BINARY_COST)
+        product = Term(f"{a} * {b} {{}} {{}}", (a, b), lambda c: c[a] * c[b], _BINARY_COST)
         yield from (total, product)
-        for modulus in (2, 3, 4, 8):
+        for modulus in _SMALL_FACTORS:
             yield _residue(total, f"({a} + {b})", modulus)
             yield _residue(product, f"{a} * {b}", modulus)
-            yield _residue(Term("", (a, b), lambda c: c[a] - c[b], 1.6), f"({a} - {b})", modulus)
+            yield _residue(Term("", (a, b), lambda c: c[a] - c[b], _SCALED_COST), f"({a} - {b})", modulus)
 
     def ordered(a: str, b: str) -> Iterator[Term]:
-        for k in (2, 3, 4, 8):
-            yield Term(f"{a} {{}} {k} * {b}{{:+}}", (a, b), lambda c, k=k: c[a] - k * c[b], 1.6)  # type: ignore[misc]
-        yield Term(f"{a} % {b} {{}} {{}}", (a, b), lambda c: c[a] % np.maximum(c[b], 1), 1.5)
+        for k in _SMALL_FACTORS:
+            yield Term(f"{a} {{}} {k} * {b}{{:+}}", (a, b), lambda c, k=k: c[a] - k * c[b], _SCALED_COST)  # type: ignore[misc]
+        yield Term(f"{a} % {b} {{}} {{}}", (a, b), lambda c: c[a] % np.maximum(c[b], 1), _BINARY_COST)
 
     for a, b in itertools.islice(itertools.combinations(names, 2), _MOST_PAIRS):
         yield from itertools.chain(pair(a, b), ordered(a, b), ordered(b, a))
-    if 2 < len(names) <= 4:
+    if 2 < len(names) <= _MOST_DIMS_IN_VOLUME:
         volume = " * ".join(names) + " {} {}"
-        yield Term(volume, tuple(names), lambda c: math.prod(c[name] for name in names), 1.8)
+        yield Term(volume, tuple(names), lambda c: math.prod(c[name] for name in names), _VOLUME_COST)
 
 
 def _residue(term: Term, text: str, modulus: int) -> Term:
-    cost = term.cost + 0.1 + min(modulus, 100) / 500
+    cost = term.cost + _RESIDUE_COST + min(modulus, _MODULUS_CAP) / _MODULUS_PER_COST
     return Term(f"{text} % {modulus} {{}} {{}}", term.dims, lambda c: term.value(c) % modulus, cost)
 
 
-def _comparisons(term: Term, values: Any, failing: Any, unusual: float = 0.0) -> Iterator[tuple[Atom, Any]]:
-    """Only where the share of failing points changes, or is all or none, can a constant matter."""
+def _comparisons(
+    term: Term, values: Any, failing: Any, threshold_cost: float = 0.0
+) -> Iterator[tuple[Atom, Any]]:
+    """A term's comparisons with the constants at which the share of failing points changes."""
     seen, index, counts = np.unique(values, return_inverse=True, return_counts=True)
     share = np.bincount(index, weights=failing, minlength=len(seen)) / counts
     steps = np.abs(np.diff(share))
@@ -129,13 +167,18 @@ def _comparisons(term: Term, values: Any, failing: Any, unusual: float = 0.0) ->
     relation = len(term.dims) > 1
     for place in sorted({place for edge in edges for place in (edge, edge + 1)}):
         constant = int(seen[place])
-        atom = Atom(term, "==", constant, term.cost + (_ODD_OFFSET if relation else 0.01) * (constant != 0))
+        cost = term.cost
+        if constant != 0:
+            cost += _OFFSET_COST if relation else _NONZERO_COST
+        atom = Atom(term, "==", constant, cost)
         yield atom, atom.test(values)
     for edge in edges:
         # Halfway, so that probing both sides of the threshold halves the doubt about it.
         constant = int(seen[edge] + seen[edge + 1] - 1) // 2
-        extra = _ODD_OFFSET * (relation and constant not in (0, -1)) + 0.5 * unusual
-        atom = Atom(term, ">", constant, term.cost + 0.02 + extra)
+        extra = threshold_cost
+        if relation and constant not in (0, -1):
+            extra += _OFFSET_COST
+        atom = Atom(term, ">", constant, term.cost + _THRESHOLD_COST + extra)
         yield atom, atom.test(values)
 
 
@@ -188,7 +231,8 @@ def simplest(columns: Columns, failing: Any, constants: Sequence[int] = ()) -> F
         for negated in (False, True):
             cover = _Cover(cheapest, everything ^ target if negated else target, everything)
             clauses = cover.cheapest(best.cost if best else _MOST_COST)
-            best = Formula(cover.simplified(clauses), negated) if clauses else best
+            if clauses:
+                best = Formula(cover.simplified(clauses), negated)
         if best and len(best.atoms) == 1:
             break
     return best
@@ -225,7 +269,7 @@ class _Cover:
         return tuple(map(tuple, simpler))
 
     def _extend(self, chosen: tuple[tuple[Atom, ...], ...], left: int, cost: float) -> None:
-        if cost >= self._limit - 1e-9:
+        if cost >= self._limit - _COST_TOLERANCE:
             return
         if not left:
             self._best, self._limit = chosen, cost
@@ -258,7 +302,7 @@ class _Cover:
 
             def promise(item: tuple[Atom, int, int]) -> float:
                 inside = (item[1] & self._target).bit_count()
-                return inside * inside / (inside + 4 * item[2].bit_count()) / item[0].cost
+                return inside * inside / (inside + _WRONG_POINT_WEIGHT * item[2].bit_count()) / item[0].cost
 
             self._pairs[point] = [
                 ((first, second), bits & others)

@@ -8,12 +8,13 @@ from everyshape.search.probe import Probe
 from everyshape.search.trials import Stopped, Trials
 
 _MARKS = {"pass": ".", "mismatch": "x", "error": "!", "crash": "!", "rejected": "-", "untried": " "}
+# Sizes shown along one dim, and along each of two: a picture that fits a terminal and costs a few hundred runs.
 # Each axis gets the export's size too, where that lies outside.
 _WIDTH, _WIDTH_OF_TWO, _HEIGHT = 63, 32, 12
 
 
 def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | None:
-    """`dims` are those that matter, where that is known."""
+    """The outcomes along one or two dims around a failing probe. `dims` are those that matter, if that is known."""
     domain, centre = trials.signature.domain, failing.sizes
     chosen = list(dims) or _dims_that_matter(trials, failing)
     if not chosen:
@@ -26,11 +27,13 @@ def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | 
         start = max(low, min(centre[name] - length // 2, high - length + 1))
         return sorted({*range(start, min(start + length, high + 1)), trials.signature.example[name]})
 
-    xs, ys = window(x, _WIDTH_OF_TWO if y else _WIDTH), window(y, _HEIGHT) if y else []
-    grid = [
-        [failing.resized({**centre, **row, x: size}) for size in xs]
-        for row in ([{y: size} for size in ys] if y else [{}])
-    ]
+    if y:
+        xs, ys = window(x, _WIDTH_OF_TWO), window(y, _HEIGHT)
+        row_sizes = [{y: size} for size in ys]
+    else:
+        xs, ys = window(x, _WIDTH), []
+        row_sizes = [{}]
+    grid = [[failing.resized({**centre, **row, x: size}) for size in xs] for row in row_sizes]
     known = {
         probe.shape
         for probe in trials.outcomes
@@ -48,7 +51,7 @@ def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | 
 
 
 def _dims_that_matter(trials: Trials, failing: Probe) -> list[str]:
-    """Those along which the outcome was seen to turn, most often first; else the widest."""
+    """The two dims along which a pass most often lies beside a failure. If there is none, the widest dim."""
     domain, kinds = trials.signature.domain, trials.by_shape()
     passing = [dict(shape) for shape, kind in kinds.items() if kind == "pass"]
 

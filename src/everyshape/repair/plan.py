@@ -11,13 +11,13 @@ from everyshape.sources.user_code import short_name
 from everyshape.spec.domain import Domain, format_sizes
 from everyshape.spec.signature import Signature
 
-FORGET_SHAPES, TRIM_INPUTS, LOWER_IR, NAME_LAST, UNOPTIMIZED = (
-    "ForgetShapes",
-    "TrimOmittedInputs",
-    "LowerIrVersion",
-    "NameLast",
-    "Unoptimized",
-)
+# The remedies that take no arguments, by their names in `everyshape.remedies`.
+FORGET_SHAPES = "ForgetShapes"
+TRIM_INPUTS = "TrimOmittedInputs"
+LOWER_IR = "LowerIrVersion"
+NAME_LAST = "NameLast"
+UNOPTIMIZED = "Unoptimized"
+# Those that act on the export call. The others act on the finished graph.
 _INNER_STEPS = (NAME_LAST, UNOPTIMIZED)
 _STEPS = {
     LOWER_IR: "declared the oldest IR version that the opset allows",
@@ -30,9 +30,10 @@ _KEPT = {
     "branch": "put both sides of a branch that picks numbers into the graph",
     "script_if_tracing": "traced through a scripted function",
 }
-_MOST_LINES = 4
+# Lines or conditions that a description lists, so that it stays about a line long.
+_MOST_LISTED = 4
 
-# How far from the example a size is looked for that coincides with nothing.
+# Each dim moves from the example by a different multiple of these steps, to find sizes that all differ.
 _STEPS_ASIDE = (0, 1, 2, 3)
 
 
@@ -44,8 +45,8 @@ class Site(NamedTuple):
     function: str
 
 
-class Region(NamedTuple):
-    """The shapes at which a `condition` holds, and the one of them to export `at`."""
+class RegionExport(NamedTuple):
+    """One export for the shapes at which a `condition` holds, made `at` one of them."""
 
     condition: str
     at: Shape
@@ -64,24 +65,27 @@ class Plan:
     sites: frozenset[Site] | None = frozenset()
     steps: frozenset[str] = frozenset()
     at: Shape | None = None
-    regions: tuple[Region, ...] = ()
+    regions: tuple[RegionExport, ...] = ()
     fixed: tuple[str, ...] = ()
     guard: str | None = None
     stands_in: bool = False
 
     def with_less(self) -> Iterator["Plan"]:
-        """The plans that lack one part of this one: first the steps, then a kind of change, then a single site."""
+        """The plans that lack one thing of this one: a step, the export shape, a kind of change, or a single site."""
         sites = self.sites or frozenset()
         yield from (replace(self, steps=self.steps - {step}) for step in sorted(self.steps))
-        yield from [replace(self, at=None)] if self.at else ()
+        if self.at:
+            yield replace(self, at=None)
         for kind in kinds_of(sites):
             yield replace(self, sites=sites - kind)
         yield from (replace(self, sites=sites - {site}) for site in sorted(sites))
 
     def outer_source(self) -> list[str]:
         """The remedies that act on the finished graph."""
-        guard = [f"Guard(inputs, {self.guard!r})"] if self.guard else []
-        return [*(f"{step}()" for step in _STEPS if step in self.steps - {*_INNER_STEPS}), *guard]
+        texts = [f"{step}()" for step in _STEPS if step in self.steps and step not in _INNER_STEPS]
+        if self.guard:
+            texts.append(f"Guard(inputs, {self.guard!r})")
+        return texts
 
     def inner_source(self) -> list[str]:
         """The remedies that act on the export, outermost first."""
@@ -91,34 +95,42 @@ class Plan:
             for site in sorted(site for site in self.sites or () if site.remedy == remedy):
                 functions.setdefault(site.name, []).append(site.function)
             named = ", ".join(f"{name}={each!r}" for name, each in functions.items() if any(each))
-            texts += [f"{remedy}({named})"] if functions or self.sites is None else []
+            if functions or self.sites is None:
+                texts.append(f"{remedy}({named})")
         texts += [f"{step}()" for step in _INNER_STEPS if step in self.steps]
         if self.regions:
-            each = [f"({region.condition!r}, {dict(region.at)!r})" for region in self.regions]
-            parts = [*each, *([f"fixed={list(self.fixed)!r}"] if self.fixed else [])]
-            texts.append("Regions(inputs," + "".join(f"\n        {part}," for part in parts) + "\n    )")
+            arguments = [f"({region.condition!r}, {dict(region.at)!r})" for region in self.regions]
+            if self.fixed:
+                arguments.append(f"fixed={list(self.fixed)!r}")
+            texts.append("Regions(inputs," + "".join(f"\n        {each}," for each in arguments) + "\n    )")
         elif self.at:
             texts.append(f"ExportAt(inputs, {format_sizes(dict(self.at))})")
         return texts
 
     def in_words(self, changes: Sequence[Change] = (), case_file: Path | None = None) -> list[str]:
         """What the plan does, with the lines at which it made its `changes`."""
-        words = ["swapped and kept symbolic all that can be"] if self.sites is None else []
+        words = []
+        if self.sites is None:
+            words.append("swapped and kept symbolic all that can be")
         for remedy, name in dict.fromkeys(site[:2] for site in sorted(self.sites or ())):
             made = (c for c in changes if (c.remedy, c.name) == (remedy, name) and c.file)
             lines = list(dict.fromkeys(f"{short_name(c.file, case_file)}:{c.line}" for c in made))
-            more = f" and {len(lines) - _MOST_LINES} more" * (len(lines) > _MOST_LINES)
-            words.append(
-                _told(remedy, name) + (f" at {', '.join(lines[:_MOST_LINES])}{more}" if lines else "")
-            )
+            text = _change_in_words(remedy, name)
+            if lines:
+                text += f" at {', '.join(lines[:_MOST_LISTED])}"
+            if len(lines) > _MOST_LISTED:
+                text += f" and {len(lines) - _MOST_LISTED} more"
+            words.append(text)
         words += [text for step, text in _STEPS.items() if step in self.steps]
         if len(self.regions) > 1:
-            parts = "; ".join(region.condition for region in self.regions[:-1][:_MOST_LINES])
-            rest = "; ..." if len(self.regions) > _MOST_LINES + 1 else "; the rest"
-            words.append(f"joined {len(self.regions)} exports under If: {parts}{rest}")
+            conditions = "; ".join(region.condition for region in self.regions[:-1][:_MOST_LISTED])
+            rest = "..." if len(self.regions) > _MOST_LISTED + 1 else "the rest"
+            words.append(f"joined {len(self.regions)} exports under If: {conditions}; {rest}")
         elif self.regions or self.at:
             words.append(f"exported at {format_sizes(dict(self.at or self.regions[0].at))}")
-        return words + ([f"made the graph raise unless {self.guard}"] if self.guard else [])
+        if self.guard:
+            words.append(f"made the graph raise unless {self.guard}")
+        return words
 
 
 def sites_of(changes: Sequence[Change]) -> frozenset[Site]:
@@ -130,28 +142,27 @@ def kinds_of(sites: frozenset[Site]) -> list[frozenset[Site]]:
     return [frozenset(s for s in sites if s[:2] == kind) for kind in sorted({site[:2] for site in sites})]
 
 
-def _told(remedy: str, name: str) -> str:
+def _change_in_words(remedy: str, name: str) -> str:
     if remedy == "Translate":
         return "translated // on sizes so that it rounds down"
-    return (
-        f"swapped {name} for a workaround" if remedy == "Swap" else _KEPT.get(name, f"kept {name}() symbolic")
-    )
+    if remedy == "Swap":
+        return f"swapped {name} for a workaround"
+    return _KEPT.get(name, f"kept {name}() symbolic")
 
 
-def telling_shape(signature: Signature, points: Sequence[Mapping[str, int]]) -> Shape:
-    """The point with the fewest sizes that are 0, 1 or each other's, on which an export specialises."""
+def best_export_shape(signature: Signature, points: Sequence[Mapping[str, int]]) -> Shape:
+    """The point with the fewest sizes that an export would specialise on, and then the nearest to the example."""
 
     def rank(point: Mapping[str, int]) -> tuple[int, int]:
-        sizes = [point[name] for name in signature.domain.dynamic]
-        clashes = 2 * sum(size < 2 for size in sizes) + len(sizes) - len(set(sizes))
-        return clashes, sum(abs(size - signature.example[name]) for name, size in point.items())
+        distance = sum(abs(size - signature.example[name]) for name, size in point.items())
+        return signature.coincidences(point), distance
 
     best = min(points, key=rank)
     return tuple((name, best[name]) for name in signature.domain.ranges)
 
 
-def shape_in(signature: Signature, part: Domain) -> Shape | None:
-    """A telling shape in a part of the domain, or None where none is found."""
+def shape_in(signature: Signature, region: Domain) -> Shape | None:
+    """A good shape to export at within a region of the domain, or None where none is found."""
     wanted = [
         {
             name: max(size, 2) + aside * (place + 1)
@@ -159,5 +170,5 @@ def shape_in(signature: Signature, part: Domain) -> Shape | None:
         }
         for aside in _STEPS_ASIDE
     ]
-    points = [point for point in map(part.nearest, wanted) if point is not None]
-    return telling_shape(signature, points) if points else None
+    points = [point for point in map(region.nearest, wanted) if point is not None]
+    return best_export_shape(signature, points) if points else None

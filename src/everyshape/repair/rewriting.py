@@ -13,22 +13,27 @@ from everyshape.repair.plan import (
     UNOPTIMIZED,
     Plan,
     Site,
+    best_export_shape,
     kinds_of,
     sites_of,
-    telling_shape,
 )
 from everyshape.search.probe import Shape
 
+# Kinds of change that are left out, or added, one at a time. Each costs an export and a search.
 _MOST_KINDS = 8
+# A domain of up to this many shapes is listed whole, to choose the best one to export at. A larger one is not.
+_MOST_LISTED_SHAPES = 2000
 
 
 def single_exports(attempts: Attempts, exporter: str) -> Iterator[Attempt]:
     """Each attempt in turn. The caller stops at one that passes."""
     yield (bare := attempts(Plan(exporter)))
     steps, refused = frozenset({FORGET_SHAPES, TRIM_INPUTS}), [attempts.finding, bare.result]
-    steps |= {LOWER_IR for result in refused if result.is_too_new}
-    # A runtime tells only the first thing that it refuses.
-    steps |= {NAME_LAST for result in refused if result.stage == "load"}
+    if any(result.is_too_new for result in refused):
+        steps |= {LOWER_IR}
+    # A runtime reports only its first reason to refuse a graph, which may hide a clash of names.
+    if any(result.stage == "load" for result in refused):
+        steps |= {NAME_LAST}
     yield (everything := attempts(Plan(exporter, None, steps)))
     sites = everything.plan.sites or frozenset()
     # One change that does harm can spoil the rest, so try the blamed ones alone, and all but each kind.
@@ -37,12 +42,16 @@ def single_exports(attempts: Attempts, exporter: str) -> Iterator[Attempt]:
     slower = frozenset(site._replace(name=SLOWER_SWAPS.get(site.name, site.name)) for site in sites)
     yield (attempt := attempts(Plan(exporter, slower, steps)))
     best = max(best, attempt, key=lambda attempt: attempt.score)
-    for kind in kinds_of(sites)[:_MOST_KINDS] if len(kinds_of(sites)) > 1 else ():
-        yield (attempt := attempts(Plan(exporter, sites - kind, steps)))
-        best = max(best, attempt, key=lambda attempt: attempt.score)
-    for kind in kinds_of(sites)[:_MOST_KINDS] if best is bare else ():
-        yield (attempt := attempts(Plan(exporter, kind | (best.plan.sites or frozenset()), steps)))
-        best = max(best, attempt, key=lambda attempt: attempt.score)
+    kinds = kinds_of(sites)[:_MOST_KINDS]
+    if len(kinds) > 1:
+        for kind in kinds:
+            yield (attempt := attempts(Plan(exporter, sites - kind, steps)))
+            best = max(best, attempt, key=lambda attempt: attempt.score)
+    # If nothing has beaten the plain export, add one kind at a time, and keep each that helps.
+    if best is bare:
+        for kind in kinds:
+            yield (attempt := attempts(Plan(exporter, kind | (best.plan.sites or frozenset()), steps)))
+            best = max(best, attempt, key=lambda attempt: attempt.score)
     blame = attempts.finding.blame
     if blame is None or blame["layer"] in ("graph-optimizer", "unknown"):
         yield attempts(replace(best.plan, steps=steps | {UNOPTIMIZED}))
@@ -89,8 +98,8 @@ def _other_shapes(attempts: Attempts, best: Attempt) -> list[Shape]:
     """A shape without coincidences, and one of those that fail: the branch taken there may suit the others too."""
     signature = attempts.signature
     shapes = [
-        telling_shape(signature, points)
-        for points in (best.failing, attempts.domain().points(2000))
+        best_export_shape(signature, points)
+        for points in (best.failing, attempts.domain().points(_MOST_LISTED_SHAPES))
         if points
     ]
     return [shape for shape in dict.fromkeys(shapes) if dict(shape) != signature.example]

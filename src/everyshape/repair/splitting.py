@@ -1,4 +1,4 @@
-"""The plans that split the domain: an export for each part, or a guard around the part that is right."""
+"""The plans that split the domain: an export for each region, or a guard around the region that is right."""
 
 import ast
 import contextlib
@@ -8,14 +8,23 @@ from dataclasses import replace
 from everyshape.engine.watcher import watching_branches
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.repair.attempts import Attempt, Attempts
-from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, Region, shape_in, telling_shape
+from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, RegionExport, best_export_shape, shape_in
 from everyshape.search.branches import breaking
 from everyshape.search.probe import Shape
 from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 
-_MOST_BRANCHES, _MOST_ROUNDS, _MOST_SIZES = 8, 4, 48
+# Each region costs an export and adds a copy of the nodes, so these trade coverage against time and file size.
+# Regions for the paths through the model's branches.
+_MOST_BRANCHES = 8
+# Regions that are added one by one, each for the shapes that still fail.
+_MOST_ROUNDS = 4
+# Regions for the sizes of a frozen dim.
+_MOST_SIZES = 48
+# Bounds on the work of finding those sizes: points that are listed, and values that the solver is asked about.
+_MOST_LISTED_POINTS = 20_000
+_MOST_CANDIDATES = 8 * _MOST_SIZES
 # A dim with more sizes than this, of which only one passes, is frozen: no few regions will cover it.
 _FEW_SIZES = 4
 
@@ -34,16 +43,18 @@ class Splitter:
         self.best = max(tried, key=lambda attempt: attempt.score)
         # Other regions may meet other sites, so the first of these leaves them open.
         everything = Plan(exporter, None, frozenset({FORGET_SHAPES, TRIM_INPUTS}))
-        has_sites = bool(attempts(everything).plan.sites)
-        ordered = [self.best.plan, *([everything] if has_sites else []), Plan(exporter)]
-        self._bases = list(dict.fromkeys(ordered))
+        bases = [self.best.plan]
+        if attempts(everything).plan.sites:
+            bases.append(everything)
+        bases.append(Plan(exporter))
+        self._bases = list(dict.fromkeys(bases))
 
     def by_branches(self) -> Iterator[Attempt]:
         """A few regions: the paths through the model's branches, else what the failing shapes have in common."""
         if len(paths := self._paths()) > 1:
             yield from (self._attempts(replace(base, regions=paths)) for base in self._bases)
         for base in self._bases:
-            regions: tuple[Region, ...] = (Region("1", self._example),)
+            regions: tuple[RegionExport, ...] = (RegionExport("1", self._example),)
             attempt = self._attempts(base)
             for _ in range(_MOST_ROUNDS):
                 if not (attempt.passing and attempt.failing) or self._frozen_dims(attempt):
@@ -52,7 +63,7 @@ class Splitter:
                 if not attempt.condition or attempt.condition == regions[0].condition:
                     break
                 regions = (
-                    Region(attempt.condition, telling_shape(self._signature, attempt.failing)),
+                    RegionExport(attempt.condition, best_export_shape(self._signature, attempt.failing)),
                     *regions,
                 )
                 yield (attempt := self._attempts(replace(base, regions=regions)))
@@ -62,7 +73,7 @@ class Splitter:
         for terms, attempt in self._pinned():
             values = self._values_of(terms)
             regions = [
-                Region(condition, shape)
+                RegionExport(condition, shape)
                 for condition in (_equal(terms, each) for each in values or ())
                 if (shape := self._accepted_shape(condition))
             ]
@@ -77,17 +88,18 @@ class Splitter:
         """One export, which raises wherever it was not seen to be right."""
         if self.best.passing:
             attempt = self._attempts(self.best.plan, with_condition=True)
-            # A condition that was only fitted to a sample must not be all that stands before a wrong answer.
+            # A condition that was only fitted to a sample may be wrong elsewhere, so the branches guard too.
             is_sure = self._signature.domain.points(len(attempt.passing) + len(attempt.failing)) is not None
-            path = [] if is_sure else self._tests_never_broken(attempt.passing)
-            tests = [*([_negated(attempt.condition)] if attempt.condition else []), *path]
+            tests = [_negated(attempt.condition)] if attempt.condition else []
+            if not is_sure:
+                tests += self._tests_never_broken(attempt.passing)
             with contextlib.suppress(InputError):
                 if tests and shape_in(self._signature, self._attempts.domain(*tests)):
                     yield self._attempts(replace(attempt.plan, guard=_all_of(tests)))
         yield from (attempt for _, attempt in self._pinned())
 
     def _tests_never_broken(self, passing: Sequence[dict[str, int]]) -> list[str]:
-        """The tests on the example's path, less those on whose other side the graph was seen to be right."""
+        """The tests on the example's path, except those on whose other side the graph was seen to be right."""
         with (
             contextlib.suppress(LibraryError, WorkerLost, InputError),
             watching_branches(self._attempts.graph) as tests_at,
@@ -97,18 +109,19 @@ class Splitter:
         return []
 
     def _decisive(self, tests: Iterable[str], shape: Shape) -> list[str]:
+        """The tests that are false somewhere in the domain."""
         return [test for test in tests if any(breaking(self._signature.domain, dict(shape), [test]))]
 
-    def _paths(self) -> tuple[Region, ...]:
-        """The path of the example, then of a shape that is on none so far. There are none where they are too many."""
-        regions: list[Region] = []
+    def _paths(self) -> tuple[RegionExport, ...]:
+        """A region for each path through the model's branches, the example's first. Empty if there are too many."""
+        regions: list[RegionExport] = []
         shape = self._example
         with (
             contextlib.suppress(LibraryError, WorkerLost, InputError),
             watching_branches(self._attempts.graph) as tests_at,
         ):
             while tests := self._decisive(tests_at(dict(shape)), shape):
-                regions.append(Region(_all_of(tests), shape))
+                regions.append(RegionExport(_all_of(tests), shape))
                 rest = self._attempts.domain(*(_negated(region.condition) for region in regions))
                 following = shape_in(self._signature, rest)
                 if following is None:
@@ -119,17 +132,20 @@ class Splitter:
         return ()
 
     def _pinned(self) -> Iterator[tuple[list[str], Attempt]]:
-        """Sets of terms, with an attempt that passes where they are as in the example."""
+        """The first set of dims or differences for which a plan passes when they are fixed as in the example."""
         dynamic = sorted(self._signature.domain.dynamic, key=self._count)
         frozen, by_terms = self._frozen_dims(self.best), _differences(self._condition())
-        for dims in dict.fromkeys(
-            map(tuple, [frozen, *([()] if by_terms else []), *([dim] for dim in dynamic), dynamic])
-        ):
+        choices = [tuple(frozen)]
+        if by_terms:
+            choices.append(())  # No dim is fixed, only the differences.
+        choices += [(dim,) for dim in dynamic]
+        choices.append(tuple(dynamic))
+        for dims in dict.fromkeys(choices):
             terms = [self._readable(dim) for dim in dims] or by_terms
             if not terms:
                 continue
             condition = _equal(terms, [Expression(term)(self._signature.example) for term in terms])
-            regions = (Region(condition, self._example),)
+            regions = (RegionExport(condition, self._example),)
             plans = (
                 replace(base, regions=regions, fixed=dims, guard=condition) for base in reversed(self._bases)
             )
@@ -156,16 +172,16 @@ class Splitter:
         """The values that some terms can take together, unless they are too many."""
         expressions, whole = [Expression(term) for term in terms], self._signature.domain
         used = {name for expression in expressions for name in expression.names}
-        points = Domain({name: span for name, span in whole.ranges.items() if name in used}).points(20_000)
+        points = Domain({name: span for name, span in whole.ranges.items() if name in used}).points(
+            _MOST_LISTED_POINTS
+        )
         values = sorted({tuple(expression(point) for expression in expressions) for point in points or ()})
-        inside = [
-            each
-            for each in values[: 8 * _MOST_SIZES]
-            if self._attempts.domain(_equal(terms, each)).points(0) != []
-        ]
-        return inside if points and len(values) <= 8 * _MOST_SIZES and len(inside) <= _MOST_SIZES else None
+        if not points or len(values) > _MOST_CANDIDATES:
+            return None
+        inside = [each for each in values if self._attempts.domain(_equal(terms, each)).points(0) != []]
+        return inside if len(inside) <= _MOST_SIZES else None
 
-    def _accepted_shape(self, condition: str) -> tuple[tuple[str, int], ...] | None:
+    def _accepted_shape(self, condition: str) -> Shape | None:
         return shape_in(self._signature, self._attempts.domain(condition))
 
     def _readable(self, dim: str) -> str:

@@ -1,1 +1,1 @@
-"""Which shapes to try. Pure: it is handed a function that tries one, and starts no process."""
+"""Which shapes to try. The search is given a function that tries them, and starts no process itself."""

@@ -8,8 +8,12 @@ from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 
+# These three bound the time spent before the search starts. Higher limits would reach more deeply nested branches.
+# Tests that are solved for each path.
 _MOST_TESTS = 32
+# Traced runs of the model, each of which gives one path.
 _MOST_RUNS = 8
+# Steps of the solver for each test, far fewer than a domain's default.
 _SOLVER_STEPS = 2500
 
 
@@ -32,7 +36,8 @@ def other_paths(domain: Domain, start: Point, tests_at: Callable[[Point], Sequen
                 seen.add(bare)
                 # The earlier tests must hold, or this one may not be reached.
                 point = _where(domain, points[index], [*path[:depth], f"not ({test})"])
-                points += [point] if point and point not in points else []
+                if point and point not in points:
+                    points.append(point)
     return points[1:]
 
 
@@ -44,5 +49,8 @@ def _where(domain: Domain, near: Mapping[str, int], tests: Sequence[str]) -> Poi
         if moved and all(condition.names <= domain.ranges.keys() for condition in conditions):
             narrower = Domain(domain.ranges, [*domain.conditions, *conditions], _SOLVER_STEPS)
             still = [name for name in domain.dynamic if name not in moved]
-            return narrower.nearest(near, still) or (narrower.nearest(near) if still else None)
+            point = narrower.nearest(near, still)
+            if point is None and still:
+                return narrower.nearest(near)
+            return point
     return None

@@ -10,7 +10,29 @@ from everyshape.search.value_classes import Classes, ValueHints
 from everyshape.spec.signature import Signature
 
 Point = dict[str, int]
+
+# All the corners of five dims. More dims have too many, so a sample is taken.
 _MOST_CORNERS = 32
+# Each kind of point gets at most one in so many of the shapes, so that no kind crowds out the rest.
+_BOUNDARY_DIVISOR = 4
+_CONSTANT_DIVISOR = 6
+_SPECIAL_DIVISOR = 4
+# Where whole sweeps do not fit, these divide what is left, and keep half of it for sizes spread over the ranges.
+_SHORT_SWEEP_DIVISOR = 3
+_SHORT_SPECIAL_DIVISOR = 6
+# A tight `where` can send every candidate to the same few points, so only so many candidates are looked at.
+_CANDIDATES_PER_POINT = 20
+_SPARE_CANDIDATES = 100
+# From 32 up to the largest size. The sweeps reach the smaller ones.
+_POWERS_OF_TWO = tuple(2**n for n in range(5, 31))
+# A range with this many sizes for each one wanted seldom gives a repeat, so its unseen sizes are not listed.
+_SPARSE_RANGE = 100
+# Relations between two dims use the model's smallest constants, and each is drawn a few times. More of either would
+# take shapes from the other kinds of point.
+_CONSTANTS_IN_RELATIONS = 8
+_DRAWS_PER_RELATION = 3
+# Multiples of a constant, with an offset: both sides of the second multiple in the range, and the third.
+_MULTIPLES_AND_OFFSETS = ((2, 0), (2, 1), (3, 0), (2, -1))
 
 
 @dataclass(frozen=True)
@@ -27,30 +49,30 @@ class Hints:
     classes: Classes = field(default_factory=dict)
     # What the model says of values, or None where the search is to draw only plain ones.
     values: ValueHints | None = None
-    # Whether a run is dear enough that other values are not worth trying at large shapes.
+    # Whether the model is so slow to run that other values are not worth trying at large shapes.
     is_costly: bool = False
     # Real inputs, each at its own size.
     samples: Sequence[Probe] = ()
 
 
 def cover(signature: Signature, budget: int, seed: int, hints: Hints) -> tuple[list[Point], bool]:
-    """At most `budget` points, and whether they are all there are. Boundaries come first; each part ascends."""
+    """At most `budget` points, and whether they are all there are. Boundaries come first. Both groups ascend."""
     plan = _Plan(signature, random.Random(seed))
     whole = signature.domain.points(budget)
     likeliest = _alternate([hints.points, plan.corners(), plan.beside(hints.bounds)])
-    plan.add(likeliest, max(budget // 4, min(budget, 2)))
+    plan.add(likeliest, max(budget // _BOUNDARY_DIVISOR, min(budget, 2)))
     boundaries = len(plan.points)
     if whole is not None:
         plan.add(whole, budget)
     else:
-        plan.add(plan.beside(dict.fromkeys(signature.domain.dynamic, hints.constants)), budget // 6)
+        constants = dict.fromkeys(signature.domain.dynamic, hints.constants)
+        plan.add(plan.beside(constants), budget // _CONSTANT_DIVISOR)
         plan.sweep(budget, plan.special(hints.constants))
         plan.add(plan.unseen(budget - len(plan.points)), budget - len(plan.points))
     points = list(plan.points.values())
-    ordered = sorted(points[:boundaries], key=signature.order) + sorted(
-        points[boundaries:], key=signature.order
-    )
-    return ordered, whole is not None
+    first = sorted(points[:boundaries], key=signature.order)
+    rest = sorted(points[boundaries:], key=signature.order)
+    return first + rest, whole is not None
 
 
 def _alternate(sources: Iterable[Iterable[Point | None]]) -> Iterator[Point | None]:
@@ -70,8 +92,7 @@ class _Plan:
 
     def add(self, points: Iterable[Point | None], most: int) -> None:
         target = len(self.points) + most
-        # Bounded, since a tight `where` can send every candidate to the same few points.
-        for point in itertools.islice(points, 20 * most + 100):
+        for point in itertools.islice(points, _CANDIDATES_PER_POINT * most + _SPARE_CANDIDATES):
             if len(self.points) >= target:
                 return
             if point is not None:
@@ -84,8 +105,10 @@ class _Plan:
         for name, span in self._spans.items():
             yield from (self._move({name: size}) for size in (span[0], span[1], span[-1]))
         dims = self._domain.dynamic
-        choices = range(2 ** len(dims))
-        for choice in self._rng.sample(choices, _MOST_CORNERS) if len(choices) > _MOST_CORNERS else choices:
+        choices: Sequence[int] = range(2 ** len(dims))
+        if len(choices) > _MOST_CORNERS:
+            choices = self._rng.sample(choices, _MOST_CORNERS)
+        for choice in choices:
             high = {name: highest[name] for bit, name in enumerate(dims) if choice >> bit & 1}
             yield self._domain.nearest({**lowest, **high})
 
@@ -103,7 +126,7 @@ class _Plan:
 
     def special(self, constants: Sequence[int]) -> Iterator[Point | None]:
         """Relations between dims, multiples of the model's constants, and powers of two."""
-        powers = self.beside(dict.fromkeys(self._spans, tuple(2**n for n in range(5, 31))))
+        powers = self.beside(dict.fromkeys(self._spans, _POWERS_OF_TWO))
         sources = [self._relations(constants), self._multiples(constants), powers]
         return _alternate(filter(None, source) for source in sources)
 
@@ -114,10 +137,10 @@ class _Plan:
         sweeps = _alternate(self._along(name) for name in self._spans)
         if needed <= room:
             self.add(sweeps, room)
-            self.add(special, min(budget - len(self.points), budget // 4))
+            self.add(special, min(budget - len(self.points), budget // _SPECIAL_DIVISOR))
         else:
-            self.add(sweeps, room // 3)
-            self.add(special, room // 6)
+            self.add(sweeps, room // _SHORT_SWEEP_DIVISOR)
+            self.add(special, room // _SHORT_SPECIAL_DIVISOR)
 
     def unseen(self, count: int) -> Iterator[Point | None]:
         """Move all dims at once, each over sizes that it has not had yet, spread evenly over its range."""
@@ -133,7 +156,7 @@ class _Plan:
 
     def _spread(self, name: str, count: int) -> list[int]:
         span, seen = self._spans[name], {point[name] for point in self.points.values()}
-        fresh = span if len(span) > 100 * count else [size for size in span if size not in seen]
+        fresh = span if len(span) > _SPARSE_RANGE * count else [size for size in span if size not in seen]
         if len(fresh) <= count:
             sizes = [*fresh, *self._rng.choices(span, k=count - len(fresh))]
         else:
@@ -145,9 +168,10 @@ class _Plan:
         return sizes
 
     def _relations(self, constants: Sequence[int]) -> Iterator[Point | None]:
-        numbers = sorted(set(constants))[:8]
+        """Points on lines `b == slope * a + offset`, for each pair of dims."""
+        numbers = sorted(set(constants))[:_CONSTANTS_IN_RELATIONS]
         lines = [(1, 0), (2, 0), (1, 1), *((n, 0) for n in numbers), *((1, n) for n in numbers), (3, 0)]
-        for _, (slope, offset) in itertools.product(range(3), dict.fromkeys(lines)):
+        for _, (slope, offset) in itertools.product(range(_DRAWS_PER_RELATION), dict.fromkeys(lines)):
             for a, b in itertools.permutations(self._spans, 2):
                 low = max(self._spans[a][0], -((offset - self._spans[b][0]) // slope))
                 high = min(self._spans[a][-1], (self._spans[b][-1] - offset) // slope)
@@ -156,7 +180,7 @@ class _Plan:
                     yield self._move({a: size, b: slope * size + offset})
 
     def _multiples(self, constants: Sequence[int]) -> Iterator[Point | None]:
-        for times, step in [(2, 0), (2, 1), (3, 0), (2, -1)]:
+        for times, step in _MULTIPLES_AND_OFFSETS:
             for constant, name in itertools.product(sorted(set(constants), reverse=True), self._spans):
                 yield self._move({name: (self._spans[name][0] // constant + times) * constant + step})
 

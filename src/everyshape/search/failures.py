@@ -8,7 +8,7 @@ _NUMBERS = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?(?:\s*[,x]?\s*-?\d[\d.]*)*|(?<=[
 
 
 class FailureId(NamedTuple):
-    """The identity of a failure: its kind, the node or output where it shows, and its message less the sizes.
+    """The identity of a failure: its kind, the node or output where it shows, and its message without numbers.
 
     Shrinking keeps it, and a result has the smallest example of each.
     """

@@ -17,21 +17,27 @@ from everyshape.spec.tensors import TensorSpec
 
 # Hypothesis seeds and restores the global random generators around each example.
 _ONE_AT_A_TIME = threading.Lock()
+# The cells of one case run close together, so only the latest few cases need their draws kept.
+_CACHED_CASES = 32
+# Short lists keep a counterexample readable. A mask's rows repeat to fill its batch.
+_MOST_MASK_ROWS = 4
+_MOST_STEPS = 3
+# Round numbers are drawn as far out as normal draws commonly go.
+_LARGEST_ROUND = 3
+_LARGEST_SEED = 2**31 - 1
 
 
 def generate(
     signature: Signature, count: int, seed: int, hints: ValueHints | None = None
 ) -> tuple[Probe, ...]:
     """Up to `count` probes. Every cell of a case gets the same ones, so eager runs each of them once."""
+    if not count:
+        return ()
     with _ONE_AT_A_TIME:
-        return (
-            _generate(json.dumps({**signature.to_json(), "example": None}), count, seed, hints)
-            if count
-            else ()
-        )
+        return _generate(json.dumps({**signature.to_json(), "example": None}), count, seed, hints)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=_CACHED_CASES)
 def _generate(arguments: str, count: int, seed: int, hints: ValueHints | None) -> tuple[Probe, ...]:
     signature = Signature(**json.loads(arguments))
     domain, drawn = signature.domain, []
@@ -61,13 +67,13 @@ def _generate(arguments: str, count: int, seed: int, hints: ValueHints | None) -
 def _draws(signature: Signature, hints: ValueHints | None) -> st.SearchStrategy[tuple[Any, ...]]:
     def rows(kinds: tuple[str, ...], longest: int) -> st.SearchStrategy[list[str]]:
         sides = [side for side in ("right", "left") if side in kinds]
-        padded = (
-            [st.builds("{}:{}".format, st.sampled_from(sides), st.integers(1, max(1, longest)))]
-            if sides
-            else []
-        )
-        empty = [st.just("empty")] if "empty" in kinds else []
-        return st.lists(st.one_of(st.just("full"), *padded, *padded, *empty), min_size=1, max_size=4)
+        choices = [st.just("full")]
+        if sides:
+            padded = st.builds("{}:{}".format, st.sampled_from(sides), st.integers(1, max(1, longest)))
+            choices += [padded, padded]
+        if "empty" in kinds:
+            choices.append(st.just("empty"))
+        return st.lists(st.one_of(choices), min_size=1, max_size=_MOST_MASK_ROWS)
 
     domain = signature.domain
     largest = domain.nearest(domain.highest) or signature.example
@@ -80,9 +86,11 @@ def _draws(signature: Signature, hints: ValueHints | None) -> st.SearchStrategy[
         recipes = {
             name: _recipes(tensor, hints.thresholds) for name, tensor in free_inputs(signature).items()
         }
-        steered = [st.sampled_from([dict(each) for each in own]) for own in [hints.other_sides] if own]
-        values = st.one_of(st.none(), st.fixed_dictionaries({}, optional=recipes), *steered)
-    seeds = st.integers(0, 2**31 - 1)
+        choices: list[st.SearchStrategy[Any]] = [st.none(), st.fixed_dictionaries({}, optional=recipes)]
+        if hints.other_sides:
+            choices.append(st.sampled_from([dict(each) for each in hints.other_sides]))
+        values = st.one_of(choices)
+    seeds = st.integers(0, _LARGEST_SEED)
     return st.tuples(seeds, st.fixed_dictionaries(masks) if masks else st.none(), values, *sizes)
 
 
@@ -90,8 +98,11 @@ def _recipes(tensor: TensorSpec, thresholds: tuple[float, ...]) -> st.SearchStra
     """Ordinary values that a normal draw never gives: round ones, the model's own, and the same ones many times."""
     numbers: list[st.SearchStrategy[Any]] = [st.just(0)]
     if "float" in tensor.dtype:
-        numbers += [st.integers(-3, 3), st.integers(-12, 12).map(lambda quarters: quarters / 4)]
-    numbers += [st.sampled_from(["low", "high"])] if tensor.has_range else []
-    numbers += [st.sampled_from(thresholds)] if thresholds else []
+        quarters = st.integers(-4 * _LARGEST_ROUND, 4 * _LARGEST_ROUND).map(lambda count: count / 4)
+        numbers += [st.integers(-_LARGEST_ROUND, _LARGEST_ROUND), quarters]
+    if tensor.has_range:
+        numbers.append(st.sampled_from(["low", "high"]))
+    if thresholds:
+        numbers.append(st.sampled_from(thresholds))
     placed = st.builds(step, st.sampled_from(["some", "one", "all"]), st.one_of(numbers))
-    return st.lists(st.one_of(placed, st.just("repeats")), min_size=1, max_size=3)
+    return st.lists(st.one_of(placed, st.just("repeats")), min_size=1, max_size=_MOST_STEPS)

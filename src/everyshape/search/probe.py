@@ -1,4 +1,4 @@
-"""A probe: the sizes, seed and mask contents from which one set of inputs is made again at will."""
+"""A probe: the sizes, seed and mask contents from which one set of inputs can be made again."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,8 +18,11 @@ Shape = tuple[tuple[str, int], ...]
 # For each mask input, a pattern per row, repeated as needed: "full", "empty", "right:N" or "left:N" padded.
 Masks = tuple[tuple[str, tuple[str, ...]], ...]
 
+# The patterns that every mask gets at the export shape.
 MASK_ROWS = (("right:1", "full"), ("left:1", "full"), ("full", "empty"), ("empty",))
 _ROW = re.compile(r"full|empty|(left|right):\d{1,9}")
+# A bfloat16 is the upper half of a float32.
+_BFLOAT16_BITS = np.uint32(0xFFFF0000)
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,10 @@ class Probe:
         values: Mapping[str, Sequence[str]] | None = None,
     ) -> "Probe":
         rows = tuple((name, tuple(rows)) for name, rows in (masks or {}).items() if set(rows) - {"full"})
-        for row in (row for _, patterns in rows for row in patterns if not _ROW.fullmatch(row)):
-            raise InputError(f"unknown mask row {row!r}: write full, empty, left:N or right:N")
+        for _, patterns in rows:
+            for row in patterns:
+                if not _ROW.fullmatch(row):
+                    raise InputError(f"unknown mask row {row!r}: write full, empty, left:N or right:N")
         return cls(tuple(sizes.items()), seed, rows, values_of(values))
 
     @classmethod
@@ -59,8 +64,10 @@ class Probe:
 
     def contents(self) -> dict[str, Any]:
         """What replays this probe, given its sizes."""
-        values = {"values": {name: list(recipe) for name, recipe in self.values}} if self.values else {}
-        return {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}, **values}
+        contents = {"seed": self.seed, "masks": {name: list(rows) for name, rows in self.masks}}
+        if self.values:
+            contents["values"] = {name: list(recipe) for name, recipe in self.values}
+        return contents
 
 
 def mask_rows(signature: Signature, rows: Sequence[str]) -> dict[str, list[str]]:
@@ -107,7 +114,7 @@ def total_bytes(tensors: Iterable[Tensor]) -> int:
 
 
 def _from_sample(signature: Signature, sizes: Sizes, sample: Tensors) -> dict[str, Any]:
-    """At its own size a sample is taken whole. At another, masks and positions would be spoilt, and are left out."""
+    """A sample's inputs at these sizes. If it must be resized, masks and positions are left out, to be drawn."""
     specs = {name: signature.inputs[name] for name in sample}
     if all(sample[name].array.shape == tensor.shape_at(sizes) for name, tensor in specs.items()):
         return {name: tensor.array for name, tensor in sample.items()}
@@ -115,8 +122,9 @@ def _from_sample(signature: Signature, sizes: Sizes, sample: Tensors) -> dict[st
     for name, tensor in specs.items():
         if not tensor.is_structured:
             array = tiled(sample[name].array, tensor.shape_at(sizes))
-            ends = tensor.integers if tensor.has_range else None
-            resized[name] = np.asarray(array.clip(*(end(sizes) for end in ends))) if ends else array
+            if tensor.has_range and tensor.integers:
+                array = np.asarray(array.clip(*(end(sizes) for end in tensor.integers)))
+            resized[name] = array
     return resized
 
 
@@ -142,7 +150,7 @@ def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequ
 
 def as_dtype(values: Any, dtype: str) -> Any:
     if dtype == "bfloat16":
-        return np.asarray(values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+        return np.asarray(values.astype(np.float32).view(np.uint32) & _BFLOAT16_BITS).view(np.float32)
     return values.astype(dtype, copy=False)
 
 

@@ -18,6 +18,14 @@ Values = tuple[tuple[str, Recipe], ...]
 ALL_INPUTS = "*"
 EMPTY_ROW = "empty"
 
+# Finite limits for floats: float16's largest value, and a round number just below float32's.
+_LARGEST_FLOAT16 = 65504.0
+_LARGEST_FLOAT = 3e38
+# `repeats` draws from this few values, so that ties are certain and the input is still seldom constant.
+_MOST_REPEATED_VALUES = 3
+# The chance that a step sets an element. At least one is always set.
+_CHANCE_OF_ELEMENT = {"all": 1, "some": 0.5, "one": 0}
+
 _NUMBER = r"(?:-?(?:\d{1,40}\.?\d{0,40}(?:e-?\d{1,3})?|inf)|nan|low|high)"
 _STEP = re.compile(
     rf"repeats|empty|(?:seed|sample|step):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
@@ -32,10 +40,12 @@ def step(name: str, *numbers: float | str) -> str:
 
 def values_of(recipes: Mapping[str, Sequence[str]] | None) -> Values:
     """Raises InputError for a step that does not exist."""
-    for text in (text for recipe in (recipes or {}).values() for text in recipe if not _STEP.fullmatch(text)):
-        raise InputError(
-            f"unknown values {text!r:.60}: write them like some:0, range:-1:1, scale:100 or repeats"
-        )
+    for recipe in (recipes or {}).values():
+        for text in recipe:
+            if not _STEP.fullmatch(text):
+                raise InputError(
+                    f"unknown values {text!r:.60}: write them like some:0, range:-1:1, scale:100 or repeats"
+                )
     return tuple(sorted((name, tuple(recipe)) for name, recipe in (recipes or {}).items() if recipe))
 
 
@@ -54,29 +64,36 @@ def declared_ends(tensor: TensorSpec, sizes: Sizes) -> tuple[Any, Any] | None:
 
 def widest(tensor: TensorSpec) -> Any:
     """The dtype in which an input's values are worked out."""
-    return np.float64 if "float" in tensor.dtype else np.uint64 if tensor.dtype == "uint64" else np.int64
+    if "float" in tensor.dtype:
+        return np.float64
+    return np.uint64 if tensor.dtype == "uint64" else np.int64
 
 
 def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator) -> Any:
     """The drawn values after each step in turn, in their widest dtype."""
     is_float, ends = "float" in tensor.dtype, declared_ends(tensor, sizes)
     values = np.array(drawn, widest(tensor)).reshape(-1)
+    if not values.size:
+        return values.reshape(np.shape(drawn))
     if is_float:
-        least, most = -(largest := 65504.0 if tensor.dtype == "float16" else 3e38), largest
+        most = _LARGEST_FLOAT16 if tensor.dtype == "float16" else _LARGEST_FLOAT
+        least = -most
     else:
         limits = np.iinfo("uint8" if tensor.dtype == "bool" else tensor.dtype)
         least, most = int(limits.min), int(limits.max)
     low, high = ends or (least, most)
 
     def number(text: str) -> Any:
-        value = {"low": low, "high": high}.get(text, int(text) if text.lstrip("-").isdigit() else None)
-        value = float(text) if value is None else value
+        if text in ("low", "high"):
+            value = low if text == "low" else high
+        else:
+            value = int(text) if text.lstrip("-").isdigit() else float(text)
         if is_float and not ends and not np.isfinite(value):
             return value
         value = min(max(0 if value != value else value, low), high)
         return value if is_float else int(value)
 
-    for name, *texts in (text.split(":") for text in recipe if values.size):
+    for name, *texts in (text.split(":") for text in recipe):
         if name in ("scale", "shift"):
             with np.errstate(all="ignore"):
                 moved = values * float(texts[0]) if name == "scale" else values + float(texts[0])
@@ -92,11 +109,11 @@ def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.
             else:
                 values = rng.integers(a, b, values.size, values.dtype, endpoint=True)
         elif name == "repeats":
-            values = rng.choice(values[: max(1, min(3, values.size // 2))], values.size)
+            values = rng.choice(values[: max(1, min(_MOST_REPEATED_VALUES, values.size // 2))], values.size)
         elif name == "exactly":
             values = np.resize(np.array([number(text) for text in texts], values.dtype), values.size)
-        elif name in ("all", "some", "one"):
-            chosen = rng.random(values.size) < {"all": 1, "some": 0.5, "one": 0}[name]
+        elif name in _CHANCE_OF_ELEMENT:
+            chosen = rng.random(values.size) < _CHANCE_OF_ELEMENT[name]
             chosen[rng.integers(values.size)] = True
             values[chosen] = number(texts[0])
     return values.reshape(np.shape(drawn))

@@ -8,6 +8,11 @@ from everyshape.search.probe import Probe
 from everyshape.search.recipes import values_of
 from everyshape.search.trials import Stopped, Trials
 
+# In a range too long to try whole, one in so many of `reach` goes to the lowest sizes, before bisection.
+_LOWEST_SIZES_DIVISOR = 4
+# Bisection can stop above the smallest size of a periodic fault, so this many sizes below its result are tried too.
+_SIZES_BELOW_BISECTION = 16
+
 
 def shrink(trials: Trials, start: Probe, reach: int) -> tuple[Probe, bool]:
     """The smaller probe, and whether it is proven minimal. Per dim, `reach` lower sizes are tried one by one."""
@@ -30,10 +35,19 @@ class _Shrinker:
         previous = None
         while self.best != previous:
             previous, self.proven = self.best, True
-            any(self._accept(probe) for probe in self._plainer_values())
-            any(self._accept(probe) for probe in self._plainer_masks())
+            self._accept_first(self._plainer_values())
+            self._accept_first(self._plainer_masks())
             for name in self._domain.dynamic:
                 self._lower(name)
+
+    def _accept_first(self, probes: Iterator[Probe]) -> None:
+        for probe in probes:
+            if self._accept(probe):
+                return
+
+    def _try_sizes(self, name: str, start: int, stop: int) -> bool:
+        """Take the lowest size in this range that fails in the same way, and say whether there is one."""
+        return any(self._try_size(name, size) for size in range(start, stop))
 
     def _accept(self, probe: Probe) -> bool:
         if probe == self.best or self._trials(probe).failure != self._failure:
@@ -56,9 +70,9 @@ class _Shrinker:
     def _lower(self, name: str) -> None:
         lowest = self._domain.lowest[name]
         if self.best.sizes[name] - lowest <= self._reach:
-            any(self._try_size(name, size) for size in range(lowest, self.best.sizes[name]))
+            self._try_sizes(name, lowest, self.best.sizes[name])
             return
-        if any(self._try_size(name, size) for size in range(lowest, lowest + self._reach // 4)):
+        if self._try_sizes(name, lowest, lowest + self._reach // _LOWEST_SIZES_DIVISOR):
             return
         floor = lowest
         while self.best.sizes[name] - floor > 1:
@@ -66,14 +80,16 @@ class _Shrinker:
             if not self._try_size(name, middle):
                 floor = middle
         top = self.best.sizes[name]
-        any(self._try_size(name, size) for size in range(max(lowest, top - 16), top))
+        self._try_sizes(name, max(lowest, top - _SIZES_BELOW_BISECTION), top)
         self.proven = False
 
     def _plainer_masks(self) -> Iterator[Probe]:
         masks = dict(self.best.masks)
         for name, rows in masks.items():
-            plainer = [("full",), *([(row,) for row in rows] if len(rows) > 1 else [])]
-            if len(rows) == 1 and ":" in rows[0]:
+            plainer = [("full",)]
+            if len(rows) > 1:
+                plainer += [(row,) for row in rows]
+            elif ":" in rows[0]:
                 plainer.append((rows[0].partition(":")[0] + ":1",))
             for pattern in plainer:
                 yield Probe.at(

@@ -13,7 +13,10 @@ from everyshape.spec.signature import Signature
 
 Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
 FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
+# Probes offered in one batch. More save round trips to the workers, and waste more work when a phase ends early.
 MOST_OFFERED = 128
+# An error below this many times its allowance may pass with other values.
+_MARGINAL_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,11 @@ class Outcome:
     @property
     def is_marginal(self) -> bool:
         """Whether the error is barely beyond its noise, so that other values at the same shape may well pass."""
-        return self.error is not None and self.allowed is not None and self.error < 2 * self.allowed
+        return (
+            self.error is not None
+            and self.allowed is not None
+            and self.error < _MARGINAL_FACTOR * self.allowed
+        )
 
     @functools.cached_property
     def failure(self) -> FailureId | None:
@@ -61,7 +68,7 @@ class Stopped(Exception):
 class Trials:
     """The probes that were tried, each once, and their outcomes. Call it with a probe to get its outcome.
 
-    `attempt` is given some probes, and answers for as many of the first ones as it likes, at least one.
+    `attempt` is given some probes, and returns the outcomes of the first one or more of them.
     """
 
     def __init__(self, signature: Signature, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
@@ -98,7 +105,7 @@ class Trials:
         return self.signature.order(probe.sizes), len(probe.masks), len(probe.values)
 
     def by_shape(self) -> dict[Shape, Kind]:
-        """The most telling outcome at each shape, over all the contents tried there."""
+        """The worst outcome at each shape, over all the contents tried there."""
         rank = ("untried", "rejected", "pass", "error", "crash", "mismatch")
         kinds: dict[Shape, Kind] = {}
         for probe, outcome in self.outcomes.items():

@@ -1,4 +1,4 @@
-"""What it is about its values that makes a probe fail, and the simplest values that still do."""
+"""Find which property of its values makes a probe fail, and the simplest values that still fail."""
 
 import contextlib
 import dataclasses
@@ -15,10 +15,21 @@ from everyshape.search.trials import Stopped, Trials
 from everyshape.search.value_classes import free_inputs
 from everyshape.spec.names import SOME_VALUES
 
+# Fresh draws that must all fail before a class of values is named. More would rule out chance better, at a run each.
 _DRAWS = 8
+# Plain draws that must all fail to show that values do not matter. Every finding pays for these, so they are fewer.
+_PLAIN_DRAWS = 3
+# Each input costs a run or more for each class, so with more inputs the recipe is described as it is.
 _MOST_INPUTS = 4
+# More elements than this are too many to print in a message.
 _MOST_ELEMENTS = 16
+# Runs that Hypothesis may spend on shrinking the elements.
 _MOST_SHRINKING = 200
+# A class such as `x > 2` starts this share of the bound past it, which is well clear of rounding.
+_GAP_FROM_BOUND = 1 / 64
+# It reaches at least this far past the bound, to take in the values that plain draws give.
+_FLOAT_REACH = 3
+_INTEGER_REACH = 9
 
 
 class ValueCause(NamedTuple):
@@ -32,7 +43,7 @@ def find_value_cause(trials: Trials, failing: Probe, thresholds: Sequence[float]
     """None where the failure does not depend on values. Give it trials of its own, whose probes are not counted."""
     with contextlib.suppress(Stopped):
         inquiry = _Inquiry(trials, failing, thresholds)
-        if failing.values or not inquiry.always_fails(dict.fromkeys(inquiry.names, ()), draws=3):
+        if failing.values or not inquiry.always_fails(dict.fromkeys(inquiry.names, ()), draws=_PLAIN_DRAWS):
             return ValueCause(inquiry.what_matters(), inquiry.simplest())
     return None
 
@@ -119,29 +130,31 @@ class _Inquiry:
         tensor, sizes = self._inputs[name], self._failing.sizes
         ends, is_float = declared_ends(tensor, sizes), "float" in tensor.dtype
         low, high = ends or (-math.inf, math.inf)
-        some = "some " * (math.prod(tensor.shape_at(sizes)) > 1)
+        some = "some " if math.prod(tensor.shape_at(sizes)) > 1 else ""
         yield (), ""
         if some:
             yield ("repeats",), f"a repeated {'value' if is_float else 'index'} in {name}"
-        bounds = sorted({*self._thresholds, 0, *(() if is_float else ends or ())})
+        limits = {*self._thresholds, 0}
+        if ends and not is_float:
+            limits.update(ends)
+        bounds = sorted(limits)
         for sign, word in ((1, ">"), (-1, "<")):
             for bound in bounds[::sign]:
-                near, far = (
-                    (max(abs(bound), 1) / 64, max(abs(bound), 3)) if is_float else (1, max(abs(bound), 9))
-                )
+                if is_float:
+                    near, far = max(abs(bound), 1) * _GAP_FROM_BOUND, max(abs(bound), _FLOAT_REACH)
+                else:
+                    near, far = 1, max(abs(bound), _INTEGER_REACH)
                 # A bound outside the declared range would single out nothing.
                 if low <= bound + sign * near <= high and low <= bound <= high:
                     if some:
                         yield (step("one", bound + sign * near),), f"some {name} {word} {_shown(bound)}"
-                    edges = [(step("all", "high" if sign > 0 else "low"),)] if ends else []
+                    far_end = "high" if sign > 0 else "low"
+                    edges = [(step("all", far_end),)] if ends else []
                     span = step("range", bound + sign * near, bound + sign * far)
                     yield (span,), f"{name} {word} {_shown(bound)}", *edges
-        special = [
-            0,
-            *self._thresholds,
-            *(ends or ()),
-            *([] if np.isfinite(self._made[name].array).all() else [math.nan, math.inf, -math.inf]),
-        ]
+        special = [0, *self._thresholds, *(ends or ())]
+        if not np.isfinite(self._made[name].array).all():
+            special += [math.nan, math.inf, -math.inf]
         for value in dict.fromkeys(v for v in special if low <= v <= high or (not ends and math.isnan(v))):
             text = "is NaN" if math.isnan(value) else f"== {_shown(value)}"
             yield (step("one", value),), f"{some}{name} {text}"

@@ -7,7 +7,10 @@ from everyshape.search.recipes import EMPTY_ROW, Recipe, Values, declared_ends, 
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import ITEM_BYTES, RARELY_EMPTY, TensorSpec
 
+# Inputs that also get a recipe on their own. Each costs a run for every recipe and shape.
 _MOST_ALONE = 4
+# Huge integers are drawn from this many values past a limit: enough to differ from each other.
+_VALUES_PAST_LIMIT = 99
 LARGE_INTEGERS, HUGE_INTEGERS = "large integers", "huge integers"
 
 # The values of each class, by its name in reports.
@@ -20,7 +23,7 @@ class ValueHints:
 
     # Those that take a branch or a threshold on data the other way.
     other_sides: tuple[Values, ...] = ()
-    # Those without which some output says nothing.
+    # Those without which some output is empty, constant or not finite.
     informative: tuple[Values, ...] = ()
     thresholds: tuple[float, ...] = ()
     # Whether the reference can tell a tie from a fault, without which zeros and repeats cannot be judged.
@@ -40,23 +43,20 @@ def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
     def has_ends(tensor: TensorSpec) -> bool:
         return declared_ends(tensor, signature.example) is not None
 
-    general = {
-        "zeros": _on_inputs(signature, has_zero, [("some:0",), ("all:0",)]),
-        "repeats": _on_inputs(signature, lambda tensor: tensor.dtype != "bool", [("repeats",)]),
-        "ends of ranges": _on_inputs(
+    classes = {}
+    if hints.knows_ties:
+        classes["zeros"] = _on_inputs(signature, has_zero, [("some:0",), ("all:0",)])
+        classes["repeats"] = _on_inputs(signature, lambda tensor: tensor.dtype != "bool", [("repeats",)])
+        classes["ends of ranges"] = _on_inputs(
             signature, has_ends, [("some:low", "some:high"), ("all:low",), ("all:high",)]
-        ),
-    }
-    classes = {
-        **(general if hints.knows_ties else {}),
-        "both sides of tests on data": list(hints.other_sides),
-        "those that make outputs informative": list(hints.informative),
-    }
+        )
+    classes["both sides of tests on data"] = list(hints.other_sides)
+    classes["those that make outputs informative"] = list(hints.informative)
     return {name: values for name, values in classes.items() if values}
 
 
 def extreme_classes(signature: Signature) -> Classes:
-    """Only inputs without a declared range have any."""
+    """The extreme values to try. An input with a declared range gets none."""
 
     def floats(tensor: TensorSpec) -> bool:
         return "float" in tensor.dtype and not tensor.has_range
@@ -70,7 +70,7 @@ def extreme_classes(signature: Signature) -> Classes:
         )
 
     def above(*starts: int) -> list[Recipe]:
-        return [(step("range", start + 1, start + 99),) for start in starts]
+        return [(step("range", start + 1, start + _VALUES_PAST_LIMIT),) for start in starts]
 
     # Above 2**24 an integer no longer fits a float32, and above 2**31 an int32.
     huge = _on_inputs(signature, integers(4), above(2**24, 2**31))
@@ -91,7 +91,10 @@ def extreme_classes(signature: Signature) -> Classes:
 
 
 def together_and_alone(names: Sequence[str], recipe: Recipe) -> Iterator[Values]:
-    groups = [names, *([name] for name in names[:_MOST_ALONE] if len(names) > 1)] if names else []
+    """The recipe on all of these inputs at once, and then on each of the first few alone."""
+    groups = [names] if names else []
+    if len(names) > 1:
+        groups += [[name] for name in names[:_MOST_ALONE]]
     return (values_of(dict.fromkeys(group, recipe)) for group in groups)
 
 

@@ -14,11 +14,12 @@ ORIGINAL = "original"
 # In `ignore_padding`, each output that has a position for each token.
 ALL_OUTPUTS = "*"
 
+# Deeper than any real argument. It ends the recursion on a constant that contains itself.
 _MAX_NESTING = 32
 
 
 def masks_and_axis(text: str) -> tuple[list[str], int | None]:
-    """The parts of `mask+other_mask:2`, where 2 is the axis of an output that holds the positions."""
+    """The masks and the axis in `mask+other_mask:2`, where 2 is the axis of an output that holds the positions."""
     found = re.fullmatch(r"(.*):\s*(-?\d{1,2})", text)
     return [name.strip() for name in (found[1] if found else text).split("+")], found and int(found[2])
 
@@ -104,8 +105,9 @@ class Case:
         for mask in self.ignore_padding.values():
             if not isinstance(mask, str) or not set(masks_and_axis(mask)[0]) <= set(self.inputs):
                 raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
-        for name in set(self.constants) & set(self.signature.arguments):
-            raise InputError(f"{name!r} is both an input and a constant: remove one")
+        for name in self.constants:
+            if name in self.signature.arguments:
+                raise InputError(f"{name!r} is both an input and a constant: remove one")
         object.__setattr__(self, "variants", self._name_variants())
 
     def signature_of(self, variant: str) -> Signature:

@@ -11,13 +11,17 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression, Sizes
 from everyshape.spec.intervals import Range, bounds
 
+# The largest int32.
 MAX_SIZE = 2**31 - 1
+# More than real models have. It bounds the solver's work on bad input.
 MAX_DIMS = 32
+# The solver gives up after this many steps. More would find rarer points, and wait longer where there is none.
 _SOLVER_STEPS = 100_000
 # Steps times the nodes of the conditions, so that long conditions are given up on as quickly as short ones.
 _SOLVER_WORK = 3_000_000
 _RANGE = re.compile(r"([(\[]?)\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*([)\]]?)")
 _LIST = re.compile(r"\d{1,10}(?:\s*,\s*\d{1,10})+")
+# Listed sizes become one condition, `h == 224 or h == 256`, which must fit in an expression's length.
 _MAX_LISTED = 24
 
 
@@ -47,7 +51,12 @@ def parse_range(name: str, given: object) -> Range:
         if match := _RANGE.fullmatch(given.strip().replace("_", "")):
             # Two round brackets are a Python tuple, which includes both ends. One of each is half-open.
             brackets = match[1] + match[4]
-            ends = [int(match[2]) + (brackets == "(]"), int(match[3] or match[2]) - (brackets == "[)")]
+            first, last = int(match[2]), int(match[3] or match[2])
+            if brackets == "(]":
+                first += 1
+            elif brackets == "[)":
+                last -= 1
+            ends = [first, last]
     elif isinstance(given, range) and given.step == 1:
         ends = [given.start, given.stop - 1]
     else:
@@ -68,7 +77,7 @@ def format_sizes(sizes: Sizes) -> str:
 
 
 class Domain:
-    """Ranges of named sizes, less the points that break a condition."""
+    """Ranges of named sizes, without the points that break a condition."""
 
     def __init__(
         self, ranges: Mapping[str, Range], conditions: Sequence[Expression] = (), steps: int = _SOLVER_STEPS

@@ -1,9 +1,12 @@
-"""The one error that means "the input is at fault"."""
+"""The error for bad input, and hints for its message."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+
+# A longer list of choices would bury the error.
+_MOST_CHOICES = 20
 
 
 class InputError(ValueError):
@@ -18,4 +21,7 @@ def hint(word: str, choices: Iterable[str]) -> str:
         return f"did you mean {close[0]!r}?"
     if not known:
         return "there are none to choose from"
-    return "choose from " + ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+    listed = known[:_MOST_CHOICES]
+    if len(known) > _MOST_CHOICES:
+        listed.append("...")
+    return "choose from " + ", ".join(listed)

@@ -10,6 +10,7 @@ from typing import Any
 from everyshape.spec.errors import InputError
 from everyshape.spec.parsing import parse_expression
 
+# Far beyond what people write. They keep bad input from exhausting Python's parser or its stack.
 MAX_LENGTH = 1000
 MAX_NESTING = 32
 
@@ -117,7 +118,7 @@ class Expression:
 
 
 def _degree(node: ast.expr) -> int:
-    """The degree as a polynomial, or 2 where it is not one."""
+    """The degree as a polynomial. Anything else counts as 2, so that it is not taken for linear."""
     if isinstance(node, ast.Constant):
         return 0
     if isinstance(node, ast.Name):

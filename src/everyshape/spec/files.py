@@ -1,4 +1,4 @@
-"""Writing a file so that a reader sees the old contents or the new, never a part."""
+"""Paths that the user names, and writing a file so that a reader never sees it half written."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def users_path(path: Path, verb: str) -> Iterator[None]:
 
 
 def shortest_path(path: Path) -> str:
-    """A path from the working folder, where it lies in that."""
+    """The path relative to the working folder if it is inside that, else as it is."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 

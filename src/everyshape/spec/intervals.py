@@ -66,7 +66,8 @@ def _compare(op: type, left: Range, right: Range) -> Range:
     if op is ast.Gt:
         return _compare(ast.Lt, right, left)
     if op is ast.Eq:
-        apart = left[1] < right[0] or right[1] < left[0]
-        return (0, 0) if apart else (1, 1) if left[0] == left[1] == right[0] == right[1] else _UNKNOWN
+        if left[1] < right[0] or right[1] < left[0]:
+            return 0, 0
+        return (1, 1) if left[0] == left[1] == right[0] == right[1] else _UNKNOWN
     opposites: dict[type, type] = {ast.GtE: ast.Lt, ast.LtE: ast.Gt, ast.NotEq: ast.Eq}
     return _negate(_compare(opposites[op], left, right))

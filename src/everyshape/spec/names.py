@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 # Stands for the values that matter to a finding, where none of them has a name.
 SOME_VALUES = "some of the values that were drawn"
 
+# Words that exporters and libraries add or drop without changing which tensor is meant.
 _FILLER = frozenset(
     {
         "layers",
@@ -35,15 +36,16 @@ def as_path(name: str) -> str:
 
 
 def match_names(theirs: Collection[str], ours: Collection[str]) -> dict[str, str]:
-    """Our path for each of their names that means just one, by the closest likeness that does."""
+    """Our path for each of their names that matches exactly one. Stricter ways of matching are tried first."""
     matched: dict[str, str] = {}
     likenesses: list[Callable[[str], object]] = [str, _spelling, _meaning]
     for key, own_key in [*zip(likenesses, likenesses), (_spelling, _last_key)]:
         left = [name for name in theirs if name not in matched]
         keys = [key(name) for name in left]
         free: dict[object, list[str]] = {}
-        for path in (path for path in ours if path not in matched.values()):
-            free.setdefault(own_key(path), []).append(path)
+        for path in ours:
+            if path not in matched.values():
+                free.setdefault(own_key(path), []).append(path)
         for name, wanted in zip(left, keys):
             if wanted and len(free.get(wanted, ())) == 1 and keys.count(wanted) == 1:
                 matched[name] = free[wanted][0]
@@ -55,7 +57,7 @@ def _spelling(name: str) -> tuple[str, ...]:
 
 
 def _meaning(name: str) -> tuple[str, ...]:
-    """A number alone means nothing: the tracer numbers its values in its own way."""
+    """The words that identify a tensor, sorted. Empty if only numbers are left, which the tracer assigns freely."""
     words = _spelling(re.sub(r"past_key_values|present_key_values", "past", name))
     meant = sorted(_SYNONYMS.get(word, word) for word in words if word not in _FILLER)
     return tuple(meant) if any(word.isalpha() for word in meant) else ()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from everyshape.spec.errors import InputError
 
+# A small compressed file can expand to any size, and a sample is held in memory for the whole run.
 _LARGEST_BYTES = 2**30
 
 

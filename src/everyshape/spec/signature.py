@@ -14,10 +14,20 @@ from everyshape.spec.intervals import bounds
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 from everyshape.spec.trees import check_input_paths, unflatten
 
+# Limits on what a case may declare, which bound the work done on bad input.
 MAX_INPUTS = 256
 MAX_CONDITIONS = 64
 # Far enough apart that no two are mistaken for each other, or for the 0 and 1 that torch specialises.
 _EXAMPLE_SIZES = (7, 12, 10, 15, 18, 22, 26)
+# Each choice of example scales those sizes and rounds them up to a multiple, for models that need large or divisible
+# sizes. The last scale reaches the top of the ranges.
+_EXAMPLE_SCALES_AND_MULTIPLES = ((1, 1), (2, 1), (1, 8), (2, 16), (4, 32), (8, 56), (10**6, 1))
+# A leading dim whose range ends at or below this is taken for a batch, and exported at size 2.
+_LARGEST_BATCH = 64
+# How far a size of the example may move to avoid a coincidence. Further would get past more conditions, more slowly.
+_FURTHEST_MOVE = 64
+# A dim can be larger than every axis, as in `n // 32`. It is looked for up to this many times the longest axis.
+_LARGEST_DIVISOR = 64
 
 
 class Signature:
@@ -87,7 +97,7 @@ class Signature:
         }
         if any(len(shape) != len(self.inputs[name].shape) for name, shape in shapes.items()):
             return None
-        most = 64 * max((size for shape in shapes.values() for size in shape), default=1)
+        most = _LARGEST_DIVISOR * max((size for shape in shapes.values() for size in shape), default=1)
         ranges = {name: (0, max(most, high)) for name, high in self.domain.highest.items()}
         return Domain(ranges, [Expression(text) for text in sorted(axes)]).nearest(self.example)
 
@@ -98,11 +108,16 @@ class Signature:
         """A sort key that puts small shapes first. Lowering any one size lowers it."""
         return math.prod(size + 1 for size in sizes.values()), tuple(sizes[n] for n in self.domain.ranges)
 
+    def coincidences(self, sizes: Sizes) -> int:
+        """A count of what an export would specialise on: 2 for each size of 0 or 1, and 1 for each repeated size."""
+        values = [sizes[name] for name in self.domain.dynamic]
+        return 2 * sum(size < 2 for size in values) + len(values) - len(set(values))
+
     def example_choices(self) -> Iterator[dict[str, int]]:
         """Shapes to export with, best first: sizes of 2 or more, all different, where the domain allows."""
         held = list(self.given_example)
         seen: list[dict[str, int]] = []
-        for scale, step in [(1, 1), (2, 1), (1, 8), (2, 16), (4, 32), (8, 56), (10**6, 1)]:
+        for scale, step in _EXAMPLE_SCALES_AND_MULTIPLES:
             point = self.domain.nearest(self._wanted_example(scale, step), hold=held)
             if point is None and not seen:
                 raise InputError(
@@ -118,25 +133,26 @@ class Signature:
         leading = {t.shape[0].text for t in self.inputs.values() if len(t.shape) > 1}
         typical = itertools.cycle(_EXAMPLE_SIZES)
         for name, (low, high) in self.domain.ranges.items():
-            if name not in wanted:
-                size = 2 if name in leading and high <= 64 else max(next(typical) * scale, low + 1)
-                size = size if size == 2 else -(-size // step) * step
-                wanted[name] = max(low, min(size, high if scale > 1 else max(high - 1, min(2, high))))
+            if name in wanted:
+                continue
+            if name in leading and high <= _LARGEST_BATCH:
+                size = 2
+            else:
+                size = max(next(typical) * scale, low + 1)
+                size += -size % step
+            # Unscaled examples stay below the top of the range, unless that would make them 0 or 1.
+            top = high if scale > 1 else max(high - 1, min(2, high))
+            wanted[name] = max(low, min(size, top))
         return wanted
 
     def _spread(self, point: dict[str, int]) -> dict[str, int]:
         """Move sizes off 0, 1 and each other: an export specialises on such coincidences."""
-
-        def clashes(sizes: Sizes) -> int:
-            values = [sizes[name] for name in self.domain.dynamic]
-            return 2 * sum(size < 2 for size in values) + len(values) - len(set(values))
-
         for name in reversed(self.domain.dynamic):
-            if name in self.given_example or not clashes(point):
+            if name in self.given_example or not self.coincidences(point):
                 continue
-            offsets = [sign * distance for distance in range(1, 65) for sign in (1, -1)]
+            offsets = [sign * distance for distance in range(1, _FURTHEST_MOVE + 1) for sign in (1, -1)]
             moved = ({**point, name: point[name] + offset} for offset in offsets)
-            point = min([point, *(sizes for sizes in moved if sizes in self.domain)], key=clashes)
+            point = min([point, *(sizes for sizes in moved if sizes in self.domain)], key=self.coincidences)
         return point
 
     def _implied(self) -> Iterator[Expression]:
@@ -151,7 +167,9 @@ class Signature:
 
     def _check_names(self, ranges: Mapping[str, object]) -> None:
         used = {name for tensor in self.inputs.values() for name in tensor.names}
-        for name in sorted(used.union(*(rule.names for rule in self.where)) - set(ranges)):
+        unbounded = used.union(*(rule.names for rule in self.where)) - set(ranges)
+        if unbounded:
+            name = min(unbounded)
             raise InputError(
                 f"dim {name!r} has no range: give it one, like --dim {name}=1..64 or dims={{{name!r}: (1, 64)}}"
             )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import MAX_LENGTH, Expression, Sizes
 
+# More axes than real inputs have, and within numpy's limit of 32.
 MAX_RANK = 16
 ITEM_BYTES = {
     "float16": 2,
@@ -40,6 +41,7 @@ _ALIASES = {
 # Dtypes that torch or ONNX has, and that no spec describes.
 _UNDRAWN = re.compile(r"str(ing)?|complex\d*|c(float|double)|(float|fp)[48](\D\w*)?|u?int[24]|qu?int\d+")
 _TENSOR = re.compile(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
+# Small enough to be a valid index into almost any table.
 _DEFAULT_INTEGERS = "0..3"
 # The inputs whose contents have a structure, and the dtype of each unless it is spelled like `mask.bool`.
 _STRUCTURED = {"mask": "int64", "padding": "bool", "positions": "int64"}
@@ -68,8 +70,10 @@ class TensorSpec:
 
     @property
     def names(self) -> frozenset[str]:
-        parts = (*self.shape, *(self.integers or ()), *([self.first] if self.first else []))
-        return frozenset(name for part in parts for name in part.names)
+        expressions = [*self.shape, *(self.integers or ())]
+        if self.first:
+            expressions.append(self.first)
+        return frozenset(name for expression in expressions for name in expression.names)
 
     @property
     def is_structured(self) -> bool:
@@ -90,7 +94,8 @@ def parse_tensor(text: object) -> TensorSpec:
         raise InputError(f"cannot read the tensor spec {text!r}: write it like 'float32[batch, 3, h, w]'")
     word = re.sub(r"^(torch|np|numpy)\.", "", match[1].lower())
     kind, _, spelled_dtype = word.partition(".")
-    word = (spelled_dtype or _STRUCTURED[kind]) if kind in _STRUCTURED else word
+    if kind in _STRUCTURED:
+        word = spelled_dtype or _STRUCTURED[kind]
     dtype = _ALIASES.get(word, word)
     if _UNDRAWN.fullmatch(dtype):
         raise InputError(f"values of {dtype} cannot be drawn: use one of {', '.join(ITEM_BYTES)}")
@@ -128,11 +133,12 @@ def parse_tensor(text: object) -> TensorSpec:
 
 def _row_kinds(text: str) -> tuple[str, ...]:
     kinds = re.split(r"\s*[+|]\s*", text.strip().lower())
-    for kind in (kind for kind in kinds if kind not in (*ROW_KINDS, RARELY_EMPTY)):
-        raise InputError(
-            f"a mask cannot have a range of values, and {kind!r:.40} is no kind of row: "
-            f"join some of {', '.join(ROW_KINDS)} with +"
-        )
+    for kind in kinds:
+        if kind not in (*ROW_KINDS, RARELY_EMPTY):
+            raise InputError(
+                f"a mask cannot have a range of values, and {kind!r:.40} is no kind of row: "
+                f"join some of {', '.join(ROW_KINDS)} with +"
+            )
     return tuple(dict.fromkeys(["full", *kinds]))
 
 
@@ -140,7 +146,10 @@ def _split_axes(text: str) -> list[str]:
     """Split at the commas outside parentheses. A trailing comma is allowed."""
     axes, depth = [""], 0
     for character in text:
-        depth += (character == "(") - (character == ")")
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
         if character == "," and depth == 0:
             axes.append("")
         else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from everyshape.spec.errors import InputError
 
+# A name and up to 16 keys or indices. The limits keep bad input from making a huge or deep tree.
 _INPUT_PATH = re.compile(r"[^\W\d]\w*(?:\.\w+|\[(?:0|[1-9][0-9]{0,3})\]){0,16}")
 
 
