@@ -4,7 +4,7 @@ import pytest
 from harness.support import OWN_CASES, cells_of, run_cases
 
 from everyshape.engine.subject_session import SubjectSession
-from everyshape.search.branches import breaking, other_paths
+from everyshape.search.cover import breaking, other_paths
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
 

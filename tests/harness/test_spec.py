@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from everyshape.spec.domain import Domain, parse_range
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression
-from everyshape.spec.intervals import bounds
+from everyshape.spec.expression import Expression, bounds
 from everyshape.spec.quantities import byte_count, seconds
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import parse_tensor

@@ -10,9 +10,9 @@ from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.runtime_session import RuntimeSession
 from everyshape.results.result import Caveat, Replay
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import HUGE_INTEGERS, LARGE_INTEGERS, Classes, extreme_classes
 from everyshape.search.run import telling_shapes
 from everyshape.search.trials import Trials
-from everyshape.search.value_classes import HUGE_INTEGERS, LARGE_INTEGERS, Classes, extreme_classes
 from everyshape.spec.errors import InputError
 
 _SECONDS = 60

@@ -23,8 +23,8 @@ from everyshape.search.cover import Hints
 from everyshape.search.probe import Probe, Shape
 from everyshape.search.recipes import ALL_INPUTS, describe
 from everyshape.search.run import SearchResult, search
+from everyshape.search.shrink import find_value_cause
 from everyshape.search.trials import Outcome, Trials
-from everyshape.search.value_cause import find_value_cause
 
 _SECONDS_FOR_VALUES = 15
 _HIDDEN_BY_INT8 = (

@@ -8,8 +8,7 @@ from everyshape.engine.binding import Binding
 from everyshape.protocol.exporter import AxisRange
 from everyshape.protocol.graph import GraphInfo
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression
-from everyshape.spec.intervals import bounds
+from everyshape.spec.expression import Expression, bounds
 from everyshape.spec.signature import Signature
 
 

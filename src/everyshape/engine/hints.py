@@ -8,12 +8,10 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.steering import Steering, steer
 from everyshape.engine.watcher import watching_branches
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.search.branches import breaking, other_paths
-from everyshape.search.cover import Hints, Point
+from everyshape.search.cover import Hints, Point, breaking, other_paths
 from everyshape.search.probe import Probe
-from everyshape.search.recipes import ALL_INPUTS, step
+from everyshape.search.recipes import ALL_INPUTS, ValueHints, extreme_classes, ordinary_classes, step
 from everyshape.search.run import cover_share
-from everyshape.search.value_classes import ValueHints, extreme_classes, ordinary_classes
 
 
 class HintFinder:

@@ -8,8 +8,15 @@ from everyshape.engine.answers import Answers
 from everyshape.engine.informative import Constants, constant_outputs
 from everyshape.protocol.reference import DataTest
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
-from everyshape.search.recipes import Recipe, Values, step, values_of
-from everyshape.search.value_classes import ValueHints, free_inputs, together_and_alone
+from everyshape.search.recipes import (
+    Recipe,
+    ValueHints,
+    Values,
+    free_inputs,
+    step,
+    together_and_alone,
+    values_of,
+)
 
 _MOST_RUNS, _MOST_COSTLY_RUNS = 240, 60
 _MOST_THRESHOLDS = 8

@@ -16,7 +16,7 @@ from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.reference import DataReport
 from everyshape.protocol.tensor import Tensors
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.spec.intervals import Range
+from everyshape.spec.expression import Range
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import RARELY_EMPTY
 

@@ -8,7 +8,7 @@ from everyshape.infer.draft import Draft
 from everyshape.infer.layout import expression_in
 from everyshape.infer.oracle import Oracle
 from everyshape.infer.roles import Place, cache_axis, role_of, token_axis
-from everyshape.spec.intervals import Range
+from everyshape.spec.expression import Range
 
 # A size for the first dim, and what each further one has more.
 _GUESSES = [

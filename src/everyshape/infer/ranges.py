@@ -10,7 +10,7 @@ from everyshape.infer.oracle import Oracle
 from everyshape.infer.roles import role_of
 from everyshape.protocol.graph import GraphInfo
 from everyshape.protocol.reference import Measure
-from everyshape.spec.intervals import Range
+from everyshape.spec.expression import Range
 
 # In multiplications: the call at the highest corner, and the plain calls of one search.
 _CORNER_WORK, _SEARCH_WORK = 2e10, 4e11

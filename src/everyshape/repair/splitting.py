@@ -9,7 +9,7 @@ from everyshape.engine.watcher import watching_branches
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.repair.attempts import Attempt, Attempts
 from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, RegionExport, best_export_shape, shape_in
-from everyshape.search.branches import breaking
+from everyshape.search.cover import breaking
 from everyshape.search.probe import Shape
 from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from everyshape.internals.hypothesis import REPEATABLE_BACKEND
 from everyshape.search.probe import Probe
-from everyshape.search.recipes import step
-from everyshape.search.value_classes import ValueHints, free_inputs
+from everyshape.search.recipes import ValueHints, free_inputs, step
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import TensorSpec
 

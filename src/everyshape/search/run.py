@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from everyshape.search.cover import Hints, Point, cover
-from everyshape.search.failures import FailureId
 from everyshape.search.generate import generate
 from everyshape.search.probe import MASK_ROWS, Probe, Shape, mask_rows
 from everyshape.search.recipes import Values
 from everyshape.search.shrink import shrink
-from everyshape.search.trials import Kind, Stopped, Trials
+from everyshape.search.trials import FailureId, Kind, Stopped, Trials
 from everyshape.spec.signature import Signature
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.

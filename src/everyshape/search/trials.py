@@ -1,15 +1,18 @@
-"""What has been tried so far, and how it came out."""
+"""What has been tried so far, how it came out, and when two failures are the same one."""
 
 import functools
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from everyshape.search.failures import FailureId, identify_error
 from everyshape.search.probe import Probe, Shape
 from everyshape.spec.signature import Signature
+
+_NODE = re.compile(r"Name:'([^']*)'|\bnode \(([^()]*)\)|with (?:friendly )?name '([^']*)'")
+_NUMBERS = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?(?:\s*[,x]?\s*-?\d[\d.]*)*|(?<=[\[{(])(?=[\]})])")
 
 Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
 FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
@@ -17,6 +20,22 @@ FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
 MOST_OFFERED = 128
 # An error below this many times its allowance may pass with other values.
 _MARGINAL_FACTOR = 2
+
+
+class FailureId(NamedTuple):
+    """The identity of a failure: its kind, the node or output where it shows, and its message without numbers.
+
+    Shrinking keeps it, and a result has the smallest example of each.
+    """
+
+    kind: str
+    where: str | None
+    gist: str
+
+
+def identify_error(kind: str, message: str) -> FailureId:
+    node = _NODE.search(message)
+    return FailureId(kind, node and "".join(filter(None, node.groups())), _NUMBERS.sub("N", message))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression, Sizes
-from everyshape.spec.intervals import Range, bounds
+from everyshape.spec.expression import Expression, Range, Sizes, bounds
 
 # The largest int32.
 MAX_SIZE = 2**31 - 1

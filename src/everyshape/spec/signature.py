@@ -9,8 +9,7 @@ from typing import Any
 
 from everyshape.spec.domain import Domain, format_sizes, listed_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
-from everyshape.spec.expression import Expression, Sizes
-from everyshape.spec.intervals import bounds
+from everyshape.spec.expression import Expression, Sizes, bounds
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 from everyshape.spec.trees import check_input_paths, unflatten
 
