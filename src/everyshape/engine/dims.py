@@ -12,8 +12,7 @@ from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensors
 from everyshape.search.trials import Outcome
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression
-from everyshape.spec.intervals import bounds
+from everyshape.spec.expression import Expression, bounds
 from everyshape.spec.signature import Signature
 from everyshape.spec.trees import output_label
 

@@ -12,7 +12,6 @@ from everyshape.plan.values import telling_shapes
 from everyshape.results.result import Caveat, Replay
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Trials
-from everyshape.search.value_classes import HUGE_INTEGERS, LARGE_INTEGERS, Classes, extreme_classes
 from everyshape.spec.errors import InputError
 
 # A caveat changes no verdict, so it may not hold one up for long.

@@ -10,13 +10,11 @@ from everyshape.options import Options
 from everyshape.plan.extremes import safe_classes
 from everyshape.plan.values import Steering, probes_of_samples, steer, with_other_values
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.search.branches import breaking, other_paths
-from everyshape.search.cover import Hints, Point, cover
+from everyshape.search.cover import Hints, Point, breaking, cover, other_paths
 from everyshape.search.generate import generate
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
-from everyshape.search.recipes import ALL_INPUTS
+from everyshape.search.recipes import ALL_INPUTS, ValueHints, extreme_classes, ordinary_classes
 from everyshape.search.run import ProbePlan
-from everyshape.search.value_classes import ValueHints, extreme_classes, ordinary_classes
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.signature import Signature
 

@@ -9,8 +9,16 @@ from everyshape.engine.comparator import Constants, constant_outputs
 from everyshape.protocol.reference import DataTest
 from everyshape.search.cover import Hints, Point
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
-from everyshape.search.recipes import ALL_INPUTS, Recipe, Values, step, values_of
-from everyshape.search.value_classes import ValueHints, free_inputs, together_and_alone
+from everyshape.search.recipes import (
+    ALL_INPUTS,
+    Recipe,
+    ValueHints,
+    Values,
+    free_inputs,
+    step,
+    together_and_alone,
+    values_of,
+)
 from everyshape.spec.signature import Signature
 
 # Runs of the reference to spend on finding values, for a fast model and for a slow one.

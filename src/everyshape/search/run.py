@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from everyshape.search.failures import FailureId
 from everyshape.search.probe import Probe, Shape
 from everyshape.search.shrink import shrink
-from everyshape.search.trials import Kind, Stopped, Trials
+from everyshape.search.trials import FailureId, Kind, Stopped, Trials
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.
 _ENOUGH_MISMATCHES = 24

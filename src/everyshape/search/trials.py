@@ -1,19 +1,41 @@
-"""What has been tried so far, and how it came out."""
+"""What has been tried so far, how it came out, and when two failures are the same one."""
 
 import functools
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from everyshape.search.failures import FailureId, identify_error
 from everyshape.search.probe import Probe, Shape
 from everyshape.spec.signature import Signature
 
+_NODE = re.compile(r"Name:'([^']*)'|\bnode \(([^()]*)\)|with (?:friendly )?name '([^']*)'")
+_NUMBERS = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?(?:\s*[,x]?\s*-?\d[\d.]*)*|(?<=[\[{(])(?=[\]})])")
+
 Kind = Literal["pass", "mismatch", "error", "crash", "rejected", "untried"]
 FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
+# Probes offered in one batch. More save round trips to the workers, and waste more work when a phase ends early.
 MOST_OFFERED = 128
+# An error below this many times its allowance may pass with other values.
+_MARGINAL_FACTOR = 2
+
+
+class FailureId(NamedTuple):
+    """The identity of a failure: its kind, the node or output where it shows, and its message without numbers.
+
+    Shrinking keeps it, and a result has the smallest example of each.
+    """
+
+    kind: str
+    where: str | None
+    gist: str
+
+
+def identify_error(kind: str, message: str) -> FailureId:
+    node = _NODE.search(message)
+    return FailureId(kind, node and "".join(filter(None, node.groups())), _NUMBERS.sub("N", message))
 
 
 @dataclass(frozen=True)
@@ -44,7 +66,11 @@ class Outcome:
     @property
     def is_marginal(self) -> bool:
         """Whether the error is barely beyond its noise, so that other values at the same shape may well pass."""
-        return self.error is not None and self.allowed is not None and self.error < 2 * self.allowed
+        return (
+            self.error is not None
+            and self.allowed is not None
+            and self.error < _MARGINAL_FACTOR * self.allowed
+        )
 
     @functools.cached_property
     def failure(self) -> FailureId | None:
@@ -61,7 +87,7 @@ class Stopped(Exception):
 class Trials:
     """The probes that were tried, each once, and their outcomes. Call it with a probe to get its outcome.
 
-    `attempt` is given some probes, and answers for as many of the first ones as it likes, at least one.
+    `attempt` is given some probes, and returns the outcomes of the first one or more of them.
     """
 
     def __init__(self, signature: Signature, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
@@ -98,7 +124,7 @@ class Trials:
         return self.signature.order(probe.sizes), len(probe.masks), len(probe.values)
 
     def by_shape(self) -> dict[Shape, Kind]:
-        """The most telling outcome at each shape, over all the contents tried there."""
+        """The worst outcome at each shape, over all the contents tried there."""
         rank = ("untried", "rejected", "pass", "error", "crash", "mismatch")
         kinds: dict[Shape, Kind] = {}
         for probe, outcome in self.outcomes.items():

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from everyshape.spec.constants import plain_constant
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.signature import Signature
 
@@ -15,9 +14,12 @@ ORIGINAL = "original"
 # In `ignore_padding`, each output that has a position for each token.
 ALL_OUTPUTS = "*"
 
+# Deeper than any real argument. It ends the recursion on a constant that contains itself.
+_MAX_NESTING = 32
+
 
 def masks_and_axis(text: str) -> tuple[list[str], int | None]:
-    """The parts of `mask+other_mask:2`, where 2 is the axis of an output that holds the positions."""
+    """The masks and the axis in `mask+other_mask:2`, where 2 is the axis of an output that holds the positions."""
     found = re.fullmatch(r"(.*):\s*(-?\d{1,2})", text)
     return [name.strip() for name in (found[1] if found else text).split("+")], found and int(found[2])
 
@@ -103,8 +105,9 @@ class Case:
         for mask in self.ignore_padding.values():
             if not isinstance(mask, str) or not set(masks_and_axis(mask)[0]) <= set(self.inputs):
                 raise InputError(f"the padding mask {mask!r} is not an input: {hint(str(mask), self.inputs)}")
-        for name in set(self.constants) & set(self.signature.arguments):
-            raise InputError(f"{name!r} is both an input and a constant: remove one")
+        for name in self.constants:
+            if name in self.signature.arguments:
+                raise InputError(f"{name!r} is both an input and a constant: remove one")
         object.__setattr__(self, "variants", self._name_variants())
 
     def signature_of(self, variant: str) -> Signature:
@@ -126,3 +129,23 @@ class Case:
                 self.signature.with_example(entry.example)
             variants[entry.name] = entry
         return variants
+
+
+def plain_constant(value: Any, depth: int = 0) -> Any:
+    """The same value in Python's own types, which every worker has. A tuple stays a tuple. Raises InputError."""
+    if value is None or isinstance(value, bool):
+        return value
+    if depth < _MAX_NESTING:
+        if isinstance(value, str):
+            return str.__str__(value)
+        for number in (int, float):
+            if isinstance(value, number):
+                return number(value)
+        for sequence in (tuple, list):
+            if isinstance(value, sequence):
+                return sequence(plain_constant(item, depth + 1) for item in value)
+        if isinstance(value, dict):
+            return {plain_constant(k, depth + 1): plain_constant(v, depth + 1) for k, v in value.items()}
+    raise InputError(
+        f"constants= may hold only numbers, strings, booleans, None, tuples, lists and dicts, {_MAX_NESTING} deep"
+    )
