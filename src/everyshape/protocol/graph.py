@@ -17,7 +17,7 @@ class GraphInput(NamedTuple):
 
 @dataclass(frozen=True)
 class Artifact:
-    """An ONNX file, and what it declares, whatever was asked of its exporter."""
+    """An ONNX file and its facts. Those about nodes and weights cover its branches, loops and local functions."""
 
     path: str
     opset: int | None

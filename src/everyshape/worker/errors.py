@@ -17,7 +17,7 @@ from everyshape.worker.places import place_of_node
 
 _Value = TypeVar("_Value")
 _LIBRARIES = (
-    *("ai_edge_litert", "numpy", "onnx", "onnx2tf", "onnx_tf", "onnxruntime"),
+    *("ai_edge_litert", "numpy", "onnx", "onnx2tf", "onnx_ir", "onnx_tf", "onnxruntime"),
     *("openvino", "sympy", "tensorflow", "torch"),
 )
 _MAX_MESSAGE = 400

@@ -1,29 +1,103 @@
-"""Write a graph for other people: as a stand-in for the user's file, or with nothing private for a reproducer."""
+"""An ONNX file as protobuf: its external data, and the edits that must leave the rest of it as it is.
+
+Remedies and reproducers use this module beside onnx 1.14, so it needs no onnx-ir. A round trip through onnx-ir would
+also drop sparse initializers.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import onnx
 from onnx.external_data_helper import set_external_data
 
-from everyshape.worker.nodes import graphs_in
+from everyshape.protocol.errors import LibraryError
+from everyshape.worker.errors import library_call
 
+# A protobuf holds up to 2 GiB.
+LARGEST_FILE_BYTES = 2_000_000_000
+# Before this IR version, weights had to be inputs.
+_OLDEST_IR = 4
+# File systems allow 255 characters, and the graph's name is put in front.
+_LONGEST_DATA_NAME = 200
 # What the exporter noted under these keys is true only of the graph that it made.
 _EXPORTERS_KEYS = "pkg."
 _MODEL_FIELDS = ("doc_string", "domain", "model_version", "producer_name", "producer_version")
 
 
+def load_without_data(path: str) -> onnx.ModelProto:
+    """Parse a file, and leave its external data on disk. Raises LibraryError for a damaged one."""
+    with library_call():
+        return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """This graph and the bodies of its branches and loops."""
+    yield graph
+    yield from _bodies_of(graph.node)
+
+
+def _bodies_of(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from graphs_in(body)
+
+
+def parts_of(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    """Everything that has nodes: the graph, the local functions, and the branches and loops in both."""
+    yield from graphs_in(model.graph)
+    for function in model.functions:
+        yield function
+        yield from _bodies_of(function.node)
+
+
 def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    for graph in graphs_in(model.graph):
-        yield from graph.initializer
-        yield from (each.t for node in graph.node for each in node.attribute if each.HasField("t"))
+    """Every initializer, and every tensor in a node's attributes."""
+    for part in parts_of(model):
+        yield from getattr(part, "initializer", ())
+        yield from (each.t for node in part.node for each in node.attribute if each.HasField("t"))
+
+
+def data_files_of(model: onnx.ModelProto, folder: Path) -> list[str]:
+    """The files of external data. Raises LibraryError for one that is missing, cut short or outside `folder`."""
+    names = set()
+    for tensor in tensors_of(model):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if "location" not in entries:
+            continue
+        name = PurePosixPath(entries["location"])
+        span = [entries.get("offset", "0"), entries.get("length", "0")]
+        if name.is_absolute() or ".." in name.parts:
+            raise LibraryError(f"its external data {name} lies outside its folder")
+        if not (folder / name).is_file():
+            raise LibraryError(f"its external data {name} is missing")
+        if not all(map(str.isdecimal, span)) or (folder / name).stat().st_size < sum(map(int, span)):
+            raise LibraryError(f"its external data {name} is cut short")
+        names.add(str(name))
+    return sorted(names)
+
+
+def oldest_ir_version(model: onnx.ModelProto) -> int:
+    """The oldest IR version that the model's opsets allow, or its own if that is older."""
+    needed = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
+    return min(model.ir_version, max(needed, _OLDEST_IR))
+
+
+def expose(graph: onnx.GraphProto, keep: Sequence[int], show: Sequence[str]) -> None:
+    """Cut a graph down to the nodes at the indices `keep`, and make the values in `show` its outputs."""
+    nodes, declared = list(graph.node), {value.name: value for value in graph.output}
+    outputs = [declared.get(name, onnx.ValueInfoProto(name=name)) for name in show]
+    del graph.node[:], graph.output[:]
+    graph.node.extend(nodes[index] for index in keep)
+    graph.output.extend(outputs)
 
 
 def copy_metadata(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
+    """Give a model the producer, doc strings and metadata of the file that it replaces."""
     for field in _MODEL_FIELDS:
         setattr(model, field, getattr(original, field))
     model.graph.name = original.graph.name or model.graph.name
@@ -44,7 +118,7 @@ def copy_metadata(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
 def copy_data_layout(model: onnx.ModelProto, original: onnx.ModelProto, old_name: str, new_name: str) -> bool:
     """Mark the weights to be stored as the original's are: in one data file, in a file each, or inside.
 
-    Says whether any lie outside. Data files are named after the new file, so that the original keeps its own.
+    Returns whether any is external. Data files are named after the new file, so that the original keeps its own.
     """
     outside, inside = {}, [0]
     for tensor in tensors_of(original):
@@ -60,8 +134,12 @@ def copy_data_layout(model: onnx.ModelProto, original: onnx.ModelProto, old_name
     smallest = min(length or max(inside) + 1 for _, length in outside.values())
     for number, tensor in enumerate(each for graph in graphs_in(model.graph) for each in graph.initializer):
         if len(tensor.raw_data) >= smallest:
-            own = re.sub(r"[^\w.-]", "_", f"{number}.{tensor.name}")[:200] if has_a_file_each else files[0]
-            location = outside[tensor.name][0] if tensor.name in outside else own
+            if tensor.name in outside:
+                location = outside[tensor.name][0]
+            elif has_a_file_each:
+                location = re.sub(r"[^\w.-]", "_", f"{number}.{tensor.name}")[:_LONGEST_DATA_NAME]
+            else:
+                location = files[0]
             set_external_data(tensor, _named_after(location, old_name, new_name))
     return True
 
@@ -75,7 +153,7 @@ def _named_after(location: str, old_name: str, new_name: str) -> str:
 
 
 def strip_notes(message: Any) -> None:
-    """Take out all doc strings and metadata, where exporters put stack traces, and scripts put anything."""
+    """Remove all doc strings and metadata, which may hold stack traces and other private text."""
     for field, value in message.ListFields():
         if field.name in ("doc_string", "metadata_props"):
             message.ClearField(field.name)

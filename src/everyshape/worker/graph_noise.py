@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
 from everyshape.protocol.tensor import EPSILON
-from everyshape.worker.graph_facts import RANDOM, constants_in
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.errors import library_call
+from everyshape.worker.graph_facts import NORMAL_OR_UNIFORM, inline_functions
+from everyshape.worker.graph_files import graphs_in, parts_of
 
 _FLOATS: dict[int, str] = {
     TensorProto.FLOAT: "float32",
@@ -52,10 +55,18 @@ _ADDING = (
 _OPAQUE = ("LSTM", "GRU", "RNN", "DFT", "STFT", "GridSample", "If", "Loop", "Scan")
 # In steps of the result's own precision. The number of terms is not known here, so a long sum's is taken.
 _APPROXIMATION_STEPS, _SUM_STEPS = 2, 8
+# A larger value is taken for an infinity, which gets no noise and must not spread to the elements beside it.
+_LARGEST_MOVED = 1e30
+# Added before a logarithm, so that a zero does not make it infinite.
+_SMALLEST_SIZE = 1e-6
+# The size of the number near one that stands for a small result's intermediate value.
+_NEAR_ONE = 0.5
+# Just under half of a uniform range, so that the pattern never reaches its open end.
+_UNIFORM_REACH = 0.49
 
 
 class _Builder:
-    """New nodes, whose values have names that the graph has not."""
+    """Makes new nodes, and names their outputs after `stem`."""
 
     def __init__(self, stem: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -68,47 +79,73 @@ class _Builder:
     def constant(self, value: Any, dtype: Any = np.float32) -> str:
         return self("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
-    def take_the_place_of(self, name: str) -> list[onnx.NodeProto]:
+    def ending_in(self, name: str) -> list[onnx.NodeProto]:
         self.nodes[-1].output[0] = name
         return self.nodes
 
 
-def fix_randomness(model: onnx.ModelProto) -> None:
+def fix_randomness(model: onnx.ModelProto) -> onnx.ModelProto:
     """Give each node that draws normal or uniform numbers a fixed pattern of the same spread."""
+    if model.functions and _count_draws(parts_of(model)) > _count_draws(graphs_in(model.graph)):
+        model = _inlined(model)  # Each call of a function needs a pattern of its own.
     types, count = _element_types(model), itertools.count(1)
     for graph in reversed(list(graphs_in(model.graph))):
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
-            is_random = node.op_type in RANDOM and node.op_type.startswith("Random")
-            nodes += _pattern(node, types, next(count)) if is_random else [node]
+            nodes += _pattern(node, types, next(count)) if node.op_type in NORMAL_OR_UNIFORM else [node]
         _set_nodes(graph, nodes)
+    return model
+
+
+def _count_draws(parts: Iterable[onnx.GraphProto | onnx.FunctionProto]) -> int:
+    return sum(node.op_type in NORMAL_OR_UNIFORM for part in parts for node in part.node)
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    with library_call():
+        converted = ir.serde.deserialize_model(model)
+    inline_functions(converted)
+    with library_call():
+        inlined = ir.serde.serialize_model(converted)
+    inlined.graph.sparse_initializer.extend(model.graph.sparse_initializer)  # onnx-ir drops them.
+    return inlined
 
 
 def add_jitter(model: onnx.ModelProto) -> None:
-    """Only what comes from float data is moved: arithmetic on sizes and masks is exact in every runtime."""
-    graph, types, constants = model.graph, _element_types(model), constants_in(model.graph)
+    """Add noise after each top-level node that rounds float data. A branch, loop or function counts as one node.
+
+    Arithmetic on sizes and masks gets none, since it is exact in every runtime.
+    """
+    graph, types, constants = model.graph, _element_types(model), _constant_types(model.graph)
     fed = {value.name for value in graph.input} - constants.keys()
     rounded = {name for name in fed if types.get(name) in _FLOATS}
     outputs, nodes = {value.name for value in graph.output}, list[onnx.NodeProto]()
     for node in graph.node:
         nodes.append(node)
-        has_weights = any(name in constants and constants[name].data_type in _FLOATS for name in node.input)
-        starts = (
-            node.op_type in _OPAQUE or node.domain or (node.op_type in ("Gather", "MatMul") and has_weights)
-        )
+        is_opaque = node.op_type in _OPAQUE or bool(node.domain)
+        adds = is_opaque or any(part in node.op_type for part in _ADDING)
+        has_weights = any(constants.get(name) in _FLOATS for name in node.input)
+        starts = is_opaque or (node.op_type in ("Gather", "MatMul") and has_weights)
         if node.op_type in ("Shape", "Size") or not (starts or rounded.intersection(node.input)):
             continue
         for index, name in enumerate(node.output):
             if name and types.get(name, TensorProto.FLOAT) in _FLOATS:
                 rounded.add(name)
-            # An output gets a sum's error too, which stands for the nodes whose types could not be inferred.
-            adds = (
-                node.op_type in _OPAQUE or bool(node.domain) or any(part in node.op_type for part in _ADDING)
-            )
+            # A graph output always gets noise, which stands for the nodes whose types could not be inferred.
             if types.get(name) in _FLOATS and (adds or name in outputs or _rounds(node.op_type)):
                 node.output[index] = f"{name}/exact"
                 nodes += _jittered(name, node.op_type, types[name], adds, seed=len(nodes))
     _set_nodes(graph, nodes)
+
+
+def _constant_types(graph: onnx.GraphProto) -> dict[str, int]:
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            types.update(
+                (node.output[0], each.t.data_type) for each in node.attribute if each.name == "value"
+            )
+    return types
 
 
 def _rounds(operator: str) -> bool:
@@ -120,19 +157,18 @@ def _jittered(name: str, operator: str, element_type: int, adds: bool, seed: int
     wide = TensorProto.DOUBLE if element_type == TensorProto.DOUBLE else TensorProto.FLOAT
     exact = make("Cast", f"{name}/exact", to=wide)
     size = make("Abs", make("Cast", exact, to=TensorProto.FLOAT))
-    # An infinity stays as it is, and does not spread to the elements beside it.
-    size = make("Where", make("Less", size, make.constant(1e30)), size, make.constant(0))
+    size = make("Where", make("Less", size, make.constant(_LARGEST_MOVED)), size, make.constant(0))
     steps = 1 if operator in _ROUND_ONCE else _APPROXIMATION_STEPS
     if adds:
         # A mask of -1e9 must not set the scale, so the mean is that of the logarithms.
-        logarithms = make("Log", make("Add", size, make.constant(1e-6)))
+        logarithms = make("Log", make("Add", size, make.constant(_SMALLEST_SIZE)))
         size = make("Add", size, make("Exp", make("ReduceMean", logarithms, keepdims=0)))
         steps = max(1, round(_SUM_STEPS * min(1, EPSILON["float32"] / epsilon)))
     elif operator in _NEAR_ONE_INSIDE:
-        size = make("Add", size, make.constant(0.5))
+        size = make("Add", size, make.constant(_NEAR_ONE))
     draws = make("RandomUniformLike", size, low=-steps * epsilon, high=steps * epsilon, seed=float(seed))
     make("Cast", make("Add", exact, make("Cast", make("Mul", size, draws), to=wide)), to=element_type)
-    return make.take_the_place_of(name)
+    return make.ending_in(name)
 
 
 def _pattern(node: onnx.NodeProto, types: dict[str, int], number: int) -> list[onnx.NodeProto]:
@@ -146,11 +182,11 @@ def _pattern(node: onnx.NodeProto, types: dict[str, int], number: int) -> list[o
         middle, reach = given.get("mean", 0), given.get("scale", 1) * math.sqrt(2)
     else:
         low, high = given.get("low", 0), given.get("high", 1)
-        middle, reach = (low + high) / 2, (high - low) * 0.49
+        middle, reach = (low + high) / 2, (high - low) * _UNIFORM_REACH
     drawn = make("Add", make("Mul", wave, make.constant(reach)), make.constant(middle))
     like = types.get(node.input[0]) if node.input else None
     make("Cast", drawn, to=given.get("dtype") or like or TensorProto.FLOAT)
-    return make.take_the_place_of(node.output[0])
+    return make.ending_in(node.output[0])
 
 
 def _element_types(model: onnx.ModelProto) -> dict[str, int]:

@@ -11,16 +11,14 @@ import onnx
 
 from everyshape.protocol.errors import Unavailable
 from everyshape.worker.errors import library_call, root_cause
-
-# A protobuf holds up to 2 GiB.
-_LARGEST_FILE_BYTES = 2_000_000_000
+from everyshape.worker.graph_files import LARGEST_FILE_BYTES, tensors_of
 
 
 class Service:
     """Runs one tool."""
 
     def apply(self, function: str, imports: list[str], path: str, to: str) -> None:
-        """Have a `function` of `worker.tools` write to `to` what it makes of a graph. Its `imports` must load first."""
+        """Run a `function` of this module on a graph, and write to `to`. Raises Unavailable if its `imports` fail."""
         try:
             for library in imports:
                 importlib.import_module(library)
@@ -95,12 +93,7 @@ def _save(model: onnx.ModelProto, to: str) -> None:
 
 def _is_large(model: onnx.ModelProto) -> bool:
     """Counted from the shapes, so the weights need not be loaded. protobuf cannot measure a tensor above 2 GiB."""
-    tensors = list(model.graph.initializer)
-    nodes = [node for owner in [model.graph, *model.functions] for node in owner.node]
-    while nodes:
-        for attribute in nodes.pop().attribute:
-            tensors += [attribute.t, *attribute.g.initializer]
-            nodes += attribute.g.node
+    tensors = tensors_of(model)
     width = onnx.helper.tensor_dtype_to_np_dtype
     sizes = (math.prod(each.dims) * width(each.data_type).itemsize for each in tensors if each.data_type)
-    return sum(sizes) > _LARGEST_FILE_BYTES
+    return sum(sizes) > LARGEST_FILE_BYTES
