@@ -18,7 +18,7 @@ import torch
 
 from everyshape.remedies.base import Call, Export, Remedy
 from everyshape.sources.shipped import PACKAGE
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 # A protobuf holds up to 2 GiB.
 _LARGEST_FILE_BYTES = 2_000_000_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 
 from everyshape.remedies.base import Patch
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 
 class ForgetShapes(Patch):

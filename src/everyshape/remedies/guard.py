@@ -10,7 +10,7 @@ from everyshape.protocol.repair import REFUSAL
 from everyshape.remedies.base import Patch
 from everyshape.remedies.conditions import ConditionNodes
 from everyshape.remedies.layout import Input
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 
 class Guard(Patch):

@@ -8,7 +8,7 @@ import onnx
 
 from everyshape.remedies.base import Patch
 from everyshape.remedies.rename import rename
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 _TYPE_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 
 from everyshape.remedies.base import Patch
-from everyshape.worker.graph_facts import oldest_ir_version
+from everyshape.worker.graph_files import oldest_ir_version
 
 
 class LowerIrVersion(Patch):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from everyshape.remedies.base import Patch
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 
 class Rename(Patch):

@@ -12,7 +12,7 @@ from onnx import helper
 from everyshape.remedies.base import Patch
 from everyshape.remedies.conditions import ConditionNodes
 from everyshape.remedies.layout import Input
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 _SIGNS = {"==": "is", "!=": "is not", "<=": "at most", ">=": "at least", "<": "below", ">": "above"}
 _SIGNS.update({"%": "mod", "//": "div", "*": "times", "+": "plus", " - ": "minus", "(": "open", ")": "close"})
