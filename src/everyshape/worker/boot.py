@@ -14,14 +14,14 @@ def main(mode: str, address: str, module: str = "") -> None:
     from everyshape import posix
     from everyshape.protocol.channel import Channel
     from everyshape.protocol.example import LENT_PACKAGES
-    from everyshape.worker import fork_server, server
+    from everyshape.worker import server
 
     posix.disable_core_dumps()
     if mode == "capture":
         sys.path.append(str(Path(address, LENT_PACKAGES)))
         importlib.import_module("everyshape.worker.capture.script").main(Path(address))
     elif mode == "fork":
-        fork_server.serve_forks(Channel(socket.socket(fileno=int(address))), module)
+        server.serve_forks(Channel(socket.socket(fileno=int(address))), module)
     else:
         server.serve(server.connect(int(address)))
 

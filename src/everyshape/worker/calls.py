@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from everyshape.worker.caches import cache_parts, count_tokens
+from everyshape.worker.trees import cache_parts, count_tokens
 
 _DEEPEST = 12
 

@@ -10,9 +10,8 @@ import torch
 from everyshape.internals.torch import describe_dim, pytree_children
 from everyshape.protocol.example import Dynamic, Example
 from everyshape.spec.tensors import ITEM_BYTES
-from everyshape.worker.caches import cache_parts
 from everyshape.worker.calls import ExampleCall
-from everyshape.worker.trees import from_torch
+from everyshape.worker.trees import cache_parts, from_torch
 
 
 def example_of(call: ExampleCall, dynamic_shapes: Any) -> Example:

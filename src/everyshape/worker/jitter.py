@@ -1,23 +1,32 @@
-"""Run a model as another runtime might: with other rounding in every operator, and ties broken another way."""
+"""Rerun a model as another runtime might: with other rounding in every operator, and ties broken another way.
+
+Where operators cannot be intercepted, as before torch 2.0, `CoarseNoise` gives one amount for each whole output.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from everyshape.internals.torch import Operator, storage_address
-from everyshape.protocol.reference import Perturbation
+from everyshape.protocol.errors import LibraryError
+from everyshape.protocol.reference import Perturbation, Rerun
+from everyshape.protocol.tensor import EPSILON, Tensor, Tensors
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.rounding import Rounding, epsilon_of, is_exact
-from everyshape.worker.ties import TieBreaker
 
 _POOL_SIZE = 1 << 18
+_NUDGES = 4
+# Beyond this a value is a mask, which must not set the scale for the others.
+_HUGE = 1e8
+_STEPS_OF_THE_LARGEST, _STEPS_IN_16_BITS = 16, 1
+_TIMES_MEASURED = 2.5
 
 
 class Jitter:
@@ -151,3 +160,121 @@ def _compute_in_float64(
 @functools.lru_cache(maxsize=2)
 def _pool(size: int) -> Any:
     return np.random.default_rng(0).random(size, np.float32) * 2 - 1
+
+
+class TieBreaker:
+    """Ties go to the indices in `preferred` where those are a valid choice, and else to any.
+
+    With `side` set to "first" or "last" they go to that index. Afterwards `sorts` says whether a sort was met, and
+    `orders` whether one gave indices of the shape of the preferred ones.
+    """
+
+    def __init__(self, rng: np.random.Generator, preferred: Sequence[torch.Tensor], side: str | None) -> None:
+        self.sorts = self.orders = False
+        self._rng, self._preferred, self._side = rng, preferred, side
+
+    def __call__(
+        self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any], is_moved: bool
+    ) -> Any:
+        """The same choice from the input in another order, which changes nothing but which of equal values wins."""
+
+        def argument(name: str) -> Any:
+            return operator.argument(name, arguments, keywords)
+
+        values, indices = result = calls_torch(operator.function, *arguments, **keywords)
+        x = arguments[0]
+        if not x.dim() or not values.numel():
+            return result
+        self.sorts = True
+        dim, descending = argument("dim"), argument("largest" if operator.name == "topk" else "descending")
+        rows, count = x.movedim(dim, -1), values.shape[dim]
+        places = np.arange(rows.shape[-1])
+        in_order = {"first": places, "last": places[::-1].copy()}.get(self._side or "")
+        order = torch.from_numpy(self._rng.permutation(places) if in_order is None else in_order)
+        shuffled = rows.index_select(-1, order)
+        if in_order is None and count < len(places):
+            chosen = order[shuffled.topk(count, largest=descending)[1]]
+        else:
+            chosen = order[shuffled.sort(dim=-1, descending=descending, stable=True)[1][..., :count]]
+        for wanted in self._preferred:
+            if wanted.shape == indices.shape:
+                self.orders, wanted = True, wanted.movedim(dim, -1)
+                valid = _is_valid_choice(rows, wanted, chosen, is_moved, argument("sorted") is not False)
+                chosen = torch.where(valid, wanted, chosen)
+        values.copy_(rows.gather(-1, chosen).movedim(-1, dim))
+        indices.copy_(chosen.movedim(-1, dim))
+        return result
+
+
+def _is_valid_choice(
+    rows: torch.Tensor, wanted: torch.Tensor, right: torch.Tensor, is_moved: bool, ordered: bool
+) -> torch.Tensor:
+    """For each row, whether the `wanted` indices are all different, and pick what the `right` ones do."""
+    inside = wanted.clamp(0, rows.shape[-1] - 1)
+    theirs, ours = rows.gather(-1, inside), rows.gather(-1, right)
+    if not ordered:
+        theirs, ours = theirs.sort(-1)[0], ours.sort(-1)[0]
+    same = (theirs == ours) | ((theirs != theirs) & (ours != ours))
+    if is_moved:
+        # Values that were equal have just been moved apart.
+        steps = 4 if rows.element_size() == 2 else 32
+        same |= (theirs - ours).abs().nan_to_num(math.inf, math.inf) < steps * epsilon_of(rows) * ours.abs()
+    distinct = (wanted.sort(-1)[0].diff(dim=-1) != 0).all(-1, keepdim=True)
+    return distinct & (same & (inside == wanted)).all(-1, keepdim=True)
+
+
+class CoarseNoise:
+    """A maker of reruns for one set of inputs, from eager's own error and from moving the inputs by one ulp."""
+
+    def __init__(self, inputs: Tensors, run: Callable[[Tensors, bool], Tensors]) -> None:
+        self._inputs, self._run = inputs, run
+        self._outputs = run(inputs, False)
+        others = [self._nudged(seed) for seed in range(_NUDGES)]
+        try:
+            precise = run(inputs, True)
+        except LibraryError:
+            precise = {}
+        self._amounts: dict[str, float] = {}
+        self._can_jump = False
+        coarsest = max((EPSILON.get(tensor.dtype, 0.0) for tensor in inputs.values()), default=0.0)
+        for name, tensor in self._outputs.items():
+            exact = tensor.array.astype(np.float64)
+            scale = float(np.abs(exact[np.abs(exact) < _HUGE]).max(initial=0))
+            epsilon = EPSILON.get(tensor.dtype, 0.0)
+            ceiling, measured = max(epsilon, coarsest if epsilon else 0) ** 0.5 * scale, 0.0
+            for other in [*others, precise]:
+                if name in other and other[name].array.shape == exact.shape:
+                    with np.errstate(all="ignore"):
+                        gaps = np.abs(other[name].array - exact)
+                    measured = max(measured, float(gaps[gaps <= ceiling].max(initial=0)))
+                    self._can_jump |= other is not precise and bool((gaps > ceiling).any())
+            steps = _STEPS_IN_16_BITS if "16" in tensor.dtype else _STEPS_OF_THE_LARGEST
+            self._amounts[name] = steps * epsilon * scale + _TIMES_MEASURED * measured
+
+    def rerun(self, seed: int) -> Rerun:
+        outputs = self._nudged(seed) if self._can_jump else self._outputs
+        shifted = {
+            name: Tensor(
+                tensor.dtype, np.asarray(tensor.array + tensor.array.dtype.type(amount * (-1) ** seed))
+            )
+            for name, tensor in outputs.items()
+            if (amount := self._amounts.get(name))
+        }
+        return Rerun({**outputs, **shifted}, can_jump=self._can_jump, orders=False)
+
+    def _nudged(self, seed: int) -> Tensors:
+        rng = np.random.default_rng(seed)
+        try:
+            return self._run({name: _nudge(tensor, rng) for name, tensor in self._inputs.items()}, False)
+        except LibraryError:
+            return self._outputs
+
+
+def _nudge(tensor: Tensor, rng: np.random.Generator) -> Tensor:
+    """Move each element one ulp up or down. Zeros stay, since the next float is a slow subnormal."""
+    if not tensor.is_float:
+        return tensor
+    bits = tensor.array.view(f"i{tensor.array.itemsize}")
+    step = (rng.integers(0, 2, bits.shape) * 2 - 1) * (1 << 16 if tensor.dtype == "bfloat16" else 1)
+    moved = np.asarray(bits + step).astype(bits.dtype).view(tensor.array.dtype)
+    return Tensor(tensor.dtype, np.where((tensor.array != 0) & np.isfinite(moved), moved, tensor.array))

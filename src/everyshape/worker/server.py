@@ -1,7 +1,9 @@
-"""A worker's main loop: connect to the host, and answer its calls with one service."""
+"""The main loops of a worker, which answers the host's calls, and of a fork server, which forks workers."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -9,15 +11,29 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import NoReturn
 
+from everyshape import posix
 from everyshape.protocol.channel import Channel
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable
-from everyshape.protocol.request import USE_SERVICE, MethodCall
+from everyshape.protocol.request import USE_SERVICE, MethodCall, Preload
 from everyshape.spec.errors import InputError
 from everyshape.worker.errors import is_missing_library, root_cause
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+@contextlib.contextmanager
+def rare_collections() -> Iterator[None]:
+    """For imports and captures, which make millions of small objects that live on. Not for work on real tensors."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def serve(channel: Channel) -> NoReturn:
@@ -83,3 +99,71 @@ def connect(port: int) -> Channel:
 
     threading.Thread(target=end_with_the_host, daemon=True).start()
     return channel
+
+
+def serve_forks(channel: Channel, module: str) -> None:
+    if module:
+        # An error ends this server. Its successor is asked for the module in the usual way, and reports it.
+        with rare_collections():
+            import_module(module)
+    server = _ForkServer(channel)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            channel.send(answer(lambda call: getattr(server, call.method)(*call.args), channel.receive()))
+    posix.kill_own_group()
+
+
+class _ForkServer:
+    """What the host may ask of a fork server."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @rare_collections()
+    def preload(self, request: Preload) -> str | None:
+        """Says why this process cannot be forked, or None where it can."""
+        import_module(request.module)
+        try:
+            for library in request.imports:
+                importlib.import_module(library)
+            if request.warm_up:
+                import_module(request.warm_up).Service.warm_up()
+            if not _children_can_use_cuda():
+                return "CUDA has been started"
+        except Exception as error:
+            # Nothing is lost by going on without: a worker that needs what failed here meets the error itself.
+            return root_cause(error)
+        # Keeps the collector from touching, and so copying, this process's pages in every child.
+        gc.freeze()
+        return None
+
+    def fork(self) -> int:
+        """Fork a worker, whose connection and log follow as descriptors. Gives its process id."""
+        connection, log = posix.receive_descriptors(self._channel.socket, 2)
+        pid = posix.fork()
+        if pid == 0:
+            self._channel.socket.close()
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            serve(Channel(socket.socket(fileno=connection)))
+        os.close(connection)
+        os.close(log)
+        return pid
+
+    def reap(self, pid: int) -> int:
+        """Kill a forked worker, and give its exit code."""
+        posix.kill(pid)
+        return posix.wait_for(pid)
+
+
+def _children_can_use_cuda() -> bool:
+    """Only a child can tell: merely asking whether there is a GPU spoils CUDA for them, and leaves no sign here."""
+    pid = posix.fork()
+    if pid == 0:
+        lost = True
+        try:
+            internals = sys.modules.get("everyshape.internals.torch")
+            lost = internals is not None and internals.is_cuda_lost_to_fork()
+        finally:
+            os._exit(lost)
+    return posix.wait_for(pid) == 0

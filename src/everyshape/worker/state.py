@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 import collections
+import contextlib
 import operator
 from collections.abc import Iterator
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ import torch
 
 from everyshape.internals.torch import module_tables, version_of
 from everyshape.sources.user_code import is_model_code
-from everyshape.worker.constants import attributes_of
 
 _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 _DEPTH = 4
@@ -215,3 +215,18 @@ class InitialState:
             yield _Attributes(f"{path}.", value)
         for key, child in children.items():
             yield from self._in_value(f"{path}.{key}", child, depth - 1)
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """An object's own attributes and slots, read past any `__getattr__` or property that its class has."""
+    found: dict[str, Any] = {}
+    for owner in type(value).__mro__:
+        for name, member in vars(owner).items():
+            is_slot = isinstance(member, MemberDescriptorType) and "__slots__" in vars(owner)
+            if is_slot or (
+                name == "__dict__" and type(member).__module__ == "builtins" and type(member) is not property
+            ):
+                with contextlib.suppress(AttributeError):
+                    held = member.__get__(value)
+                    found.update({name: held} if is_slot else held)
+    return found

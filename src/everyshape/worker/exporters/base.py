@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import logging
+import pickle
 import re
 import tempfile
 from collections.abc import Callable
@@ -15,15 +17,15 @@ import torch
 from everyshape.internals.torch import default_opset
 from everyshape.protocol.exporter import ExportCall, SizeGuards
 from everyshape.protocol.place import Place
-from everyshape.protocol.repair import Exported
+from everyshape.protocol.repair import LOGGER, Change, Exported
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
-from everyshape.worker.errors import library_call
-from everyshape.worker.exporters.lines import run_lines
+from everyshape.worker.errors import as_library_error, library_call
 from everyshape.worker.model import Model
+from everyshape.worker.server import rare_collections
 from everyshape.worker.trees import from_torch
 from everyshape.worker.weights import weights_digest
 
@@ -94,7 +96,7 @@ class ExporterService(abc.ABC):
         With a pickle of the `options` of a script's call, they may also call `your_export()` to repeat that.
         """
         names = {"model": self.module, "example": self.model.leaves(self.example)}
-        return run_lines(lines, path, options, self.model, names)
+        return _run_lines(lines, path, options, self.model, names)
 
     def check_capture(self) -> None:
         """Capture the model as the exporter does, and stop before any translation to ONNX."""
@@ -139,3 +141,31 @@ def _apply_patch(patch: Callable[[Any], Any], path: str) -> None:
     except Exception as error:
         raise InputError(f"the graph patch raised an error:\n{users_traceback(error)}") from None
     onnx.save(graph if patched is None else patched, path)
+
+
+def _run_lines(lines: str, path: str, options: str | None, model: Model, names: dict[str, Any]) -> Exported:
+    """Any error is a failure of this repair, even one of a remedy's: another may do."""
+    changes: list[Change] = []
+
+    def hear(record: logging.LogRecord) -> bool:
+        changes.extend(each for each in record.args or () if isinstance(each, Change))
+        return False
+
+    def your_export() -> None:
+        assert model.given_call is not None
+        args, kwargs = model.given_call.filled({}, model.constants)
+        given = pickle.loads(Path(str(options)).read_bytes())
+        # A last dict stands for the keywords under either exporter.
+        keywords = [kwargs] if kwargs or (args and isinstance(args[-1], dict)) else []
+        torch.onnx.export(model.original, (*args, *keywords), path, **given)
+
+    logger = logging.getLogger(LOGGER)
+    logger.setLevel(logging.INFO)
+    logger.addFilter(hear)
+    try:
+        with rare_collections():
+            exec(lines, {**names, "torch": torch, "path": path, "your_export": your_export})
+    except Exception as error:
+        logging.getLogger(__name__).warning("the repair's lines raised", exc_info=error)
+        return Exported(changes, as_library_error(error))
+    return Exported(changes, None)

@@ -1,4 +1,4 @@
-"""The dynamo exporter, with each dim declared as `Dim(name, min, max)`."""
+"""The dynamo exporter, with each dim declared as `Dim(name, min, max)`, and the guards of the program it captures."""
 
 from __future__ import annotations
 
@@ -6,25 +6,29 @@ import builtins
 import contextlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import sympy
 import torch
 
-from everyshape.internals.torch import list_composite_operators_once, share_operator_registry
+from everyshape.internals import torch as internals
 from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.exporter import SizeGuards
+from everyshape.protocol.exporter import AxisRange, SizeGuards
 from everyshape.protocol.place import Place
 from everyshape.protocol.tensor import Tensors
+from everyshape.sources.user_code import is_model_code
 from everyshape.spec.expression import Expression
-from everyshape.worker.collector import rare_collections
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import ExporterService
-from everyshape.worker.exporters.guards import assumed_ranges, broken_guards, guard_constants, spelled_guards
+from everyshape.worker.server import rare_collections
 
 # How to declare an axis that is dynamic, and no multiple of one dim.
 _UNNAMED = "DYNAMIC" if hasattr(torch.export.Dim, "DYNAMIC") else "AUTO"
+_SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 
 
 class Service(ExporterService):
@@ -41,12 +45,12 @@ class Service(ExporterService):
 
     @classmethod
     def warm_up(cls) -> None:
-        share_operator_registry()
+        internals.share_operator_registry()
         super().warm_up()
 
     @rare_collections()
     def write(self, path: str, optimize: bool, with_sources: bool) -> SizeGuards:
-        list_composite_operators_once()
+        internals.list_composite_operators_once()
         leaves = self.model.leaves(self.example)
         options = {"input_names": self.model.names, "opset_version": self.opset, "dynamo": True}
         if not optimize and self._program is not None:
@@ -61,7 +65,9 @@ class Service(ExporterService):
             return SizeGuards()
         axes = [[axis.text for axis in tensor.shape] for tensor in self.model.signature.inputs.values()]
         return SizeGuards(
-            assumed_ranges(program, self.model.names), spelled_guards(program, axes), guard_constants(program)
+            _assumed_ranges(program, self.model.names),
+            _spelled_guards(program, axes),
+            _guard_constants(program),
         )
 
     def capture(self) -> Callable[..., Any]:
@@ -74,11 +80,11 @@ class Service(ExporterService):
     def find_broken_guards(self, inputs: Tensors) -> list[Place]:
         """Name the lines of the model behind the assumptions that these inputs break."""
         shapes = [inputs[name].array.shape for name in self.model.names]
-        lines = [] if self._program is None else list(broken_guards(self._program, shapes))
+        lines = [] if self._program is None else list(_broken_guards(self._program, shapes))
         if not lines:
             # Where a declared dim cannot be kept, the exporter starts again with it fixed, and the guard is lost.
             with contextlib.suppress(LibraryError):
-                lines = list(broken_guards(self._capture_loosely(), shapes))
+                lines = list(_broken_guards(self._capture_loosely(), shapes))
         return [Place.at(line) for line in dict.fromkeys(lines)]
 
     def declare_dims(self) -> dict[str, Any]:
@@ -162,3 +168,77 @@ class Service(ExporterService):
 
         shapes = tuple({index: declare(axis) for index, axis in axes} for axes in self._axes())
         return (shapes,) if self._takes_varargs() else shapes
+
+
+def _assumed_ranges(program: Any, names: Sequence[str]) -> list[AxisRange]:
+    ranges = []
+    for name, shape in zip(names, _input_shapes(program)):
+        for axis, size in enumerate(shape):
+            span = program.range_constraints.get(internals.expression_of(size))
+            if span is not None and span.lower.is_Integer:
+                high = int(span.upper) if span.upper.is_Integer else None
+                ranges.append(AxisRange(name, axis, int(span.lower), high))
+    return ranges
+
+
+def _guard_constants(program: Any) -> list[int]:
+    text = " ".join(map(str, internals.guards_of(program)))
+    return list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d{1,9}\b", text)))
+
+
+def _spelled_guards(program: Any, axes: Sequence[Sequence[str]]) -> list[str]:
+    """The guards that the spec language can say, given the text of each axis of each input."""
+    texts, spelled = _by_symbol(program, axes), []
+    for guard in [*internals.guards_of(program), *internals.deferred_asserts_of(program)]:
+        with contextlib.suppress(KeyError):
+            spelled.append(_spell(guard, texts))
+    return list(dict.fromkeys(spelled))
+
+
+def _broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tuple[str, int]]:
+    sizes = _by_symbol(program, shapes)
+    for guard, lines in internals.guard_sources(program):
+        try:
+            holds = guard.subs(sizes)
+        except (ArithmeticError, TypeError, ValueError):
+            continue
+        if not holds.free_symbols and not holds:
+            for ending, line in lines:
+                if (file := _full_path(ending)) and is_model_code(file):
+                    yield file, line
+                    break
+
+
+def _by_symbol(program: Any, per_axis: Sequence[Sequence[Any]]) -> dict[Any, Any]:
+    values = {}
+    for declared, given in zip(_input_shapes(program), per_axis):
+        for size, value in zip(declared, given):
+            if (symbol := internals.first_symbol_of(size)) is not None:
+                values[symbol] = value
+    return values
+
+
+def _spell(term: Any, texts: Mapping[Any, str]) -> str:
+    """A sympy term in the spec language. Raises KeyError for a symbol or a function that has no spelling."""
+    if term.is_Symbol:
+        return f"({texts[term]})"
+    if getattr(term, "is_Integer", False):
+        return f"({term})"
+    kind, parts = type(term).__name__, [_spell(part, texts) for part in term.args]
+    if kind in ("Min", "Max"):
+        return f"{kind.lower()}({', '.join(parts)})"
+    return "(" + f" {getattr(term, 'rel_op', None) or _SIGNS[kind]} ".join(parts) + ")"
+
+
+def _full_path(ending: str) -> str | None:
+    """The imported file with this ending. torch cuts off what a name shares with its own, even within a folder's."""
+    files = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType
+    )
+    fitting = [file for file in files if isinstance(file, str) and file.endswith(ending)]
+    return min(fitting, key=len, default=None)
+
+
+def _input_shapes(program: Any) -> list[Any]:
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    return [getattr(values.get(name), "shape", ()) for name in program.graph_signature.user_inputs]

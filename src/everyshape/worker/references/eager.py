@@ -27,18 +27,15 @@ from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import is_graph_module, seed_everything
-from everyshape.worker.coarse_noise import CoarseNoise
-from everyshape.worker.constants import ConstantCollector
 from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
-from everyshape.worker.functions import noting_functions
-from everyshape.worker.jitter import Jitter
+from everyshape.worker.jitter import CoarseNoise, Jitter
 from everyshape.worker.model import Model
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.state import InitialState, StateLost
+from everyshape.worker.survey import ConstantCollector, WorkCounter, noting_functions
 from everyshape.worker.trees import from_torch, to_torch
 from everyshape.worker.weights import fingerprints, weights_digest
-from everyshape.worker.work import WorkCounter
 
 _MOST_NUMBERS, _MOST_SUSPECTS = 32, 8
 # Up to this many numbers in the weights and inputs, threads cost more than they save, and far more on a busy machine.
