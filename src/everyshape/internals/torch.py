@@ -15,7 +15,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+# The default of the versions of torch that have no constant for it.
 _OLDEST_DEFAULT_OPSET = 9
+# An old torch gives a `Dim` with no maximum nearly the largest integer, which is no real bound.
+_UNBOUNDED = 2**31
 # The ways into the TorchScript exporter beside `torch.onnx.export`, each as a module and a name in it. From torch 2.9
 # the attribute `torch.onnx.utils` is another module than the one that is imported under that name.
 TORCHSCRIPT_EXPORTS = (
@@ -41,8 +44,10 @@ def share_operator_registry() -> None:
 
 
 def list_composite_operators_once() -> None:
-    """torch.export walks the dispatcher's composite operators anew for each namespace, which is a seventh of a
-    small export. Call this when the model is built, and so has registered any operators of its own."""
+    """Have torch.export list the composite operators once, not for each namespace. That is a seventh of a small export.
+
+    Call this after the model is built, so that any operators of its own are registered.
+    """
     with contextlib.suppress(ImportError, AttributeError):
         from torch._export import utils
 
@@ -189,8 +194,8 @@ def describe_dim(dim: Any) -> tuple[str | None, int | None, int | None, bool] | 
     if kind not in ("AUTO", "DYNAMIC") and (name is None or name.isdecimal()):
         return None
     ends = (getattr(getattr(dim, "root", dim), end, None) for end in ("min", "max"))
-    # An open end is 0 or torch's own infinity, or on an old torch nearly the largest integer.
-    low, high = (end if isinstance(end, int) and 0 < end < 2**31 else None for end in ends)
+    # An open end is 0, torch's own infinity, or a huge integer.
+    low, high = (end if isinstance(end, int) and 0 < end < _UNBOUNDED else None for end in ends)
     return name, low, high, kind == "AUTO"
 
 

@@ -15,10 +15,14 @@ import torch
 from everyshape.sources.user_code import installed_name, is_model_code
 from everyshape.worker.errors import calls_torch
 
+# The usual strides of a convolutional network. A size may be an axis divided by one of them.
 _STRIDES = (2, 4, 8, 16, 32)
+# Text can double with each operation, so an expression of more characters is dropped.
 _LONGEST = 300
+# A float becomes the nearest fraction with at most this denominator, so that 0.333333333 is 1/3.
+_LARGEST_DENOMINATOR = 10**6
 _ITEM = torch.Tensor.item
-# Tensors lack these, so `math.ceil` and its kin would take a plain number out of the trace.
+# Tensors lack these, so `math.ceil`, `floor` and `trunc` would take a plain number out of the trace.
 _NEW: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "__ceil__": lambda x: x.double().ceil().long(),
     "__floor__": lambda x: x.double().floor().long(),
@@ -27,7 +31,7 @@ _NEW: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 class Ratio(NamedTuple):
-    """One expression `over` another, which is taken to be positive."""
+    """A fraction of two expressions, since the spec language has only integers. `under` is taken to be positive."""
 
     over: str
     under: str = "1"
@@ -36,12 +40,16 @@ class Ratio(NamedTuple):
     def of(cls, number: float) -> Ratio | None:
         if not math.isfinite(number):
             return None
-        exact = Fraction(repr(number)).limit_denominator(10**6)
+        exact = Fraction(repr(number)).limit_denominator(_LARGEST_DENOMINATOR)
         return cls(f"({exact.numerator})", str(exact.denominator))
 
 
 def _times(a: str, b: str) -> str:
-    return a if b == "1" else b if a == "1" else f"({a} * {b})"
+    if b == "1":
+        return a
+    if a == "1":
+        return b
+    return f"({a} * {b})"
 
 
 def _crossed(sign: str, keeps_scale: bool) -> Callable[[Ratio, Ratio], Ratio]:
@@ -85,7 +93,7 @@ SPELLINGS: dict[str, Callable[..., Ratio]] = {
 
 
 class Branches:
-    """A watcher of the tests on sizes in a traced run. `held` has each test as it came out.
+    """Records the tests on sizes in a traced run. `held` has each test, negated where it was false.
 
     They are guesses: a size is taken for the axis that it equals.
     """

@@ -15,6 +15,7 @@ import torch
 
 from everyshape.worker.trees import cache_parts, count_tokens
 
+# Arguments may be any objects, so the search for tensors in them stops at this depth.
 _DEEPEST = 12
 
 

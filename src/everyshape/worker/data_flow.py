@@ -15,7 +15,9 @@ from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.places import here, instruction_here
 
+# The search tries the other side of each test, so their number is bounded.
 _MOST_TESTS = 64
+# A larger constant tensor in an equality test is data, and no list of special values.
 _MOST_BOUNDS = 8
 # These take only sizes from a tensor.
 _SIZES_ONLY = ("new_", "zeros_like", "ones_like", "empty_like", "full_like")
@@ -27,7 +29,7 @@ _ALONG_A_DIM = ("gather", "index_select", "index_add", "index_copy", "index_fill
 
 
 class DataFlow:
-    """An interceptor of operators that knows which inputs each tensor is made from.
+    """Intercepts operators, and tracks which inputs each tensor is made from.
 
     `tests` has each comparison with a constant and each value that Python takes, under a key that holds for any call.
     """

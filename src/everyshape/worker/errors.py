@@ -20,7 +20,10 @@ _LIBRARIES = (
     *("ai_edge_litert", "numpy", "onnx", "onnx2tf", "onnx_ir", "onnx_tf", "onnxruntime"),
     *("openvino", "sympy", "tensorflow", "torch"),
 )
+# Messages are recorded and shown in tables, so they are cut to a few lines.
 _MAX_MESSAGE = 400
+# An error may quote a whole graph. The patterns see only its start, which is ample for what is kept.
+_MAX_CLEANED = 10 * _MAX_MESSAGE
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WRAPPED = re.compile(r"in user code:|Traceback of TorchScript|Traceback \(most recent call last\)")
 _ERROR_LINE = re.compile(r"^\s*(?:[\w.]+\.)?(\w*(?:Error|Exception|Implemented)): (.*)", re.MULTILINE)
@@ -93,7 +96,7 @@ def root_cause(error: BaseException) -> str:
         text = causes[-1]
     text = _TAIL.split(text)[0].strip().split("\n\n")[0]
     for pattern, replacement in _NOISE:
-        text = pattern.sub(replacement, text[: 10 * _MAX_MESSAGE])
+        text = pattern.sub(replacement, text[:_MAX_CLEANED])
     message = f"{kind}: {text.strip()}" if text.strip() else kind
     return message if len(message) <= _MAX_MESSAGE else message[: _MAX_MESSAGE - 3] + "..."
 
@@ -103,7 +106,10 @@ def _frames(error: BaseException) -> list[FrameType]:
 
 
 def _started_in_a_callback(error: BaseException) -> bool:
-    """Native code leaves no frame, so the frame that holds the block, or `calls_torch`, does not count as ours."""
+    """Whether an error was raised by our code that the library called.
+
+    Native code leaves no frame, so the frame that holds the block, or `calls_torch`, does not count as ours.
+    """
     ours = [frame for frame in _frames(error) if is_our_code(frame.f_code.co_filename)]
     block = next((frame for frame in ours if frame.f_code.co_filename != __file__), None)
     for link in _chain(error):

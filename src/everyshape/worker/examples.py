@@ -1,4 +1,4 @@
-"""A worker that reads what takes torch to read: a model's interface, and samples that torch saved."""
+"""The worker that reads a model's interface and saved samples, both of which need torch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from everyshape.worker.building import build_with_example, seed_everything
 from everyshape.worker.calls import parameter_names
 from everyshape.worker.declared_axes import example_of
 from everyshape.worker.errors import library_call
-from everyshape.worker.trees import flatten, from_torch
+from everyshape.worker.trees import dtype_name, flatten, from_torch
 
 
 class Service:
@@ -52,7 +52,7 @@ class Service:
         ]
         leaves = [pair for sample in samples for pair in sample.items()]
         for path, leaf in leaves:
-            if (dtype := str(leaf.dtype).removeprefix("torch.")) not in ITEM_BYTES and not leaf.is_quantized:
+            if (dtype := dtype_name(leaf)) not in ITEM_BYTES and not leaf.is_quantized:
                 raise unfit_sample(path, path, dtype)
         # A view, a sparse tensor or one that is saved many times is small in the file, and whole once it is copied.
         with library_call():

@@ -14,7 +14,18 @@ from typing import Any
 import torch
 import transformers
 
+# The example's sizes. Each is above 1, which an export would fix, and no two are equal, which it might tie together.
 _BATCH, _PAST, _NEW, _LENGTH = 2, 5, 3, 9
+# Half a second of sound at 16 kHz.
+_SAMPLES = 8000
+# The usual values, for a configuration that gives none.
+_IMAGE_SIZE, _PATCH_SIZE, _VOCABULARY = 224, 16, 100
+# The example image is a few patches wide, which would be tiny with patches up to this size.
+_SMALL_PATCH = 8
+# Example ids stay below this, away from the special tokens at the end of a large vocabulary.
+_HIGHEST_ID = 1000
+# These keep a refusal to one short sentence.
+_MOST_NAMED, _LONGEST_CAUSE = 4, 300
 _TOKENS = {0: "batch", 1: "length"}
 # The arguments that hold text, an image or a sound, and the tower's own part of the configuration for each.
 _MEDIA = {
@@ -31,7 +42,7 @@ Inputs = tuple[dict[str, Any], dict[str, Any]]
 
 
 class Refused(Exception):
-    """A model cannot be built as its makers meant, or cannot be called. The message is one sentence."""
+    """A model cannot be built as it was saved, or cannot be called. The message is one sentence."""
 
 
 def parts_of(name: str, graph_inputs: list[str] | None) -> list[str]:
@@ -126,7 +137,7 @@ class _Reads(torch.overrides.TorchFunctionMode):
         return result
 
     def needed(self, model: Any, names: Collection[str]) -> list[str]:
-        """Those of these weights that were read, or whose like in another layer or expert was."""
+        """Those of these weights that were read, or whose counterpart in another layer or expert was."""
         weights = model.state_dict(keep_vars=True)
         read = {re.sub(r"\d+", "", name) for name, weight in weights.items() if id(weight) in self._ids}
         return [name for name in names if name not in weights or re.sub(r"\d+", "", name) in read]
@@ -144,11 +155,12 @@ def _reading(name: str) -> Iterator[None]:
 
 def _brief(error: Exception) -> str:
     text = " ".join(str(error).strip().split("\n\n")[0].split()).split(". ")[0].rstrip(".")
-    return f"{text:.300}" or type(error).__name__
+    return text[:_LONGEST_CAUSE] or type(error).__name__
 
 
 def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    listed = ", ".join(sorted(names)[:_MOST_NAMED])
+    return f"{listed} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else listed
 
 
 def _located(name: str) -> tuple[str, str]:
@@ -160,7 +172,7 @@ def _located(name: str) -> tuple[str, str]:
 
 
 def _config_of(name: str) -> Any:
-    """Refuses what transformers would build without its own code or its adapter, or would run code for."""
+    """Read the configuration. Raises Refused for a PEFT adapter, and for a model that needs remote code."""
     place, revision = _located(name)
     if transformers.utils.find_adapter_config_file(place, revision=revision):
         raise Refused(
@@ -226,7 +238,7 @@ def _load(name: str) -> tuple[Any, Collection[str]]:
 
 
 def _example(model: Any, part: str) -> Called:
-    """A call that has run."""
+    """An example call of a part, which is run once to check it."""
     if part in ("model", "encoder"):
         return _plain(model if part == "model" else model.get_encoder(), model.main_input_name)[0]
     make = _behind_an_encoder if getattr(model.config, "is_encoder_decoder", False) else _decoder
@@ -266,7 +278,12 @@ def _plain_inputs(model: Any, main: str) -> Iterator[Inputs]:
         for index, name in enumerate(media):
             config = getattr(model.config, _MEDIA[name], None) or model.config
             own = 0 if is_paired else index
-            label = "batch" if not own else "images" if name == "pixel_values" else "sounds"
+            if not own:
+                label = "batch"
+            elif name == "pixel_values":
+                label = "images"
+            else:
+                label = "sounds"
             choices.append(list(_medium(name, config, takes, _BATCH + 2 * own, {0: label})))
         for chosen in itertools.product(targets, *choices):
             inputs = {name: tensor for tensors, _ in chosen for name, tensor in tensors.items()}
@@ -285,16 +302,19 @@ def _medium(
         inputs = {name: ids, **{other: tensor for other, tensor in more.items() if other in takes}}
         yield inputs, dict.fromkeys(inputs, _TOKENS)
     elif name == "pixel_values":
-        channels, native = getattr(config, "num_channels", 3), getattr(config, "image_size", None) or 224
+        channels, native = (
+            getattr(config, "num_channels", 3),
+            getattr(config, "image_size", None) or _IMAGE_SIZE,
+        )
         patch = getattr(config, "patch_size", None)
-        patch = patch if isinstance(patch, int) and patch > 8 else 16
-        # Another size than the native one comes first: there an export would keep no interpolation.
+        patch = patch if isinstance(patch, int) and patch > _SMALL_PATCH else _PATCH_SIZE
+        # The native size comes last, since an export at that size would leave out the interpolation.
         pixels = torch.randn(count, channels, 4 * patch, 6 * patch)
         yield {name: pixels}, {name: {**batch, 2: "height", 3: "width"}}
         sizes = (native, native) if isinstance(native, int) else native
         yield {name: torch.randn(count, channels, *sizes)}, {name: batch}
     elif name == "input_values":
-        yield {name: torch.randn(count, 8000)}, {name: {**batch, 1: "samples"}}
+        yield {name: torch.randn(count, _SAMPLES)}, {name: {**batch, 1: "samples"}}
     elif hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
         yield {name: torch.randn(count, config.num_mel_bins, 2 * config.max_source_positions)}, {name: batch}
     else:
@@ -302,8 +322,8 @@ def _medium(
 
 
 def _ids(config: Any, length: int) -> Any:
-    words = getattr(config.get_text_config(), "vocab_size", None) or 100
-    return torch.randint(min(words, 1000), (_BATCH, length))
+    words = getattr(config.get_text_config(), "vocab_size", None) or _VOCABULARY
+    return torch.randint(min(words, _HIGHEST_ID), (_BATCH, length))
 
 
 def _decoder(model: Any, part: str) -> Called:

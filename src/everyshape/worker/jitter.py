@@ -21,21 +21,28 @@ from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.rounding import Rounding, epsilon_of, is_exact
 
+# Noise is a slice of one pool of random numbers, which starts at one of this many offsets.
 _POOL_SIZE = 1 << 18
+# Values that were tied before the jitter are at most this many eps apart after it: in general, and in 16 bits.
+_TIE_STEPS, _TIE_STEPS_IN_16_BITS = 32, 4
+# Coarse noise is measured on this many runs with the inputs moved by one ulp.
 _NUDGES = 4
+# A bfloat16 is held as a float32, of which it is the upper 16 bits.
+_BFLOAT16_ULP = 1 << 16
 # Beyond this a value is a mask, which must not set the scale for the others.
 _HUGE = 1e8
+# Coarse noise is so many eps of the largest element, plus a multiple of what was measured. The comparison allows
+# four times the noise, which gives the 64 eps, 4 eps and 10 times of docs/method.md.
 _STEPS_OF_THE_LARGEST, _STEPS_IN_16_BITS = 16, 1
 _TIMES_MEASURED = 2.5
 
 
 class Jitter:
-    """An interceptor of operators that moves each result by as much as rounding could.
+    """Intercepts operators, and moves each result by as much as rounding could.
 
     `weights` are the addresses of the model's parameters and buffers. `preferred` and `side` are those of a
     `TieBreaker`, and with a `side` nothing is moved. With `one_pass`, a layer norm takes its variance in one pass.
-    Afterwards
-    `can_jump` is as in a `Rerun`.
+    After the call, `can_jump` is as in a `Rerun`.
     """
 
     def __init__(
@@ -54,7 +61,7 @@ class Jitter:
         self._picked: dict[int, torch.Tensor] = {}
 
     def note_use(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Take note that these are read by an operator, or returned."""
+        """Record that these tensors are read by an operator, or returned."""
         self.can_jump = self.can_jump or any(storage_address(tensor) in self._picked for tensor in tensors)
 
     def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -141,7 +148,7 @@ class Jitter:
 def _compute_in_float64(
     operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any], results: list[torch.Tensor]
 ) -> None:
-    """Take eager's own error out of the results, which shows it as a movement whatever the kernel does."""
+    """Overwrite the results with those computed in float64, so that eager's own error counts as noise."""
 
     def widened(value: Any) -> Any:
         return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
@@ -163,8 +170,9 @@ def _pool(size: int) -> Any:
 
 
 class TieBreaker:
-    """Ties go to the indices in `preferred` where those are a valid choice, and else to any.
+    """Breaks the ties in `topk` and unstable sorts another way.
 
+    Ties go to the indices in `preferred` where those are a valid choice, and else to any.
     With `side` set to "first" or "last" they go to that index. Afterwards `sorts` says whether a sort was met, and
     `orders` whether one gave indices of the shape of the preferred ones.
     """
@@ -176,7 +184,7 @@ class TieBreaker:
     def __call__(
         self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any], is_moved: bool
     ) -> Any:
-        """The same choice from the input in another order, which changes nothing but which of equal values wins."""
+        """Run the operator on its input in another order, which changes only which of equal values wins."""
 
         def argument(name: str) -> Any:
             return operator.argument(name, arguments, keywords)
@@ -217,14 +225,14 @@ def _is_valid_choice(
     same = (theirs == ours) | ((theirs != theirs) & (ours != ours))
     if is_moved:
         # Values that were equal have just been moved apart.
-        steps = 4 if rows.element_size() == 2 else 32
+        steps = _TIE_STEPS_IN_16_BITS if rows.element_size() == 2 else _TIE_STEPS
         same |= (theirs - ours).abs().nan_to_num(math.inf, math.inf) < steps * epsilon_of(rows) * ours.abs()
     distinct = (wanted.sort(-1)[0].diff(dim=-1) != 0).all(-1, keepdim=True)
     return distinct & (same & (inside == wanted)).all(-1, keepdim=True)
 
 
 class CoarseNoise:
-    """A maker of reruns for one set of inputs, from eager's own error and from moving the inputs by one ulp."""
+    """Makes reruns for one set of inputs, from eager's own error and from moving the inputs by one ulp."""
 
     def __init__(self, inputs: Tensors, run: Callable[[Tensors, bool], Tensors]) -> None:
         self._inputs, self._run = inputs, run
@@ -275,6 +283,6 @@ def _nudge(tensor: Tensor, rng: np.random.Generator) -> Tensor:
     if not tensor.is_float:
         return tensor
     bits = tensor.array.view(f"i{tensor.array.itemsize}")
-    step = (rng.integers(0, 2, bits.shape) * 2 - 1) * (1 << 16 if tensor.dtype == "bfloat16" else 1)
+    step = (rng.integers(0, 2, bits.shape) * 2 - 1) * (_BFLOAT16_ULP if tensor.dtype == "bfloat16" else 1)
     moved = np.asarray(bits + step).astype(bits.dtype).view(tensor.array.dtype)
     return Tensor(tensor.dtype, np.where((tensor.array != 0) & np.isfinite(moved), moved, tensor.array))

@@ -136,8 +136,9 @@ class Adapter(torch.nn.Module):
 def _is_flat(call: ExampleCall, names: list[str]) -> bool:
     """Whether a call is just these inputs, by position. Raises InputError where it has no place for one."""
     paths = call.tensors()
-    for name in (name for name in names if name not in paths):
-        raise InputError(f"the model's example has no tensor {name!r}: {hint(name, paths)}")
+    for name in names:
+        if name not in paths:
+            raise InputError(f"the model's example has no tensor {name!r}: {hint(name, paths)}")
     return names == call.positional == list(call.arguments)
 
 
@@ -149,7 +150,7 @@ def _fit_forward(module: torch.nn.Module, names: list[str], constants: Mapping[s
         return True  # A scripted module has no Python signature.
     parameters = list(accepted.parameters.values())
     in_order = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    # Nobody should need to know that torch's own layers call their argument `input`.
+    # torch's own layers call their argument `input`, and any other name is accepted for it.
     nameless = not set(names) & set(accepted.parameters) and (
         getattr(module.forward, "__module__", "").startswith("torch.")
         or any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters)

@@ -84,12 +84,15 @@ def is_product(name: str) -> bool:
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors in nested tuples, lists, dicts and slices."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, (tuple, list, dict)):
-        return [
-            t for item in (value.values() if isinstance(value, dict) else value) for t in tensors_in(item)
-        ]
+    if isinstance(value, (tuple, list)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    if isinstance(value, dict):
+        return tensors_in(list(value.values()))
+    if isinstance(value, slice):
+        return tensors_in([value.start, value.stop, value.step])
     return []
 
 
@@ -111,7 +114,7 @@ def rounds(operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any
 
 
 def can_jump(name: str, keywords: dict[str, Any]) -> bool:
-    """Whether the least change to an operand can change the result by far."""
+    """Whether a tiny change to an operand can cause a large change in the result."""
     if name == "to_copy":
         wanted = keywords.get("dtype")
         return wanted is not None and not (wanted.is_floating_point or wanted.is_complex)

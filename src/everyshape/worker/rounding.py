@@ -20,6 +20,12 @@ _BLOCK = 256
 _SHORT_SUM = 64
 # The roundings in the weights of a resampling kernel, or in the factors of a Fourier transform.
 _KERNEL_STEPS = 2
+# The error of a sum of n terms is sqrt(n) / 4 eps where they round at random, and n / 32 eps where many are equal.
+_WALK_DIVISOR, _EQUAL_TERMS_DIVISOR = 4, 32
+# Terms count as equal where one value fills more than a fifth of a sample of them.
+_REPEATS_DIVISOR = 5
+# Runtimes compute a product with up to this many columns as single dot products, without blocks.
+_FEW_COLUMNS = 4
 _ADDED_ONE_BY_ONE = ("sum", "mean", "cumsum")
 _SHIFTING = ("softmax", "sumexp", "var", "std")
 
@@ -31,16 +37,16 @@ class Rounding:
         self._operator, self._arguments, self._given = operator, arguments, given
         self._name = operator.name
         self._terms = self._count_terms() if given and given[0].dim() and given[0].numel() else 1
-        self._walk = math.sqrt(self._terms) / 4
+        self._walk = _random_walk(self._terms)
         if self._terms >= _SHORT_SUM and self._name not in _ADDED_ONE_BY_ONE and self._has_equal_terms():
             # They round the same way each time, so their errors add up and do not cancel.
-            self._walk = max(self._walk, self._terms / 32)
+            self._walk = max(self._walk, self._terms / _EQUAL_TERMS_DIVISOR)
         elif self._terms > _BLOCK and self._is_blocked():
-            self._walk = math.sqrt(_BLOCK + self._terms / _BLOCK) / 4
+            self._walk = _random_walk(_BLOCK + self._terms / _BLOCK)
 
     def of_operand(self, x: torch.Tensor) -> tuple[float, Any]:
         """The relative and the absolute error that stand for the rounding of terms which then cancel."""
-        relative = _relative(x, min(self._walk, math.sqrt(_BLOCK) / 4))
+        relative = _relative(x, min(self._walk, _random_walk(_BLOCK)))
         if self._name in operators.CENTRING and self._terms >= _SHORT_SUM and x is self._given[0]:
             axes = [-1] if self._name == "native_layer_norm" or x.dim() < 3 else list(range(2, x.dim()))
             mean = x.float().mean(axes, keepdim=True).abs().nan_to_num(0, 0, 0)
@@ -53,7 +59,7 @@ class Rounding:
         relative = _relative(result, self._walk)
         absolute: Any = None
         if name in operators.RANGES:
-            absolute = epsilon * _largest(result) * math.sqrt(result.numel()) / 4 * ~is_exact(result)
+            absolute = epsilon * _largest(result) * _random_walk(result.numel()) * ~is_exact(result)
         elif name in operators.NEAR_ONE_INSIDE:
             # The logarithm of a sum turns its relative error into an absolute one.
             relative, absolute = epsilon, relative
@@ -116,10 +122,10 @@ class Rounding:
         return max(x.shape) if any(part in name for part in operators.FUSED_SUMS) else 1
 
     def _is_blocked(self) -> bool:
-        """Whether this is a product that runtimes add up in blocks, as they do not a few dot products."""
+        """Whether this is a product that runtimes add up in blocks."""
         if self._name not in operators.MATRIX_PRODUCTS:
             return operators.is_product(self._name)
-        return self._given[-1].dim() > 1 and self._given[-1].shape[-1] > 4
+        return self._given[-1].dim() > 1 and self._given[-1].shape[-1] > _FEW_COLUMNS
 
     def _has_equal_terms(self) -> bool:
         # A zero adds exactly, unless it is shifted first.
@@ -158,8 +164,13 @@ def is_exact(tensor: torch.Tensor) -> torch.Tensor:
     return (quarters == quarters.round()) & (quarters.abs() < 0.25 / epsilon_of(tensor))
 
 
+def _random_walk(terms: float) -> float:
+    """The error of a sum, in eps, where its terms round at random."""
+    return math.sqrt(terms) / _WALK_DIVISOR
+
+
 def _relative(tensor: torch.Tensor, walk: float) -> float:
-    """16-bit floats are added up in float32."""
+    """The relative error of a sum that is off by `walk` eps. 16-bit floats are added up in float32."""
     return max(epsilon_of(tensor), walk * min(epsilon_of(tensor), _FLOAT32_EPSILON))
 
 
@@ -168,9 +179,9 @@ def _largest(tensor: torch.Tensor) -> float:
 
 
 def _repeats_a_value(tensor: torch.Tensor, counting_zero: bool) -> bool:
-    """Whether one value fills much of a stretch of it."""
+    """Whether one value fills much of a short sample of the tensor."""
     # In the order of memory, so that a transposed weight is not copied.
     flat = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).reshape(-1)
     stretch = flat[len(flat) // 3 :][:_SHORT_SUM].tolist()
     counts = collections.Counter(value for value in stretch if value or counting_zero)
-    return max(counts.values(), default=0) > max(1, len(stretch) // 5)
+    return max(counts.values(), default=0) > max(1, len(stretch) // _REPEATS_DIVISOR)

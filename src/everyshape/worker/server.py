@@ -22,12 +22,13 @@ from everyshape.protocol.request import USE_SERVICE, MethodCall, Preload
 from everyshape.spec.errors import InputError
 from everyshape.worker.errors import is_missing_library, root_cause
 
+# Far above Python's default, since a collection finds little to free during an import or a capture.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @contextlib.contextmanager
 def rare_collections() -> Iterator[None]:
-    """For imports and captures, which make millions of small objects that live on. Not for work on real tensors."""
+    """Collect garbage seldom. For imports and captures, which keep most objects; not for work on real tensors."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
@@ -83,7 +84,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def connect(port: int) -> Channel:
-    """The host writes a password to standard input, and keeps that open for as long as it lives."""
+    """Connect to the host with the password on standard input. The worker ends when that input closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the host, which then ends its workers.
     lifeline = os.fdopen(os.dup(0), "rb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -121,7 +122,7 @@ class _ForkServer:
 
     @rare_collections()
     def preload(self, request: Preload) -> str | None:
-        """Says why this process cannot be forked, or None where it can."""
+        """Import and warm up. Returns why this process cannot be forked, or None where it can."""
         import_module(request.module)
         try:
             for library in request.imports:
@@ -157,7 +158,7 @@ class _ForkServer:
 
 
 def _children_can_use_cuda() -> bool:
-    """Only a child can tell: merely asking whether there is a GPU spoils CUDA for them, and leaves no sign here."""
+    """Fork a child to find out. Even asking whether there is a GPU breaks CUDA in children, and shows only there."""
     pid = posix.fork()
     if pid == 0:
         lost = True

@@ -1,4 +1,4 @@
-"""What a model keeps from one call to the next, so that every input can meet the model as it was built."""
+"""Find and undo what a call changes in a model, so that every input runs on the model as it was built."""
 
 from __future__ import annotations
 
@@ -17,10 +17,15 @@ from everyshape.internals.torch import module_tables, version_of
 from everyshape.sources.user_code import is_model_code
 
 _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
+# Objects of these packages hold no state of the model.
+_SKIPPED_PACKAGES = ("builtins", "logging", "torch")
+# State is checked after every call, so the search for it stops at this depth and skips longer containers.
 _DEPTH = 4
 _MOST_ITEMS = 10_000
 # A write through `.data` leaves no other trace, so a tensor up to this size is compared after each call.
 _COMPARED_ELEMENTS = 1 << 16
+# Parameters are many and seldom written, so only tiny ones are compared.
+_COMPARED_PARAMETER_ELEMENTS = 64
 # Parameters are seldom written, and beyond this it is better to build the model again than to keep a copy.
 _COPIED_PARAMETER_BYTES = 1 << 26
 
@@ -98,7 +103,10 @@ class _Items(_Part):
 
     def restore(self) -> None:
         self._items.clear()
-        (self._items.update if isinstance(self._items, set) else self._items.extend)(self._first)
+        if isinstance(self._items, set):
+            self._items.update(self._first)
+        else:
+            self._items.extend(self._first)
 
 
 class _Array(_Part):
@@ -121,7 +129,7 @@ class _Values(_Part):
         self._path, self._tensor = path, tensor
         self._first = tensor.detach().clone() if copied else None
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        small = tensor.numel() <= (64 if is_parameter else _COMPARED_ELEMENTS)
+        small = tensor.numel() <= (_COMPARED_PARAMETER_ELEMENTS if is_parameter else _COMPARED_ELEMENTS)
         self._compared = self._first is not None and small and torch.equal(tensor, self._first)
         self._mark = self._read_mark()
 
@@ -197,7 +205,8 @@ class InitialState:
                     path, value, self._copies_parameters or not isinstance(value, torch.nn.Parameter)
                 )
         elif kind is np.ndarray:
-            yield from [_Array(path, value)] if value.size <= _COMPARED_ELEMENTS else []
+            if value.size <= _COMPARED_ELEMENTS:
+                yield _Array(path, value)
         elif issubclass(kind, (dict, list, tuple, set, collections.deque)):
             if len(value) > _MOST_ITEMS:
                 return
@@ -206,11 +215,7 @@ class InitialState:
             elif kind in (list, set, collections.deque):
                 yield _Items(path, value)
             children = dict(value.items() if issubclass(kind, dict) else enumerate(value))
-        elif not callable(value) and kind.__module__.partition(".")[0] not in (
-            "builtins",
-            "logging",
-            "torch",
-        ):
+        elif not callable(value) and kind.__module__.partition(".")[0] not in _SKIPPED_PACKAGES:
             children = attributes_of(value)
             yield _Attributes(f"{path}.", value)
         for key, child in children.items():

@@ -19,14 +19,20 @@ from everyshape.sources.user_code import is_model_code
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.state import attributes_of
+from everyshape.worker.trees import dtype_name
 
+# The most items read from one container, and the most integers reported, so that a large table costs little.
 _MOST = 200
+# A larger number stands for infinity, and is no size or threshold.
+_LARGEST_NUMBER = 1e30
 # Multiplications in a matrix product that take as long as writing one element, and as calling one operator.
 _ELEMENT, _CALL = 24, 200_000
+# Rough multiplications for one output element: per key in attention, and per input feature in a recurrent layer.
+_PER_KEY, _PER_FEATURE = 3, 8
 
 
 class ConstantCollector:
-    """A gatherer of the values that a model's code can see. It runs none of that code to get at them."""
+    """Collects the numbers that a model's code can see. A size that is treated specially is usually one of them."""
 
     def __init__(self) -> None:
         self._seen: set[CodeType] = set()
@@ -43,9 +49,8 @@ class ConstantCollector:
 
     def constants(self, module: torch.nn.Module) -> list[int]:
         """The integers that may be sizes."""
-        return list(dict.fromkeys(abs(n) for n in self.numbers(module) if type(n) is int and abs(n) > 1))[
-            :_MOST
-        ]
+        sizes = (abs(n) for n in self.numbers(module) if type(n) is int and abs(n) > 1)
+        return list(dict.fromkeys(sizes))[:_MOST]
 
     def numbers(self, module: torch.nn.Module) -> list[float]:
         """The numbers in the code that ran while it watched, and in the modules' attributes."""
@@ -54,7 +59,7 @@ class ConstantCollector:
             for owner in (part, type(part)):
                 found.extend(value for name, value in vars(owner).items() if not name.startswith("_"))
         flat = [item for value in found for held in _contents(value) for item in _contents(held)]
-        return [n for n in flat if type(n) in (int, float) and abs(n) < 1e30]
+        return [n for n in flat if type(n) in (int, float) and abs(n) < _LARGEST_NUMBER]
 
     def _note(self, frame: FrameType, event: str, _: object) -> None:
         code = frame.f_code
@@ -80,7 +85,7 @@ def _contents(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def noting_functions() -> Iterator[dict[str, list[str]]]:
-    """Each by its name within torch, where a method counts as the function, with the modes that it was given."""
+    """Record the torch functions called in the block, with their modes. A method counts as the function."""
     called: dict[str, list[str]] = {}
     if not has_function_modes():
         yield called
@@ -100,7 +105,10 @@ def noting_functions() -> Iterator[dict[str, list[str]]]:
 
 
 class WorkCounter:
-    """An interceptor of operators. `path` is a digest of those that ran, and `dtypes` those of their results."""
+    """Counts the work of the operators that it intercepts. Unlike a time, the count is the same at every run.
+
+    `path` is a digest of the operators that ran, and `dtypes` are those of their results.
+    """
 
     def __init__(self) -> None:
         self.work, self.path = 0.0, 0
@@ -111,7 +119,7 @@ class WorkCounter:
         made, name = operators.tensors_in(result), operator.name
         if made and not operator.is_view:
             self.work += _CALL + made[0].numel() * (_ELEMENT + _terms(name, operators.tensors_in(arguments)))
-            self.dtypes.add("int8" if "quantize" in name else str(made[0].dtype).removeprefix("torch."))
+            self.dtypes.add("int8" if "quantize" in name else dtype_name(made[0]))
             # Whether a reshape has to copy depends on sizes, and is no branch of the model's.
             if name not in ("clone", "unsafe_view"):
                 self.path = zlib.crc32(name.encode(), self.path)
@@ -126,5 +134,5 @@ def _terms(name: str, given: Sequence[Any]) -> int:
     if name in operators.MATRIX_PRODUCTS:
         return int(given[-2].shape[-1]) if given[-2].dim() else 0
     if "attention" in name:
-        return 3 * int(given[1].shape[-2])
-    return 8 * int(given[0].shape[-1]) if "rnn" in name else 0
+        return _PER_KEY * int(given[1].shape[-2])
+    return _PER_FEATURE * int(given[0].shape[-1]) if "rnn" in name else 0

@@ -15,6 +15,10 @@ from everyshape.internals.torch import pytree_children
 from everyshape.protocol.tensor import Tensor
 
 
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def to_torch(tensor: Tensor) -> torch.Tensor:
     return torch.from_numpy(tensor.array.copy()).to(getattr(torch, tensor.dtype))
 
@@ -28,7 +32,7 @@ def from_torch(value: Any) -> Tensor:
     if tensor.is_complex():
         # ONNX has no complex arithmetic, so exporters give the real and imaginary parts a last axis.
         tensor = torch.stack([tensor.real, tensor.imag], -1)
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor)
     widen = tensor.is_floating_point() and dtype not in ("float16", "float32", "float64")
     return Tensor(dtype, (tensor.float() if widen else tensor).numpy().copy())
 
@@ -80,7 +84,7 @@ def cache_parts(value: Any) -> dict[str, Any] | None:
 
 
 def count_tokens(arguments: Mapping[str, Any]) -> None:
-    """Tell each layer with a sliding window how many tokens it has seen, which its own length stops showing."""
+    """Set the token count of each sliding-window layer. Its keys hold only the window, so the mask is used."""
     mask, ids = (
         arguments.get(f"decoder_{name}", arguments.get(name)) for name in ("attention_mask", "input_ids")
     )

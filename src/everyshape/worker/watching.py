@@ -21,6 +21,7 @@ from everyshape.sources.subject import ModelSpec
 from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.errors import calls_torch, library_call
 from everyshape.worker.model import Model
+from everyshape.worker.operators import tensors_in
 from everyshape.worker.places import here
 from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.trees import from_torch
@@ -58,7 +59,7 @@ class Service:
     def branches(self, inputs: Tensors, axes: dict[str, int]) -> list[str]:
         """Spell out the tests on sizes that a call branches on, given the size of each dynamic axis."""
         watcher = Branches(axes)
-        # The tests count as far as each run gets: code may need the plain numbers that the first withholds.
+        # The model may need plain numbers, so a second run goes without symbolic sizes. Tests from both count.
         for sizes in (symbolic_sizes(self._model.module), contextlib.nullcontext()):
             with contextlib.suppress(LibraryError), sizes:
                 self._run(inputs, True, lambda leaves: watcher.watching())
@@ -85,7 +86,7 @@ class Service:
 
 
 class _Traced(torch.nn.Module):
-    """A holder of the model, so that the tracer takes its weights as inputs, as it does in an export."""
+    """Wraps the model, so that the tracer takes its weights as inputs, as it does in an export."""
 
     def __init__(self, model: torch.nn.Module, forward: Callable[..., None]) -> None:
         super().__init__()
@@ -97,7 +98,7 @@ class _Traced(torch.nn.Module):
 
 
 class Operations:
-    """A recorder of the operations in one call. `steps` hold torch tensors, and `producer` each tensor's step by id."""
+    """Records the operations in one call. `steps` hold torch tensors, and `producer` each tensor's step by id."""
 
     def __init__(self, paths: Mapping[int, str]) -> None:
         self.steps: list[Step] = []
@@ -144,9 +145,9 @@ class Operations:
         return Mode()
 
     def _note(self, name: str, given: Any, returned: Any) -> None:
-        reads = [self.producer[id(tensor)] for tensor in _tensors(given) if id(tensor) in self.producer]
+        reads = [self.producer[id(tensor)] for tensor in tensors_in(given) if id(tensor) in self.producer]
         data = name not in _READS_SIZES and any(self.steps[index].data for index in reads)
-        for tensor in _tensors(returned):
+        for tensor in tensors_in(returned):
             self._add(name, tensor, reads, data)
 
     def _add(self, name: str, tensor: torch.Tensor, reads: list[int], data: bool) -> None:
@@ -156,18 +157,8 @@ class Operations:
         self.steps.append(Step(name, here(self._paths), reads, data, value))
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, slice):
-        yield from _tensors([value.start, value.stop, value.step])
-    elif isinstance(value, (tuple, list, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
-
-
 class Conversions:
-    """A watcher of what Python takes out of tensors. `taken` has a key for each occasion.
+    """Records each size or value that Python takes out of a tensor. `taken` has a key for each time.
 
     Those whose key is in `frozen` get that value instead.
     """

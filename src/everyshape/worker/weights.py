@@ -10,7 +10,7 @@ from everyshape.protocol.reference import Fingerprint
 
 
 def weights_digest(module: torch.nn.Module) -> str:
-    """Covers parameters, buffers, and tensors kept as plain attributes."""
+    """A hash of the parameters, the buffers, and the tensors kept as plain attributes."""
     digest = hashlib.sha256()
     for path, part in module.named_modules():
         held = {
@@ -34,7 +34,7 @@ def weights_digest(module: torch.nn.Module) -> str:
 
 
 def fingerprints(module: torch.nn.Module) -> list[Fingerprint]:
-    """Those of the parameters that an export leaves as they are. It folds a batch norm into the layer before it."""
+    """Summarise the parameters that an export leaves unchanged. It folds a batch norm into the layer before it."""
     found = []
     parts = dict(module.named_modules())
     folds = any("BatchNorm" in type(part).__name__ for part in parts.values())

@@ -1,1 +1,1 @@
-"""One file per exporter. Each has a `Service` derived from `base.Exporter`, and an entry in `engine.exporters`."""
+"""One file per exporter. Each has a `Service` derived from `base.ExporterService`."""

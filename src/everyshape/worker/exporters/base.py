@@ -57,7 +57,7 @@ class ExporterService(abc.ABC):
 
     @classmethod
     def warm_up(cls) -> None:
-        """Pay for the exporter's lazy imports in a fork server, in such a way that it can still be forked."""
+        """Export once in a fork server to trigger lazy imports, without starting threads or CUDA."""
         torch.set_num_threads(1)
         # dynamo saves the state of CUDA's generator wherever there is a GPU, and so starts CUDA.
         with mock.patch.object(torch.cuda, "is_available", lambda: False):  # noqa: PT008
@@ -144,10 +144,10 @@ def _apply_patch(patch: Callable[[Any], Any], path: str) -> None:
 
 
 def _run_lines(lines: str, path: str, options: str | None, model: Model, names: dict[str, Any]) -> Exported:
-    """Any error is a failure of this repair, even one of a remedy's: another may do."""
+    """Run a repair, and collect what its remedies change. An error fails only this repair."""
     changes: list[Change] = []
 
-    def hear(record: logging.LogRecord) -> bool:
+    def collect(record: logging.LogRecord) -> bool:
         changes.extend(each for each in record.args or () if isinstance(each, Change))
         return False
 
@@ -161,7 +161,7 @@ def _run_lines(lines: str, path: str, options: str | None, model: Model, names: 
 
     logger = logging.getLogger(LOGGER)
     logger.setLevel(logging.INFO)
-    logger.addFilter(hear)
+    logger.addFilter(collect)
     try:
         with rare_collections():
             exec(lines, {**names, "torch": torch, "path": path, "your_export": your_export})

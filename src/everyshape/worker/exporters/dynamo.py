@@ -57,7 +57,9 @@ class Service(ExporterService):
             with library_call():
                 torch.onnx.export(self._program, leaves, path, optimize=False, **options)  # type: ignore[arg-type]
             return SizeGuards()
-        options.update(self.declare_dims(), **({} if optimize else {"optimize": False}))
+        options.update(self.declare_dims())
+        if not optimize:
+            options["optimize"] = False
         with library_call():
             exported = torch.onnx.export(self.module, leaves, path, **options)  # type: ignore[arg-type]
         self._program = program = getattr(exported, "exported_program", None)
@@ -98,11 +100,14 @@ class Service(ExporterService):
             name, slope, offset = linear
             low, high = self.model.signature.domain.ranges[name]
             root = f"torch.export.Dim({self._symbols()[name]!r}, min={low}, max={high})"
-            return (root if slope == 1 else f"{slope} * {root}") + (f" {offset:+}" if offset else "")
+            scaled = root if slope == 1 else f"{slope} * {root}"
+            return f"{scaled} {offset:+}" if offset else scaled
 
         each = ["{" + ", ".join(f"{i}: {spell(axis)}" for i, axis in axes) + "}" for axes in self._axes()]
         shapes = f"({', '.join(each)},)"
-        return f"dynamic_shapes={f'({shapes},)' if self._takes_varargs() else shapes}, dynamo=True"
+        if self._takes_varargs():
+            shapes = f"({shapes},)"
+        return f"dynamic_shapes={shapes}, dynamo=True"
 
     def _capture_as_exported(self) -> Any:
         """The exporter's own program, for which it relaxes torch.export in ways that differ by version."""
@@ -164,7 +169,9 @@ class Service(ExporterService):
                 return getattr(torch.export.Dim, "AUTO" if loose else self._unnamed)
             name, slope, offset = linear
             dim = roots[name] if slope == 1 else slope * roots[name]
-            return dim + offset if offset > 0 else dim - -offset if offset < 0 else dim
+            if offset < 0:
+                return dim - abs(offset)
+            return dim + offset if offset else dim
 
         shapes = tuple({index: declare(axis) for index, axis in axes} for axes in self._axes())
         return (shapes,) if self._takes_varargs() else shapes
@@ -187,7 +194,7 @@ def _guard_constants(program: Any) -> list[int]:
 
 
 def _spelled_guards(program: Any, axes: Sequence[Sequence[str]]) -> list[str]:
-    """The guards that the spec language can say, given the text of each axis of each input."""
+    """The guards that the spec language can express, given the text of each axis of each input."""
     texts, spelled = _by_symbol(program, axes), []
     for guard in [*internals.guards_of(program), *internals.deferred_asserts_of(program)]:
         with contextlib.suppress(KeyError):

@@ -48,4 +48,5 @@ class Service(ExporterService):
         return self._trace
 
     def describe_arguments(self) -> str:
-        return f"dynamic_axes={self.dynamic_axes()!r}" + (", dynamo=False" if _CHOICE else "")
+        options = {"dynamic_axes": self.dynamic_axes(), **_CHOICE}
+        return ", ".join(f"{name}={value!r}" for name, value in options.items())

@@ -16,7 +16,7 @@ from everyshape.worker.exporters import dynamo
 
 
 def by_keyword(module: torch.nn.Module, values: Sequence[Any]) -> tuple[torch.nn.Module, dict[str, Any]]:
-    """That exporter passes inputs by keyword, and reads some keywords as its own flags. These are none of those."""
+    """Wrap a module to take `x0`, `x1` and so on. That exporter passes keywords, and reads some as its own flags."""
 
     class ByKeyword(torch.nn.Module):
         """The module, with its inputs as `x0`, `x1` and so on."""
@@ -72,7 +72,7 @@ class Service(dynamo.Service):
         return SizeGuards()
 
     def capture(self) -> Callable[..., Any]:
-        """Under the patches with which that exporter captures for ONNX."""
+        """Capture under the patches with which that exporter captures for ONNX."""
         from transformers.exporters.exporter_dynamo import DynamoConfig, DynamoExporter
         from transformers.exporters.utils import apply_patches
 

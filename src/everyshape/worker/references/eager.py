@@ -34,10 +34,13 @@ from everyshape.worker.model import Model
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.survey import ConstantCollector, WorkCounter, noting_functions
-from everyshape.worker.trees import from_torch, to_torch
+from everyshape.worker.trees import dtype_name, from_torch, to_torch
 from everyshape.worker.weights import fingerprints, weights_digest
 
-_MOST_NUMBERS, _MOST_SUSPECTS = 32, 8
+# The search tries values beside each number in the model's code, so only the first are reported.
+_MOST_NUMBERS = 32
+# Each changed attribute takes two calls to test, so only the first are tested for being the state that matters.
+_MOST_SUSPECTS = 8
 # Up to this many numbers in the weights and inputs, threads cost more than they save, and far more on a busy machine.
 _FEW_NUMBERS = 2**17
 
@@ -52,7 +55,7 @@ class Service:
     """The model, with its state put back after each call. Another kind of reference overrides `compute`."""
 
     # A graph starts afresh at every call, so state that changes the answer is lost in it.
-    minds_state = True
+    checks_state = True
 
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
         threads = self._threads if self._weight_count + sum(map(torch.numel, leaves)) > _FEW_NUMBERS else 1
@@ -97,7 +100,7 @@ class Service:
         return made
 
     def survey(self, inputs: Tensors) -> Survey:
-        """Watch one call."""
+        """Run one call, and report how the model is called and the numbers in its code."""
         leaves, collector, module = self.model.leaves(inputs), ConstantCollector(), self.model.module
         with self._restoring():
             with collector.watching(), self.model.inference(), library_call():
@@ -126,10 +129,7 @@ class Service:
                 # Some models run only where their operators are not intercepted.
                 self._restore()
                 outputs, counter = self.compute(leaves, module), WorkCounter()
-        dtypes = {
-            *counter.dtypes,
-            *(str(weight.dtype).removeprefix("torch.") for weight in module.parameters()),
-        }
+        dtypes = {*counter.dtypes, *(dtype_name(weight) for weight in module.parameters())}
         if any("quantized" in type(part).__module__ for part in module.modules()):
             dtypes.add("int8")
         work = counter.work or guess_work(sum(weight.numel() for weight in module.parameters()), inputs)
@@ -137,14 +137,14 @@ class Service:
         return Measure(work, counter.path, narrowest(dtypes), is_finite)
 
     def run(self, inputs: Tensors, after: Tensors | None = None) -> ReferenceOutputs:
-        """Compute the right answer. State is looked for by a call on the same inputs, or on those in `after`."""
+        """Compute the outputs, and check whether an earlier call, on these inputs or those in `after`, changes them."""
         try:
             outputs = self._call(inputs)
         except BaseException:
             self._restore()
             raise
         changed = self._restore()
-        if not self.minds_state or not (changed or after):
+        if not self.checks_state or not (changed or after):
             return ReferenceOutputs(outputs)
         earlier = after or inputs
         is_lost = not self._gives(outputs, earlier, inputs) and self._gives(outputs, None, inputs)
@@ -159,8 +159,9 @@ class Service:
         preferred: list[Tensor],
         one_pass: bool = False,
     ) -> list[Rerun]:
-        """Compute the answer with other rounding, once for each of the `perturbations`. Ties go to the `preferred` indices if valid.
+        """Compute the outputs with other rounding, once for each of the `perturbations`.
 
+        Ties go to the `preferred` indices where those are valid.
         With `one_pass`, a layer norm rounds as it does where its variance is the mean square less the squared mean.
         """
         indices = [to_torch(tensor).long() for tensor in preferred]
@@ -223,8 +224,9 @@ class Service:
         with self._restoring(), contextlib.suppress(LibraryError):
             if earlier:
                 self._call(earlier)
-            for part in self._state.changes()[undone : undone + 1] if undone is not None else ():
-                part.restore()
+            if undone is not None:
+                for part in self._state.changes()[undone : undone + 1]:
+                    part.restore()
             again = self._call(inputs)
             return again.keys() == outputs.keys() and all(
                 np.array_equal(again[name].array, tensor.array, equal_nan=tensor.is_float)

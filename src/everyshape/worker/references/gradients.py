@@ -32,7 +32,7 @@ def training_step(
 class Service(eager.Service):
     """The eager reference, in training mode and with gradients among its outputs."""
 
-    minds_state = False  # The runtime trains the very module, and keeps its state.
+    checks_state = False  # The runtime trains the very module, and keeps its state.
 
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
         outputs: dict[str, Any] = {}

@@ -1,1 +1,1 @@
-"""One file per runtime. Each has a `Service` derived from `base.Runtime`, and an entry in stacks.toml."""
+"""One file per runtime. Each has a `Service` derived from `base.RuntimeService`, and an entry in stacks.toml."""

@@ -21,6 +21,7 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
 from everyshape.worker.runtimes.base import RuntimeService
 
+# The ranks that the converter may turn from channels first to channels last.
 _RANKS_WITH_LAYOUTS = (3, 4, 5)
 # An order of the axes is taken to be the converter's where it brings an output this near, relatively.
 _NEAR = 1e-3

@@ -18,7 +18,9 @@ from everyshape.worker.runtimes.base import RuntimeService, tensors_in
 
 _CPU = "CPUExecutionProvider"
 _BFLOAT16 = "tensor(bfloat16)"
+# ONNX's number for the dtype, since onnx need not be installed.
 _ONNX_BFLOAT16 = 16
+# The log level. Other errors are raised as well, and so need no line in the log.
 _FATAL_ONLY = 4
 _STDERR = 2
 _CAUSE = re.compile(
