@@ -139,7 +139,8 @@ class Interpreters:
         return not is_pinned and self.current().has(program)
 
     def reads_graphs_itself(self) -> bool:
-        return self.current().meets("onnx>=1.16")
+        # onnx-ir is no dependency of everyshape, since installing it would replace an older onnx or ml_dtypes.
+        return all(map(self.current().meets, ("onnx>=1.16", "onnx-ir>=0.1.12")))
 
     def for_graphs(self) -> Interpreter:
         return self.current() if self.reads_graphs_itself() else self.of_stack(STACKS["onnxruntime"])
