@@ -20,14 +20,14 @@ from everyshape.protocol.exporter import OpenExporter, WriteGraph
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.sources.subject import ModelSpec
 from everyshape.worker.exporters import dynamo, torchscript
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.trees import from_torch, to_torch
 
 EXPORTERS = {"torchscript": torchscript.Service, "dynamo": dynamo.Service}
 
 
 def run_cell(model: ModelSpec, exporter: str, opset: int, probes: list[Probe], threads: int) -> float:
-    original = Model(dataclasses.replace(model, variant="original"))
+    original = BuiltModel(dataclasses.replace(model, variant="original"))
 
     def inputs_at(probe: Probe) -> dict:
         inputs = make_inputs(original.signature, probe)

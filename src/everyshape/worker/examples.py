@@ -13,8 +13,7 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.samples import check_sample_shapes, unfit_sample
 from everyshape.spec.tensors import ITEM_BYTES
 from everyshape.worker.building import build_with_example, seed_everything
-from everyshape.worker.calls import parameter_names
-from everyshape.worker.declared_axes import example_of
+from everyshape.worker.calls import example_of, parameter_names
 from everyshape.worker.errors import library_call
 from everyshape.worker.trees import dtype_name, flatten, from_torch
 

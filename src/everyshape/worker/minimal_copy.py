@@ -27,7 +27,7 @@ from everyshape.sources.subject import ModelSpec
 from everyshape.sources.user_code import is_installed, is_model_code
 from everyshape.worker.building import seed_everything
 from everyshape.worker.code_that_ran import Ran, names_in, noting_calls
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.state import InitialState
 from everyshape.worker.trees import from_torch, to_torch
 
@@ -97,7 +97,7 @@ class Service:
         The reply has the names under which the pickle holds any text.
         """
         torch.set_num_threads(threads)
-        model = Model(spec)
+        model = BuiltModel(spec)
         # cloudpickle is on the path once the model is loaded.
         from everyshape.sources.pickling import pickle_to
         from everyshape.worker.capture.surroundings import Restore
@@ -128,7 +128,9 @@ class Service:
 class _Trimmer:
     """The edits that have been seen to leave a model's calls as they are. Raises LibraryError when time runs out."""
 
-    def __init__(self, model: Model, inputs: Sequence[Tensors], root: Any, changed: Sequence[_Place]) -> None:
+    def __init__(
+        self, model: BuiltModel, inputs: Sequence[Tensors], root: Any, changed: Sequence[_Place]
+    ) -> None:
         self._model, self._inputs, self._root, self._changed = model, inputs, root, changed
         self._state, self._until = InitialState(model.module, True), time.monotonic() + _SECONDS
         self._edits: list[_Edit] = []

@@ -18,7 +18,7 @@ from everyshape.worker.calls import ExampleCall
 from everyshape.worker.trees import flatten, is_exportable, to_torch
 
 
-class Model:
+class BuiltModel:
     """One variant of a subject, built afresh. `module` is the variant, and `original` the module as written.
 
     `names` are the paths of its input tensors, in the order in which every flat sequence of them comes.
@@ -122,7 +122,7 @@ class Model:
 class Adapter(torch.nn.Module):
     """A wrapper that any exporter can take: positional tensors in, a flat tuple out."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BuiltModel) -> None:
         super().__init__()
         self.model = model.module
         self._call, self._outputs = model.call, model.outputs

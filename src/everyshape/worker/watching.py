@@ -20,7 +20,7 @@ from everyshape.protocol.watcher import Conversion, ConversionLog, Recording, St
 from everyshape.sources.subject import ModelSpec
 from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.errors import calls_torch, library_call
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.places import here
 from everyshape.worker.state import InitialState, StateLost
@@ -38,7 +38,7 @@ class Service:
     def open(self, model: ModelSpec, threads: int) -> None:
         """Build the model."""
         torch.set_num_threads(threads)
-        self._model = Model(model)
+        self._model = BuiltModel(model)
         self._state = InitialState(self._model.module)
         self._paths = {id(module): name for name, module in self._model.module.named_modules()}
 

@@ -17,10 +17,9 @@ from everyshape.internals.torch import pytree_leaves
 from everyshape.protocol.example import Dynamic, Example, ExportRecord, Slot
 from everyshape.protocol.tensor import Tensors
 from everyshape.sources.pickling import import_paths, pickle_to
-from everyshape.worker.calls import ExampleCall
+from everyshape.worker.calls import ExampleCall, example_of
 from everyshape.worker.capture.surroundings import Restore, surroundings
 from everyshape.worker.code_that_ran import Ran, noting_calls
-from everyshape.worker.declared_axes import example_of
 from everyshape.worker.state import InitialState
 from everyshape.worker.trees import flatten, from_torch
 

@@ -24,7 +24,7 @@ from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import as_library_error, library_call
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.server import rare_collections
 from everyshape.worker.trees import from_torch
 from everyshape.worker.weights import weights_digest
@@ -78,7 +78,7 @@ class ExporterService(abc.ABC):
     ) -> ExportCall:
         """Build the model, to export it with these inputs. An `opset` of None is the exporter's default."""
         torch.set_num_threads(threads)
-        self.model = Model(model)
+        self.model = BuiltModel(model)
         self.module, self.example = self.exportable(plain), inputs
         self.opset = opset or max(self.lowest_default_opset, default_opset())
         return ExportCall(self.opset, self.describe_arguments(), weights_digest(self.model.original))
@@ -143,7 +143,9 @@ def _apply_patch(patch: Callable[[Any], Any], path: str) -> None:
     onnx.save(graph if patched is None else patched, path)
 
 
-def _run_lines(lines: str, path: str, options: str | None, model: Model, names: dict[str, Any]) -> Exported:
+def _run_lines(
+    lines: str, path: str, options: str | None, model: BuiltModel, names: dict[str, Any]
+) -> Exported:
     """Run a repair, and collect what its remedies change. An error fails only this repair."""
     changes: list[Change] = []
 

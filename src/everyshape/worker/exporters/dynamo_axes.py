@@ -9,7 +9,7 @@ import torch
 
 from everyshape.spec.trees import argument_names
 from everyshape.worker.exporters import dynamo
-from everyshape.worker.model import Adapter, Model
+from everyshape.worker.model import Adapter, BuiltModel
 
 
 class Service(dynamo.Service):
@@ -26,7 +26,7 @@ class Service(dynamo.Service):
         return f"dynamic_axes={self.dynamic_axes()!r}, dynamo=True"
 
 
-def _with_named_inputs(model: Model) -> Adapter:
+def _with_named_inputs(model: BuiltModel) -> Adapter:
     """An adapter with a parameter for each input, since torch cannot fit `dynamic_axes` to `forward(*inputs)`."""
 
     class NamedAdapter(Adapter):

@@ -30,7 +30,7 @@ from everyshape.worker.building import is_graph_module, seed_everything
 from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
 from everyshape.worker.jitter import CoarseNoise, Jitter
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.survey import ConstantCollector, WorkCounter, noting_functions
@@ -192,7 +192,7 @@ class Service:
         return fingerprints(self.model.module)
 
     def _build(self, copy_parameters: bool) -> None:
-        self.model = Model(self._spec)
+        self.model = BuiltModel(self._spec)
         self._weight_count = sum(map(torch.numel, self.model.module.parameters()))
         self._state = InitialState(self.model.module, copy_parameters)
         self._wide: torch.nn.Module | None = None

@@ -11,7 +11,7 @@ from onnxruntime.training.ortmodule import ORTModule
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensors
 from everyshape.worker.errors import library_call
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
 from everyshape.worker.references.gradients import training_step
 from everyshape.worker.runtimes.base import RuntimeService
 from everyshape.worker.trees import from_torch, to_torch
@@ -22,7 +22,7 @@ class Service(RuntimeService):
 
     def accept(self, graph: str | ModuleToExport) -> tuple[torch.nn.Module, int | None]:
         assert isinstance(graph, ModuleToExport)
-        return Model(graph.model).exportable(graph.plain), graph.opset
+        return BuiltModel(graph.model).exportable(graph.plain), graph.opset
 
     def load(self, graph: tuple[torch.nn.Module, int | None], example: Tensors) -> None:
         module, opset = graph
