@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import graphlib
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -92,7 +93,7 @@ def read_nodes(path: str) -> list[Node]:
 
 def inline_functions(model: ir.Model) -> None:
     """Replace each call of a local function by its body. Calls that onnx-ir cannot inline stay."""
-    if not model.functions:
+    if not model.functions or _has_recursion(model):
         return
     from onnx_ir.passes.common import InlinePass  # It imports every pass, and few files have functions.
 
@@ -102,6 +103,18 @@ def inline_functions(model: ir.Model) -> None:
             function.opset_imports[domain] = model.opset_imports[domain]
     with contextlib.suppress(ir.passes.PassError, ir.passes.InvariantError, ValueError, RuntimeError):
         InlinePass()(model)
+
+
+def _has_recursion(model: ir.Model) -> bool:
+    """Whether local functions call each other in a circle, which onnx-ir 0.1.12 would inline without end."""
+    calls = {
+        key: {node.op_identifier() for node in each.all_nodes()} for key, each in model.functions.items()
+    }
+    try:
+        graphlib.TopologicalSorter(calls).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
 
 
 def _to_ir(proto: onnx.ModelProto) -> ir.Model:
