@@ -20,7 +20,7 @@ import onnx
 import torch
 
 from everyshape.sources.shipped import PACKAGE
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in
 
 # A protobuf holds up to 2 GiB. This leaves room for the nodes beside the weights.
 _LARGEST_FILE_BYTES = 2_000_000_000

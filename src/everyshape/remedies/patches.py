@@ -8,8 +8,7 @@ from typing import Any
 import onnx
 
 from everyshape.remedies.base import Patch, nodes_in
-from everyshape.worker.graph_facts import oldest_ir_version
-from everyshape.worker.nodes import graphs_in
+from everyshape.worker.graph_files import graphs_in, oldest_ir_version
 
 _TYPE_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
