@@ -141,17 +141,19 @@ def main() -> None:
     parser.add_argument("columns", nargs="*", default=COLUMNS)
     columns = parser.parse_args().columns
     record, plain = Record(REPORTS), {s.id for s in load_cases().subjects if not s.case.make_inputs}
-    mismatches = [r for r in record.findings() if r.status == "mismatch" and r.target.runtime in COLUMNS]
+    mismatches = [
+        r for r in record.findings() if r.status == "mismatch" and str(r.target.deployment) in COLUMNS
+    ]
     random.Random(0).shuffle(mismatches)
     on_plain = {
         (r.case, r.exporter, r.opset)
         for r in record.findings()
-        if r.target[::3] == (DEFAULT_TORCH, "ort-cpu")
+        if (r.torch, r.runtime, r.after) == (DEFAULT_TORCH, "ort-cpu", [])
     }
     mismatches.sort(key=lambda result: (result.case, result.exporter, result.opset) in on_plain)
     for column in columns:
         cases: dict[str, Result] = {}
-        for result in (r for r in mismatches if r.target.runtime == column and r.case in plain):
+        for result in (r for r in mismatches if str(r.target.deployment) == column and r.case in plain):
             cases.setdefault(result.case, result)
         for result in list(cases.values())[: 3 * SAMPLE if column == "litert" else SAMPLE]:
             with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,7 @@ from everyshape.results.record import Record
 from everyshape.results.result import Key, Result, Target
 from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, is_in_atlas
-from everyshape.sources.registry import FOUNDING_FAMILIES, load_cases
+from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 from everyshape.stacks.catalog import DEFAULT_TORCH, RUNTIMES, TOOLS, TORCH_STACKS, at_least
@@ -48,7 +48,7 @@ def unanswered(results):
     return [
         finding
         for finding in findings(results)
-        if (finding.torch, finding.target.runtime) == (DEFAULT_TORCH, "ort-cpu")
+        if (finding.torch, str(finding.target.deployment)) == (DEFAULT_TORCH, "ort-cpu")
         and not (advice := advise(finding, results)).workarounds
         and not advice.exports
     ]
@@ -87,7 +87,7 @@ def test_every_workaround_passes_somewhere(registry, record):
 
 
 def made_up(variant, target, status):
-    return Result("sizes/len_of_tensor", variant, *target, status)
+    return Result("sizes/len_of_tensor", variant, status=status, **target.as_fields())
 
 
 class TestTheCheckCanFail:
@@ -127,7 +127,7 @@ class TestTheCheckCanFail:
         check_answered(dataclasses.replace(case, no_workaround="ONNX cannot say it."), [self.finding])
 
 
-@pytest.mark.parametrize("family", FOUNDING_FAMILIES)
+@pytest.mark.parametrize("family", RUNTIMES["onnx-tf"].default_families)
 def test_every_founding_fault_has_a_workaround_on_its_own_target(family, results_of):
     faults = [
         finding
@@ -181,14 +181,14 @@ def test_the_record_shows_what_changed_between_versions(case_id, target, verdict
 def test_the_record_names_the_onnxruntime_that_mends_a_fault_and_the_tool_that_brings_one(record, results_of):
     pooled = record[Key("pooling/max_ceil_padded", ORIGINAL, TORCHSCRIPT._replace(runtime="ort-cpu@1.20"))]
     assert advise(pooled, results_of[pooled.case]).fixed_in_runtime == "onnxruntime 1.23.2"
-    tagger = record[Key("recurrent/bilstm_tagger", ORIGINAL, DYNAMO._replace(runtime="onnxsim+ort-cpu"))]
+    tagger = record[Key("recurrent/bilstm_tagger", ORIGINAL, DYNAMO._replace(after=("onnxsim",)))]
     assert (tagger.status, tagger.blame["step"]) == ("mismatch", "onnxsim")
 
 
 def test_no_wrong_export_passes_for_being_narrowed(record):
     wrong = [r for r in record.findings() if r.target in (TORCHSCRIPT, DYNAMO) and not is_in_atlas(r.case)]
     narrowed = [
-        record[Key(r.case, ORIGINAL, r.target._replace(runtime=f"{tool}+ort-cpu"))]
+        record[Key(r.case, ORIGINAL, r.target._replace(after=(tool,)))]
         for r in wrong
         for tool in ("fp16", "int8")
     ]

@@ -151,7 +151,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     for cell in suite.cells:
         target = cell.target
         name = f"{cell.subject.id}-{cell.variant}-torch{target.torch}-{target.exporter}-opset{target.opset}"
-        params.append(pytest.param((suite, cell), id=f"{name}-{target.runtime}"))
+        params.append(pytest.param((suite, cell), id=f"{name}-{target.deployment}"))
     metafunc.parametrize("cell", params, indirect=True)
 
 

@@ -15,7 +15,7 @@ from everyshape.engine.workspace import Workspace
 from everyshape.results.record import Record
 from everyshape.scheduler.runner import Runner
 from everyshape.scheduler.targets import Choice, registry_cells
-from everyshape.sources.registry import FOUNDING_FAMILIES, load_cases
+from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import RUNTIMES, STACKS
 
@@ -52,7 +52,9 @@ def founding(request, tmp_path_factory, warmed):
     record = Record(REPORTS)
     # A reproducer does not depend on the rest of the diagnosis, which is given no time.
     with warmed(), Workspace(Settings(shapes=2, diagnose=1e-6)) as workspace:
-        cells = registry_cells(load_cases(FOUNDING_FAMILIES).subjects, Choice(), workspace.interpreters)
+        cells = registry_cells(
+            load_cases(RUNTIMES["onnx-tf"].default_families).subjects, Choice(), workspace.interpreters
+        )
         known = [cell for cell in cells if cell.key in record and record[cell.key].is_finding]
         if request.param == "each kind":
             known = list({(cell.target, record[cell.key].verdict): cell for cell in known}.values())

@@ -43,7 +43,7 @@ def test_each_cell_of_the_overview_is_the_recorded_verdict(recorded):
     expected = collections.defaultdict(set)
     for r in recorded:
         if r.variant == "original" and r.status != "skip" and not is_in_atlas(r.case):
-            expected[r.case, r.target.runtime, r.exporter, r.torch].add(r.status)
+            expected[r.case, str(r.target.deployment), r.exporter, r.torch].add(r.status)
     shown = overview_cells((REPORTS / "README.md").read_text(encoding="utf-8"))
     assert {cell: statuses - {"skip"} for cell, statuses in shown if statuses != {"skip"}} == expected
 

@@ -21,14 +21,13 @@ from everyshape.infer.draft import from_example, settle_by_export
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.example import MODEL, ExportArguments, ExportRecord, Script
 from everyshape.protocol.tensor import Tensor
-from everyshape.results.result import NO_TORCH, Result, Status
+from everyshape.results.result import NO_TORCH, Result, Status, Target
 from everyshape.scheduler.targets import torches_of
 from everyshape.sources.live import LiveModel
 from everyshape.sources.named import locate
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import shortest_path
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 # Other threads add up in another order, so a copy's answer is held only this near to the script's own.
 _SAME_ANSWER = 0.02
@@ -136,8 +135,7 @@ def _other_files(planner: Planner, script: str, run: ScriptRun, has_exports: boo
 
 
 def _settled(planner: Planner, label: str, status: Status, **fields: Any) -> Result:
-    runtime = next(iter(planner.choice.runtimes), DEFAULT_RUNTIME)
-    target = {"torch": NO_TORCH, "exporter": None, "opset": None, "runtime": runtime}
+    target = Target(NO_TORCH, None, None, *planner.choice.deployments[0]).as_fields()
     return Result(label, ORIGINAL, status=status, **{**target, **fields})
 
 

@@ -5,7 +5,6 @@ from everyshape.engine.exporters import EXPORTERS, TORCH_ALONE, usual_exporters
 from everyshape.engine.workspace import GRAPH_READER, Workspace
 from everyshape.protocol.request import Preload
 from everyshape.scheduler.targets import Choice
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import find_runtime
 
 
@@ -20,7 +19,7 @@ def head_start(workspace: Workspace, job: Job, choice: Choice) -> None:
             preloads += [exporter.preload for exporter in exporters if exporter.exists_in(current.torch)]
     if workspace.interpreters.reads_graphs_itself():
         preloads.append(Preload(GRAPH_READER))
-    for runtime in map(find_runtime, choice.runtimes or [DEFAULT_RUNTIME]):
+    for runtime in (find_runtime(each.runtime) for each in choice.deployments):
         if workspace.interpreters.hosts_itself(runtime) and not (choice.pythons or choice.runtime_python):
             preloads.append(Preload(runtime.service))
     for preload in preloads:

@@ -120,9 +120,10 @@ def not_begun(arguments: argparse.Namespace) -> "Result":
     from everyshape.engine.unfinished import NOT_BEGUN
     from everyshape.results.result import NO_TORCH, Result
     from everyshape.spec.case import ORIGINAL
-    from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+    from everyshape.spec.runtime_names import DEFAULT_RUNTIME, Deployment
 
-    name, runtime = arguments.module or arguments.model, next(iter(arguments.runtime), DEFAULT_RUNTIME)
+    name = arguments.module or arguments.model
+    runtime = Deployment.parse(next(iter(arguments.runtime), DEFAULT_RUNTIME)).runtime
     return Result(
         name, ORIGINAL, NO_TORCH, None, None, runtime, "inconclusive", message=NOT_BEGUN, unfinished=True
     )

@@ -13,7 +13,7 @@ from everyshape.results.record import read_results
 from everyshape.results.result import Result
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_runtime
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME, Deployment, split_runtime
 from everyshape.stacks.catalog import RUNTIMES
 
 _VERSION = re.compile(r"(?:torch[-= ]*)?v?(\d+(?:\.\d+)+\w*|latest)(?:\+\w+)?")
@@ -54,8 +54,11 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _side(word: str, record: Path) -> _Side:
-    if split_runtime(word)[0] in RUNTIMES and not Path(word).exists():
-        if not (results := [result for result in read_results(record) if result.target.runtime == word]):
+    deployment = Deployment.parse(word)
+    if split_runtime(deployment.runtime)[0] in RUNTIMES and not Path(word).exists():
+        if not (
+            results := [result for result in read_results(record) if result.target.deployment == deployment]
+        ):
             raise InputError(f"the record has no results on {word}")
         return _Side(word, results, is_runtime=True)
     version = _VERSION.fullmatch(word)
@@ -79,7 +82,8 @@ def _pairs(old: _Side, new: _Side) -> list[Pair]:
     if old.is_runtime != new.is_runtime:
         raise InputError(f"{old.name} and {new.name} are not of one kind: name two runtimes, or none")
     if old.is_runtime:
-        return [pair for pair in diff(old.results, new.results, runtime=new.name) if all(pair)]
+        runtime, after = new.results[0].target.deployment
+        return [pair for pair in diff(old.results, new.results, runtime=runtime, after=after) if all(pair)]
     torch = _new_torch(old, new)
     return diff(old.results, new.results, **({"torch": torch} if torch else {}))
 

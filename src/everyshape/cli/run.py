@@ -120,7 +120,7 @@ def _keep_repaired(folder: Path | None, run: "CellRun") -> None:
     from everyshape.engine.graphs.files import save_graph
 
     if folder and run.graph:
-        name = f"{run.result.case}-{run.result.torch}-{run.result.target.export}-{run.result.target.runtime}.onnx"
+        name = f"{run.result.case}-{run.result.torch}-{run.result.target.export}-{run.result.target.deployment}.onnx"
         save_graph(run.graph.workspace, run.graph.path, folder / name)
 
 

@@ -16,7 +16,9 @@ def default_reproducers() -> Path:
 
 def folder_name(subject: Subject, result: Result) -> str:
     """A readable name, which differs for two findings whose models merely share a name."""
-    name = "-".join([Path(result.case).name, result.variant, result.target.export, result.target.runtime])
+    name = "-".join(
+        [Path(result.case).name, result.variant, result.target.export, str(result.target.deployment)]
+    )
     identity = json.dumps(
         [result.key, result.message, result.counterexample, result.example, subject.source.home]
     )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from everyshape.protocol.request import Preload
 from everyshape.results.result import Key, Result, Status, Target
 from everyshape.sources.subject import Subject
-from everyshape.spec.runtime_names import with_tools
 from everyshape.stacks.catalog import Runtime, Tool
 
 if TYPE_CHECKING:
@@ -35,8 +34,8 @@ class Cell:
     @property
     def target(self) -> Target:
         """The target as it was asked for: a result has the torch and the opset that really ran."""
-        runtime = with_tools([tool.name for tool in self.after], self.runtime.name)
-        return Target(self.torch, self.graph_source.exporter_name, self.graph_source.opset, runtime)
+        source, after = self.graph_source, tuple(tool.name for tool in self.after)
+        return Target(self.torch, source.exporter_name, source.opset, self.runtime.name, after)
 
     @property
     def key(self) -> Key:

@@ -26,7 +26,7 @@ def describe_finding(result: Result, script: str, holds: Mapping[str, str]) -> d
     versions = {**result.versions, "system": f"{platform.system()} {platform.machine()}"}
     listed = {**holds, "report.md": "this report", **({"region.svg": "its picture"} if result.region else {})}
     parts = [
-        f"# {what} with dynamic shapes: {markup.text(f'{result.target.export} on {result.target.runtime}')}",
+        f"# {what} with dynamic shapes: {markup.text(f'{result.target.export} on {result.target.deployment}')}",
         f"The graph of {markup.code(result.case)} does not agree with {reference} on these inputs."
         + (f" The experiments point at {markup.text(owner)}." if owner else ""),
         markup.block(detail(result), "text"),

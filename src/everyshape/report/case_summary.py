@@ -22,7 +22,7 @@ from everyshape.sources.atlas.catalog import FAMILIES, cause_of
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
 from everyshape.spec.domain import format_sizes
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
 
 # The class of an error, the name of a node and the noise change between versions, while the fault stays.
 _INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'|\(allowed: [^)]*\)")
@@ -196,7 +196,7 @@ class CaseSummary:
         """Those of torch, old first, and then those of the runtimes."""
         groups: dict[tuple[str, str, str], list[Target]] = collections.defaultdict(list)
         for kind, target, _ in history(self.results):
-            where = "" if target.runtime == DEFAULT_RUNTIME else f" on {target.runtime}"
+            where = "" if target.deployment == DEFAULT_DEPLOYMENT else f" on {target.deployment}"
             groups[kind, f"torch {target.torch}", where].append(target)
         for kind, target, _ in runtime_history(self.results):
             groups[kind, self.original[target].versions["runtime"], ""].append(target)

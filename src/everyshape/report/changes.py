@@ -75,7 +75,9 @@ def sections(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[Change]]]:
             if pair.kind is kind and pair.new and (kind is not Kind.NEW or pair.new.status != "pass"):
                 case, variant, target = pair.key
                 name = case if variant == ORIGINAL else f"{case} ({variant})"
-                groups[name, _said(pair.old), _said(pair.new), target.torch, target.runtime].append(pair)
+                groups[name, _said(pair.old), _said(pair.new), target.torch, str(target.deployment)].append(
+                    pair
+                )
         changes = [
             Change(name, _where([pair.key.target for pair in own]), was, now, own)
             for (name, was, now, *_), own in groups.items()
@@ -88,7 +90,7 @@ def _said(result: Result | None) -> str:
 
 
 def _where(targets: Sequence[Target]) -> str:
-    return f"torch {targets[0].torch}, {listed(describe_exports(targets))} on {targets[0].runtime}"
+    return f"torch {targets[0].torch}, {listed(describe_exports(targets))} on {targets[0].deployment}"
 
 
 def _not_run(pairs: Sequence[Pair]) -> list[tuple[str, str, str]]:
@@ -97,5 +99,5 @@ def _not_run(pairs: Sequence[Pair]) -> list[tuple[str, str, str]]:
     for pair in sorted((p for p in pairs if p.kind is Kind.NOT_RUN), key=lambda p: p.key.target.order()):
         target = pair.key.target._replace(torch=min(torches, default=pair.key.target.torch))
         why = (pair.new.message or "skipped") if pair.new else "no result"
-        groups[target.torch, target.runtime, why].append(target)
+        groups[target.torch, str(target.deployment), why].append(target)
     return [(_where(targets), count(len(targets), "cell"), why) for (*_, why), targets in groups.items()]

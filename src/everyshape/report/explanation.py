@@ -11,7 +11,7 @@ from everyshape.report.phrases import count
 from everyshape.report.terminal import printable
 from everyshape.results.result import Result, Target
 from everyshape.spec.case import ORIGINAL
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
 
 UNKNOWN = f"No known case matches this error or name.\nTo find a fault in your own model: {CHECK}"
 _MOST_LISTED = 6
@@ -46,7 +46,7 @@ def name_text(name: str, cases: Sequence[CaseSummary], targets: Sequence[Target]
     safe = {case.id for case in cases if {case.status(target) for target in targets} <= {"pass", "skip"}}
     cases = sorted(cases, key=lambda case: (case.id in safe, case.is_generated, len(case.id)))
     parts = [
-        f"{count(len(cases), 'case')} about {name}, on torch {targets[0].torch} and {targets[0].runtime}."
+        f"{count(len(cases), 'case')} about {name}, on torch {targets[0].torch} and {targets[0].deployment}."
     ]
     for case in cases[:_MOST_LISTED]:
         answers = {target.export: answer_to(case, target) for target in targets}
@@ -84,8 +84,8 @@ def _in_short(known: KnownCase) -> str:
     """On one runtime, with one workaround."""
     case = known.case
     first = min((result.target for result in known.results), key=lambda t: t.order()[2], default=None)
-    runtime = first.runtime if first else DEFAULT_RUNTIME
-    own = [result for result in case.results if result.target.runtime == runtime]
+    runtime = first.deployment if first else DEFAULT_DEPLOYMENT
+    own = [result for result in case.results if result.target.deployment == runtime]
     originals = [result for result in own if result.variant == ORIGINAL]
     matching = [result for result in originals if result in known.results]
     passing = [result.target for result in originals if result.status == "pass"]

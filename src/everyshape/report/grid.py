@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from everyshape.report.case_summary import CaseSummary
 from everyshape.report.phrases import torches_of
 from everyshape.results.result import Result, Target
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_tools
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, Deployment
 
-MAIN_RUNTIME = DEFAULT_RUNTIME
 SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
 MARKS = {"mismatch": "≠", "fail": "✗", "unsupported": "∅", "invalid": "?", "pass": "✓", "skip": "·"}
 WORDS = {**{status: status for status in MARKS}, "skip": "not run"}
@@ -37,12 +36,8 @@ class Column:
 
     torch: str
     exporter: str
-    runtime: str
+    deployment: Deployment
     targets: tuple[Target, ...]
-
-    @property
-    def tools(self) -> list[str]:
-        return split_tools(self.runtime)[0]
 
     def statuses(self, case: CaseSummary) -> dict[str, list[Target]]:
         """The distinct statuses over the opsets, in their order."""
@@ -69,32 +64,38 @@ def results_of(cases: Iterable[CaseSummary]) -> list[Result]:
 def columns_of(results: Iterable[Result]) -> list[Column]:
     """The columns that have results: the default runtime's first, then by runtime, exporter and torch."""
     targets = sorted({r.target for r in results}, key=lambda target: (target.order()[2:5], target.order()))
-    groups: dict[tuple[str, str, str], list[Target]] = collections.defaultdict(list)
+    groups: dict[tuple[str, str, Deployment], list[Target]] = collections.defaultdict(list)
     for target in targets:
-        groups[target.torch, target.exporter or "file", target.runtime].append(target)
+        groups[target.torch, target.exporter or "file", target.deployment].append(target)
     return [Column(*key, tuple(own)) for key, own in groups.items()]
 
 
 def sections(columns: Sequence[Column]) -> dict[str, list[Column]]:
     parts = {
-        f"By torch version, on {MAIN_RUNTIME}": [
-            column for column in columns if column.runtime == MAIN_RUNTIME
+        f"By torch version, on {DEFAULT_DEPLOYMENT}": [
+            column for column in columns if column.deployment == DEFAULT_DEPLOYMENT
         ],
-        "On other runtimes": [c for c in columns if c.runtime != MAIN_RUNTIME and not c.tools],
-        "After a tool": [column for column in columns if column.tools],
+        "On other runtimes": [
+            c for c in columns if c.deployment != DEFAULT_DEPLOYMENT and not c.deployment.after
+        ],
+        "After a tool": [column for column in columns if column.deployment.after],
     }
     return {title: own for title, own in parts.items() if own}
 
 
 def by_export(targets: Iterable[Target]) -> tuple[list[str], dict[str, list[Target]]]:
     """The torch versions of the main runtime, and for each exporter and opset a target under each version."""
-    main = sorted((t for t in targets if t.runtime == MAIN_RUNTIME), key=lambda target: target.order()[3:])
+    main = sorted(
+        (t for t in targets if t.deployment == DEFAULT_DEPLOYMENT), key=lambda target: target.order()[3:]
+    )
     torches = torches_of(main)
     return torches, {target.export: [target._replace(torch=torch) for torch in torches] for target in main}
 
 
 def on_other_runtimes(targets: Iterable[Target]) -> list[Target]:
-    return sorted((t for t in targets if t.runtime != MAIN_RUNTIME), key=lambda t: (t.order()[2], t.order()))
+    return sorted(
+        (t for t in targets if t.deployment != DEFAULT_DEPLOYMENT), key=lambda t: (t.order()[2], t.order())
+    )
 
 
 def by_runtime(targets: Iterable[Target]) -> tuple[list[str], list[list[Target]]]:
@@ -106,7 +107,7 @@ def by_runtime(targets: Iterable[Target]) -> tuple[list[str], list[list[Target]]
         first = next(iter(lines[-1].values())) if lines else None
         if (
             not first
-            or (first.torch, first.runtime) != (target.torch, target.runtime)
+            or (first.torch, first.deployment) != (target.torch, target.deployment)
             or target.exporter in lines[-1]
         ):
             lines.append({})
@@ -120,11 +121,11 @@ def by_runtime(targets: Iterable[Target]) -> tuple[list[str], list[list[Target]]
     ]
 
 
-def never_ran(results: Sequence[Result]) -> dict[str, str]:
+def never_ran(results: Sequence[Result]) -> dict[Deployment, str]:
     """Runtimes with no verdict at all, and the commonest reason."""
-    ran = {result.target.runtime for result in results if result.status != "skip"}
+    ran = {result.target.deployment for result in results if result.status != "skip"}
     reasons = collections.Counter(
-        (r.target.runtime, r.message or "") for r in results if r.target.runtime not in ran
+        (r.target.deployment, r.message or "") for r in results if r.target.deployment not in ran
     )
     return dict(sorted(reasons, key=lambda pair: (pair[0], reasons[pair], pair[1])))
 
@@ -135,10 +136,10 @@ def totals(cases: Iterable[CaseSummary], columns: Iterable[Column]) -> collectio
     return collections.Counter(case.status(target) for case in cases for target in targets)
 
 
-def runtime_versions(results: Iterable[Result]) -> dict[str, str]:
-    versions: dict[str, set[str]] = collections.defaultdict(set)
+def runtime_versions(results: Iterable[Result]) -> dict[Deployment, str]:
+    versions: dict[Deployment, set[str]] = collections.defaultdict(set)
     for result in results:
         if result.status != "skip" and "runtime" in result.versions:
             ran = filter(None, map(result.versions.get, ("after", "runtime")))
-            versions[result.target.runtime].add(", ".join(dict.fromkeys(ran)))
+            versions[result.target.deployment].add(", ".join(dict.fromkeys(ran)))
     return {runtime: ", ".join(sorted(own)) for runtime, own in versions.items()}

@@ -6,12 +6,13 @@ from pathlib import Path
 from everyshape.report import atlas, markup
 from everyshape.report.case_summary import CaseSummary, Finding, Variant, by_family, summarise_cases
 from everyshape.report.generated import NOTICE, GeneratedFiles, slug
-from everyshape.report.grid import MAIN_RUNTIME, WORDS, apart, by_export, on_other_runtimes, results_of
+from everyshape.report.grid import WORDS, apart, by_export, on_other_runtimes, results_of
 from everyshape.report.overview import ICONS, family_page_name, overview_page
 from everyshape.report.phrases import count
 from everyshape.results.result import Result, Target
 from everyshape.sources.shipped import CASES
 from everyshape.sources.subject import Subject
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 
 
 def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> None:
@@ -82,9 +83,9 @@ def _tables(case: CaseSummary, targets: Sequence[Target]) -> Iterator[str]:
     torches, lines = by_export(targets)
     if lines:
         rows = [[markup.text(export), *map(cell, line)] for export, line in lines.items()]
-        yield markup.table([MAIN_RUNTIME, *map(markup.text, torches)], rows)
+        yield markup.table([DEFAULT_RUNTIME, *map(markup.text, torches)], rows)
     if others := on_other_runtimes(targets):
-        rows = [[*map(markup.text, (t.runtime, t.torch, t.export)), cell(t)] for t in others]
+        rows = [[*map(markup.text, (str(t.deployment), t.torch, t.export)), cell(t)] for t in others]
         yield markup.table(["runtime", "torch", "exporter", "verdict"], rows)
 
 

@@ -8,7 +8,6 @@ from everyshape.report import markup
 from everyshape.report.case_summary import CaseSummary, by_family, milestones_by_version
 from everyshape.report.generated import slug
 from everyshape.report.grid import (
-    MAIN_RUNTIME,
     MARKS,
     MEANINGS,
     SHORT,
@@ -25,6 +24,7 @@ from everyshape.report.phrases import count, describe_exports, listed
 from everyshape.report.repairs import in_short
 from everyshape.report.terminal import printable
 from everyshape.results.result import Result, Target
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
 
 # Each has its own shape as well as its own colour.
 ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "unsupported": "⬜", "invalid": "❔", "skip": "·"}
@@ -52,7 +52,7 @@ def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atlas
             rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
             rows += [[case_link(case, case.name), *_cells(case, own, ICONS)] for case in members]
         headers = [
-            "<br>".join(map(markup.text, heading(column))) + "<br>*not run*" * (column.runtime in absent)
+            "<br>".join(map(markup.text, heading(column))) + "<br>*not run*" * (column.deployment in absent)
             for column in own
         ]
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
@@ -62,7 +62,7 @@ def overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atlas
     yield "## What ran"
     yield "Cells of the cases as written, without their workarounds."
     yield markup.table(headers, [[markup.text(cell) for cell in row] for row in rows])
-    yield from (f"**{markup.text(name)}: not run.** {markup.code(why)}" for name, why in absent.items())
+    yield from (f"**{markup.text(str(name))}: not run.** {markup.code(why)}" for name, why in absent.items())
 
 
 def overview_text(cases: Sequence[CaseSummary], results: Sequence[Result]) -> str:
@@ -107,7 +107,7 @@ def _how_to_read(columns: Sequence[Column]) -> str:
 
 
 def heading(column: Column) -> list[str]:
-    runtime = [] if column.runtime == MAIN_RUNTIME else [column.runtime]
+    runtime = [] if column.deployment == DEFAULT_DEPLOYMENT else [str(column.deployment)]
     return [*runtime, SHORT.get(column.exporter, column.exporter), column.torch]
 
 
@@ -146,7 +146,7 @@ def _totals(
     versions, rows = runtime_versions(results), []
     for column in columns:
         counts = totals(cases, [column])
-        runtime = f"{column.runtime} {versions.get(column.runtime, '')}".strip()
+        runtime = f"{column.deployment} {versions.get(column.deployment, '')}".strip()
         rows.append(
             [
                 runtime,

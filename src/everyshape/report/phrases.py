@@ -39,13 +39,13 @@ def describe_targets(chosen: Collection[Target], tried: Collection[Target]) -> l
     """
     runtimes: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
     in_order = sorted(chosen, key=lambda target: (target.order()[2:5], target.order()))
-    for (runtime, exporter), group in itertools.groupby(in_order, lambda t: (t.runtime, t.exporter)):
+    for (runtime, exporter), group in itertools.groupby(in_order, lambda t: (t.deployment, t.exporter)):
         own = list(group)
         line = [
-            target for target in {*tried, *own} if (target.runtime, target.exporter) == (runtime, exporter)
+            target for target in {*tried, *own} if (target.deployment, target.exporter) == (runtime, exporter)
         ]
         for export, torches in _by_export(own, line).items():
-            runtimes[export, _ranges(torches, torches_of(line))].append(runtime)
+            runtimes[export, _ranges(torches, torches_of(line))].append(str(runtime))
     return [f"{export}, torch {torches}, on {listed(names)}" for (export, torches), names in runtimes.items()]
 
 

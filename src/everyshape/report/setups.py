@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from everyshape.report.phrases import torches_of
 from everyshape.results.result import Target
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_runtime, split_tools
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, Deployment, split_runtime
 from everyshape.stacks.catalog import DEFAULT_TORCH, RUNTIMES, TOOLS, at_least
 
 EXPORTERS = {
@@ -23,8 +23,8 @@ def default_exporter(torch: str) -> str:
     return "dynamo" if at_least(torch, _FIRST_WITH_DYNAMO_AS_DEFAULT) else "torchscript"
 
 
-def about_runtime(name: str) -> str:
-    tools, (kind, version) = split_tools(name)[0], split_runtime(name)
+def about_runtime(deployment: Deployment) -> str:
+    tools, (kind, version) = deployment.after, split_runtime(deployment.runtime)
     about = RUNTIMES[kind].about if kind in RUNTIMES else kind
     after = " and then ".join(TOOLS[tool].about if tool in TOOLS else tool for tool in tools)
     return about + (f", in release {version}" if version else "") + (f", after {after}" if tools else "")
@@ -38,7 +38,7 @@ def opset_preference(targets: Collection[Target]) -> list[int]:
 
 def usual_targets(targets: Collection[Target]) -> list[Target]:
     """On the default torch, or else the newest, each of torch's exporters at its usual opset. Its default is first."""
-    main = [target for target in targets if target.runtime == DEFAULT_RUNTIME] or list(targets)
+    main = [target for target in targets if target.deployment == DEFAULT_DEPLOYMENT] or list(targets)
     torch = DEFAULT_TORCH if DEFAULT_TORCH in torches_of(main) else torches_of(main)[-1]
     preferred, by_exporter = [*opset_preference(main), None], collections.defaultdict(list)
     for target in sorted(

@@ -59,7 +59,7 @@ def totals(results: Sequence[Result]) -> str:
 
 
 def skip_reasons(results: Sequence[Result]) -> list[str]:
-    reasons = collections.Counter((r.target.runtime, r.message) for r in results if r.status == "skip")
+    reasons = collections.Counter((r.target.deployment, r.message) for r in results if r.status == "skip")
     return [
         printable(f"not run on {runtime} ({count}): {reason}") for (runtime, reason), count in reasons.items()
     ]
@@ -103,7 +103,7 @@ def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
             return case
         return f"{_KEPT_SPACE * 2}+ {variant}" if (case, ORIGINAL) in rows else f"{case} + {variant}"
 
-    headers = [f"torch {targets[0].torch}", *(f"{target.export}\n{target.runtime}" for target in targets)]
+    headers = [f"torch {targets[0].torch}", *(f"{target.export}\n{target.deployment}" for target in targets)]
     body = [[label(*row), *(cells.get(target, "") for target in targets)] for row, cells in rows.items()]
     return tabulate(body, headers, disable_numparse=True).replace(_KEPT_SPACE, " ")
 

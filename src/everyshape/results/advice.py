@@ -42,7 +42,7 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 def advise(finding: Result, results: Iterable[Result]) -> Advice:
     """The ways around a finding. `results` may hold other cases too, though fewer are quicker to search."""
     results = [result for result in results if result.case == finding.case]
-    own = [result for result in results if result.target.runtime == finding.target.runtime]
+    own = [result for result in results if result.target.deployment == finding.target.deployment]
     passing = in_order(result for result in own if result.status == "pass" and result.torch == finding.torch)
     fixed = _passing_from(finding, _lines(own).get(finding.target[1:], []))
     fixed_runtime = _passing_from(finding, _runtime_lines(results).get(_apart_from_version(finding), []))

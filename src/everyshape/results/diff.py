@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from everyshape.results.record_match import differ_by_platform
 from everyshape.results.result import Key, Result
@@ -53,9 +53,9 @@ class Pair(NamedTuple):
         return Kind.FIXED if old.is_finding and new.status == "pass" else Kind.CHANGED
 
 
-def diff(old: Iterable[Result], new: Iterable[Result], **renamed: str) -> list[Pair]:
-    """Every cell of either side, in order. To compare two versions, give the new side's `torch` or `runtime`."""
-    before = {r.key._replace(target=r.target._replace(**renamed)): r for r in old}  # type: ignore[arg-type]
+def diff(old: Iterable[Result], new: Iterable[Result], **renamed: Any) -> list[Pair]:
+    """Every cell of either side, in order. To compare two versions, give the new side's fields of `Target`."""
+    before = {r.key._replace(target=r.target._replace(**renamed)): r for r in old}
     after = {result.key: result for result in new}
     return [Pair(before.get(key), after.get(key)) for key in sorted({*before, *after}, key=Key.order)]
 

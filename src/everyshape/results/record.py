@@ -68,7 +68,7 @@ class _TargetFile:
             return False
         shared = json.loads(head.rstrip().removesuffix(_OPENING) + "}")
         check_schema(shared)
-        self._shared = Result.checked_fields(shared, required=Target._fields)
+        self._shared = Result.checked_fields(shared, required=("torch", "exporter", "opset", "runtime"))
         for line in re.finditer(r"[^\r\n]+", text[len(head) :].rstrip().removesuffix(_CLOSING)):
             start = _ROW_START.match(line[0])
             if not start or len(line[0]) > MAX_RESULT_CHARACTERS:
@@ -220,7 +220,7 @@ def _safe(name: str) -> str:
 
 
 def _file_of(folder: Path, target: Target) -> Path:
-    name = f"{target.exporter or 'file'}-{target.opset}-{target.runtime}.json"
+    name = f"{target.exporter or 'file'}-{target.opset}-{target.deployment}.json"
     return folder / "results" / _safe(f"torch-{target.torch}") / _safe(name)
 
 
@@ -231,6 +231,8 @@ def _format(results: list[Result]) -> str:
         **results[0].target.as_fields(),
         "versions": json.loads(counts.most_common(1)[0][0]),
     }
+    if not shared["after"]:
+        del shared["after"]
     if platform := collections.Counter(result.platform for result in results).most_common(1)[0][0]:
         shared["platform"] = platform
     rows = [

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_runtime, split_tools, with_tools
+from everyshape.spec.runtime_names import DEFAULT_RUNTIME, Deployment, split_runtime
 
 SCHEMA = 1
 EAGER = "eager"
@@ -47,17 +47,21 @@ class Target(NamedTuple):
     exporter: str | None
     opset: int | None
     runtime: str
+    # The tools that the graph goes through before the runtime gets it, in order.
+    after: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         torch = "" if self.torch == NO_TORCH else f"torch {self.torch}, "
-        tools, runtime = split_tools(self.runtime)
-        after = f" after {' then '.join(tools)}," if tools else ""
-        return f"{torch}{self.export}{after} on {runtime}"
+        after = f" after {' then '.join(self.after)}," if self.after else ""
+        return f"{torch}{self.export}{after} on {self.runtime}"
 
     def as_fields(self) -> dict[str, Any]:
-        """As a result has it, with the tools apart from the runtime."""
-        tools, runtime = split_tools(self.runtime)
-        return {**self._asdict(), "runtime": runtime, **({"after": tools} if tools else {})}
+        """The fields of a result that name this target."""
+        return {**self._asdict(), "after": list(self.after)}
+
+    @property
+    def deployment(self) -> Deployment:
+        return Deployment(self.runtime, self.after)
 
     @property
     def export(self) -> str:
@@ -75,8 +79,8 @@ class Target(NamedTuple):
 
 @functools.cache
 def _order(target: Target) -> tuple[Any, ...]:
-    tools, (kind, pinned) = split_tools(target.runtime)[0], split_runtime(target.runtime)
-    runtime = tools, kind != DEFAULT_RUNTIME, kind, numbers_in(pinned or ""), target.runtime
+    kind, pinned = split_runtime(target.runtime)
+    runtime = target.after, kind != DEFAULT_RUNTIME, kind, numbers_in(pinned or ""), target.runtime
     export = target.exporter != "torchscript", target.exporter or "", target.opset or 0
     return numbers_in(target.torch) or [10**9], target.torch, runtime, *export
 
@@ -320,7 +324,7 @@ class Result:
 
     @functools.cached_property
     def target(self) -> Target:
-        return Target(self.torch, self.exporter, self.opset, with_tools(self.after, self.runtime))
+        return Target(self.torch, self.exporter, self.opset, self.runtime, tuple(self.after))
 
     @property
     def key(self) -> Key:

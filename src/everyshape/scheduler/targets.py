@@ -16,10 +16,10 @@ from everyshape.engine.references.graph import GraphReference
 from everyshape.results.result import NO_TORCH, Result, Target
 from everyshape.sources.atlas.catalog import MODELS
 from everyshape.sources.graph_file import GraphModel
-from everyshape.sources.registry import FOUNDING_FAMILIES, case_files
+from everyshape.sources.registry import case_files
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME, split_tools, with_tools
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, DEFAULT_RUNTIME, Deployment
 from everyshape.stacks.catalog import (
     DEFAULT_TORCH,
     RUNTIMES,
@@ -39,6 +39,7 @@ _GRAPH_SOURCES: dict[str, Callable[[str, int | None], GraphSource]] = {
     "runtime": ExportByRuntime,
 }
 _EXTRA_ON_DEFAULT_TORCH = (("dynamo", 20), ("dynamo", 23), ("dynamo-axes", 18), ("transformers", 18))
+_DEFAULT_RUN = (DEFAULT_DEPLOYMENT, Deployment("ort-cuda"), Deployment("onnx-tf"))
 
 # A torch version, and the interpreter that has it (None for its pinned stack).
 _Torch = tuple[str, str | None]
@@ -62,12 +63,8 @@ class Choice:
         for name in self.exporters:
             if name not in EXPORTERS:
                 raise InputError(f"unknown exporter {name!r}: {hint(name, EXPORTERS)}")
-        if self.after:
-            runtimes = self.runtimes or [DEFAULT_RUNTIME]
-            object.__setattr__(self, "runtimes", [with_tools(self.after, name) for name in runtimes])
-            object.__setattr__(self, "after", ())
-        for name in self.runtimes:
-            tools, runtime = list(map(find_tool, split_tools(name)[0])), find_runtime(name)
+        for deployment in self.deployments:
+            tools, runtime = list(map(find_tool, deployment.after)), find_runtime(deployment.runtime)
             if tools and runtime.graph_source != "export":
                 raise InputError(f"{runtime.name} makes its own export, so no tool can come before it")
         for opset in self.opsets:
@@ -76,9 +73,19 @@ class Choice:
         object.__setattr__(self, "torches", [torch_version(str(asked)) for asked in self.torches])
 
     @property
+    def deployments(self) -> list[Deployment]:
+        """What `--runtime` and `--after` name together, which is the default runtime if they are empty."""
+        parsed = map(Deployment.parse, self.runtimes or [DEFAULT_RUNTIME])
+        return [Deployment(each.runtime, (*self.after, *each.after)) for each in parsed]
+
+    @property
+    def named_deployments(self) -> list[Deployment]:
+        return self.deployments if self.runtimes or self.after else []
+
+    @property
     def is_default(self) -> bool:
-        named = [self.torches, self.pythons, self.exporters, self.opsets, self.runtimes, self.runtime_python]
-        return not (any(named) or self.matrix)
+        named = [self.torches, self.pythons, self.exporters, self.opsets, self.named_deployments]
+        return not (any(named) or self.runtime_python or self.matrix)
 
     def settled(self, interpreters: Interpreters, needs_torch: bool = True) -> "Choice":
         """The same choice, where a Python that gives no torch is the runtime's. It must then have one of them."""
@@ -88,7 +95,7 @@ class Choice:
             raise InputError(
                 f"{' and '.join(hosts)} would each run the graph, and results would clash: name one"
             )
-        runtimes = [find_runtime(name) for name in self.runtimes or [DEFAULT_RUNTIME]]
+        runtimes = [find_runtime(deployment.runtime) for deployment in self.deployments]
         if hosts and not any(_placed_in(hosts[0], runtime, interpreters).python for runtime in runtimes):
             if runtimes[0].version:
                 raise InputError(f"{runtimes[0].name} and {hosts[0]} each name a version: leave one out")
@@ -104,7 +111,10 @@ class Choice:
     def names_something_unavailable(self, outcomes: Sequence[tuple[Cell, Result]]) -> bool:
         """Whether a torch, exporter or runtime that was asked for gave no verdict, for want of something here."""
         groups = [
-            *([r for cell, r in outcomes if cell.target.runtime == name] for name in self.runtimes),
+            *(
+                [r for cell, r in outcomes if cell.target.deployment == each]
+                for each in self.named_deployments
+            ),
             *([r for cell, r in outcomes if cell.target.exporter == name] for name in self.exporters),
             *(
                 [r for cell, r in outcomes if cell.torch == version]
@@ -123,27 +133,22 @@ def registry_cells(subjects: Sequence[Subject], choice: Choice, interpreters: In
         torches = _named_torches(choice, interpreters) or [
             _default_torch(interpreters, ("onnx", "onnxscript"))
         ]
-        runtimes = (
-            (DEFAULT_RUNTIME, "ort-cuda", "onnx-tf")
-            if choice.is_default
-            else choice.runtimes or (DEFAULT_RUNTIME,)
-        )
-        targets = [(t, python) for version, python in torches for t in _product(version, choice, runtimes)]
-    slow_subset = _one_per_family() if choice.is_default else set()
+        deployments = _DEFAULT_RUN if choice.is_default else choice.deployments
+        targets = [(t, python) for version, python in torches for t in _product(version, choice, deployments)]
+    samples = {name: _default_sample(each) for name, each in RUNTIMES.items() if each.default_families}
 
     def wanted(subject: Subject, target: Target) -> bool:
-        runtime = target.runtime
         if choice.matrix and subject.is_generated:
             return target in atlas_targets(subject.family, target.torch)
         if choice.matrix and target.exporter == TRANSFORMERS.name:
             return False
+        if choice.matrix and (families := find_runtime(target.runtime).matrix_families):
+            return subject.family in families
         if choice.is_default and subject.is_generated:
-            return runtime == DEFAULT_RUNTIME
-        if choice.is_default and runtime == "onnx-tf":
-            return subject.id in slow_subset
-        return subject.family in FOUNDING_FAMILIES or not (
-            choice.matrix and find_runtime(runtime).stack.torch
-        )
+            return target.runtime == DEFAULT_RUNTIME
+        if choice.is_default and target.runtime in samples:
+            return subject.id in samples[target.runtime]
+        return True
 
     cells = [
         _hosted(_cell(subject, variant, target, python), choice, interpreters)
@@ -170,17 +175,16 @@ def check_cells(
     """The cells of a user's model: on one given graph, or else under each exporter at its default opset."""
     is_graph = isinstance(subject.source, GraphModel)
     torches: list[_Torch] = [(NO_TORCH, None)] if is_graph else torches_of(choice, interpreters)
-    runtimes = choice.runtimes or (DEFAULT_RUNTIME,)
     if graph_source and (
         choice.exporters
         or choice.opsets
-        or any(find_runtime(name).graph_source != "export" for name in runtimes)
+        or any(find_runtime(each.runtime).graph_source != "export" for each in choice.deployments)
     ):
         raise InputError("--onnx checks an export that exists: leave out --exporter, --opset and ortmodule")
     cells = [
         _hosted(_cell(subject, subject.variants[0], target, python, graph_source), choice, interpreters)
         for version, python in torches
-        for target in _product(version, choice, runtimes, leave_opset=True)
+        for target in _product(version, choice, choice.deployments, leave_opset=True)
     ]
     cells = [dataclasses.replace(cell, reference=GraphReference) if is_graph else cell for cell in cells]
     return list({cell.key: cell for cell in cells}.values())
@@ -211,7 +215,7 @@ def _cell(
     """A cell with the kinds of graph source and reference that its runtime calls for."""
     runtime = find_runtime(target.runtime)
     graph_source = graph_source or _GRAPH_SOURCES[runtime.graph_source](str(target.exporter), target.opset)
-    after = tuple(map(find_tool, split_tools(target.runtime)[0]))
+    after = tuple(map(find_tool, target.after))
     return Cell(
         subject, variant, target.torch, graph_source, runtime, REFERENCES[runtime.reference], python, after
     )
@@ -257,10 +261,10 @@ def _default_torch(interpreters: Interpreters, also_needs: tuple[str, ...]) -> _
 
 
 def _product(
-    version: str, choice: Choice, runtimes: Sequence[str], leave_opset: bool = False
+    version: str, choice: Choice, deployments: Sequence[Deployment], leave_opset: bool = False
 ) -> Iterator[Target]:
     usual = usual_exporters(version)
-    for name in runtimes:
+    for name, after in deployments:
         runtime = find_runtime(name)
         torch = runtime.stack.torch or version
         exporters = runtime.opsets if runtime.stack.torch else choice.exporters or runtime.opsets or usual
@@ -268,7 +272,7 @@ def _product(
             fallback = None if leave_opset else EXPORTERS[exporter].usual_opset(version)
             usual_opsets: Sequence[int | None] = [runtime.opsets.get(exporter, fallback)]
             for opset in choice.opsets or usual_opsets:
-                yield Target(torch, exporter, opset, name)
+                yield Target(torch, exporter, opset, name, after)
 
 
 def _matrix(version: str, choice: Choice) -> Iterator[Target]:
@@ -279,24 +283,28 @@ def _matrix(version: str, choice: Choice) -> Iterator[Target]:
     exports += _EXTRA_ON_DEFAULT_TORCH if version == DEFAULT_TORCH else ()
     targets = [Target(version, exporter, opset, DEFAULT_RUNTIME) for exporter, opset in exports]
     older = [f"{runtime.name}@{each}" for runtime in RUNTIMES.values() for each in runtime.older]
-    tools = [with_tools([tool], DEFAULT_RUNTIME) for tool in TOOLS]
-    for name in dict.fromkeys([*RUNTIMES, *older, *tools, *choice.runtimes]):
-        runtime = find_runtime(name)
+    alone = [Deployment(name) for name in [*RUNTIMES, *older]]
+    after_a_tool = [Deployment(after=(tool,)) for tool in TOOLS]
+    asked = choice.named_deployments
+    for deployment in dict.fromkeys([*alone, *after_a_tool, *asked]):
+        runtime = find_runtime(deployment.runtime)
         home = runtime.stack.torch or DEFAULT_TORCH
-        if version == home and name != DEFAULT_RUNTIME and (not runtime.opt_in or name in choice.runtimes):
-            targets += _product(version, Choice(), [name])
+        is_wanted = not runtime.opt_in or deployment in asked
+        if version == home and deployment != DEFAULT_DEPLOYMENT and is_wanted:
+            targets += _product(version, Choice(), [deployment])
     for target in targets:
         filters = [
             (target.exporter, choice.exporters),
             (target.opset, choice.opsets),
-            (target.runtime, choice.runtimes),
+            (target.deployment, asked),
         ]
         if all(not named or value in named for value, named in filters):
             yield target
 
 
-def _one_per_family() -> set[str]:
-    """The registry's cases that the default run takes to TensorFlow, whose conversions are slow."""
+def _default_sample(runtime: Runtime) -> set[str]:
+    """The cases that the default run takes to a slow runtime: its own families, and one case of each other."""
     ids = list(case_files())
     firsts = {case_id.partition("/")[0]: case_id for case_id in reversed(ids)}
-    return {*firsts.values(), *(case_id for case_id in ids if case_id.partition("/")[0] in FOUNDING_FAMILIES)}
+    whole = [case_id for case_id in ids if case_id.partition("/")[0] in runtime.default_families]
+    return {*firsts.values(), *whole}

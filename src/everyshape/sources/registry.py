@@ -13,8 +13,6 @@ from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.files import users_path
 
-FOUNDING_FAMILIES = ("correlation", "floor_shape", "transpose", "unfold", "unknown_rank")
-
 
 @dataclass
 class Selection:

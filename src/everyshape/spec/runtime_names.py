@@ -1,23 +1,32 @@
-"""The names of runtimes: a kind, after an @ the version that was asked for, and before a + each tool on the way."""
+"""How a runtime, its version and the tools before it are written in flags, file names and URLs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 DEFAULT_RUNTIME = "ort-cpu"
 
 
+class Deployment(NamedTuple):
+    """A runtime, and the tools that a graph goes through before it, in order."""
+
+    runtime: str = DEFAULT_RUNTIME
+    after: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Deployment:
+        """Read a flag's value, such as `onnxslim+fp16+ort-web`."""
+        *tools, runtime = text.split("+")
+        return cls(runtime, tuple(tools))
+
+    def __str__(self) -> str:
+        return "+".join([*self.after, self.runtime])
+
+
+DEFAULT_DEPLOYMENT = Deployment()
+
+
 def split_runtime(name: str) -> tuple[str, str | None]:
-    """The kind and the version in a name. The version is None where whichever is at hand is meant."""
-    kind, at, version = split_tools(name)[1].partition("@")
+    """The kind and the version in a name such as `ort-cpu@1.20`. The version is None where there is no @."""
+    kind, at, version = name.partition("@")
     return kind, version if at else None
-
-
-def split_tools(name: str) -> tuple[list[str], str]:
-    """The tools and the runtime in a name such as `onnxslim+fp16+ort-web`."""
-    *tools, runtime = name.split("+")
-    return tools, runtime
-
-
-def with_tools(tools: Sequence[str], runtime: str) -> str:
-    return "+".join([*tools, runtime])

@@ -13,7 +13,7 @@ import platformdirs
 from packaging.version import InvalidVersion, Version
 
 from everyshape.spec.errors import InputError, hint
-from everyshape.spec.runtime_names import split_runtime, split_tools
+from everyshape.spec.runtime_names import split_runtime
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -111,6 +111,8 @@ class Runtime(Program):
     graph_source: str = "export"
     reference: str = "eager"
     opt_in: bool = False
+    matrix_families: list[str] = field(default_factory=list)
+    default_families: list[str] = field(default_factory=list)
     versions: list[dict[str, Any]] = field(default_factory=list)
     older: list[str] = field(default_factory=list)
 
@@ -159,8 +161,8 @@ def find_tool(name: str) -> Tool:
 
 
 def find_runtime(name: str) -> Runtime:
-    """The runtime that a name ends in. With a version, it has a stack of its own. Raises InputError."""
-    name, (kind, version) = split_tools(name)[1], split_runtime(name)
+    """The runtime of this name. With a version, it has a stack of its own. Raises InputError."""
+    kind, version = split_runtime(name)
     if kind not in RUNTIMES:
         advice = f"it is a tool, so write --after {kind}" if kind in TOOLS else hint(kind, RUNTIMES)
         raise InputError(f"unknown runtime {kind!r}: {advice}")

@@ -48,7 +48,9 @@ def _alike(finding: Result, results: Sequence[Result]) -> list[Result]:
         for result in results
         if not (finding.transient or result.transient)
         and _exporter(finding) in (_exporter(result), None)
-        and (result.target.runtime == finding.target.runtime or result.stage == finding.stage == "export")
+        and (
+            result.target.deployment == finding.target.deployment or result.stage == finding.stage == "export"
+        )
     ]
 
 

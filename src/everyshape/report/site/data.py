@@ -23,13 +23,15 @@ def setup_data(results: Sequence[Result], targets: Sequence[Target]) -> dict[str
     )
     usual = setups.usual_targets(targets)[0]
     return {
-        "targets": [[t.torch, t.exporter or "file", str(t.opset or ""), t.runtime] for t in targets],
-        "usual": {"torch": usual.torch, "runtime": usual.runtime},
+        "targets": [[t.torch, t.exporter or "file", str(t.opset or ""), str(t.deployment)] for t in targets],
+        "usual": {"torch": usual.torch, "runtime": str(usual.deployment)},
         "torches": [[torch, setups.default_exporter(torch)] for torch in reversed(torches_of(targets))],
         "exporters": {name: setups.EXPORTERS.get(name, name) for name in exporters},
-        "runtimes": {target.runtime: setups.about_runtime(target.runtime) for target in by_runtime},
+        "runtimes": {
+            str(target.deployment): setups.about_runtime(target.deployment) for target in by_runtime
+        },
         "opsets": list(map(str, setups.opset_preference(targets))),
-        "neverRan": grid.never_ran(results),
+        "neverRan": {str(deployment): why for deployment, why in grid.never_ran(results).items()},
         "marks": grid.MARKS,
         "words": grid.PLAIN_WORDS,
     }

@@ -46,9 +46,7 @@ class Upgrades(NamedTuple):
 
 def upgrades(results: Sequence[Result]) -> Upgrades:
     sides: dict[Version, list[Result]] = collections.defaultdict(list)
-    ran = {
-        result.target.runtime: result.versions.get("runtime") for result in results if result.status != "skip"
-    }
+    ran = {r.runtime: r.versions.get("runtime") for r in results if r.status != "skip" and not r.after}
     lines: dict[str, set[Version]] = collections.defaultdict(set)
     for result in results:
         versions = {"torch": Version("torch", result.torch, f"torch {result.torch}")}
