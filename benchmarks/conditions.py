@@ -12,9 +12,9 @@ from planted import write_planted
 
 from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.registry import load_cases
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
-from everyshape.sources.registry import load_cases
 from everyshape.sources.subject import Subject
 
 

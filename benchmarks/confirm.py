@@ -15,10 +15,10 @@ import tempfile
 import numpy as np
 import torch
 
+from everyshape.registry import load_cases
 from everyshape.results.record import Record
 from everyshape.results.result import Result
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.build import ensure_built
 from everyshape.stacks.catalog import DEFAULT_TORCH, TOOLS, Stack, find_runtime

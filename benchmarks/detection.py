@@ -18,11 +18,11 @@ from everyshape.engine.cell_search import CellRun
 from everyshape.engine.settings import Settings
 from everyshape.engine.subject_session import SubjectSession
 from everyshape.engine.workspace import Workspace
+from everyshape.registry import load_cases
 from everyshape.scheduler.runner import usable_cores
 from everyshape.search.probe import Probe
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
-from everyshape.sources.registry import load_cases
 
 BUDGET = Settings().shapes
 # For each method, how many shapes it took to the first failure, or None.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
+from everyshape.registry import load_cases
 from everyshape.scheduler.targets import Choice, registry_cells
 from everyshape.sources.named import NamedModel
-from everyshape.sources.registry import load_cases
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Case, Definition
 

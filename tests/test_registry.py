@@ -4,16 +4,16 @@ import dataclasses
 
 import pytest
 
-from everyshape.results.advice import advise, by_case
+from everyshape.atlas.catalog import FAMILIES, atlas_ids, is_in_atlas
+from everyshape.registry import load_cases
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Result, Target
 from everyshape.scheduler.targets import Choice, registry_cells
-from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, is_in_atlas
-from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 from everyshape.stacks.catalog import DEFAULT_TORCH, RUNTIMES, TOOLS, TORCH_STACKS, at_least
 from everyshape.stacks.interpreters import Interpreters
+from everyshape.table.advice import advise, by_case
 
 TORCHSCRIPT = Target(DEFAULT_TORCH, "torchscript", 17, "ort-cpu")
 DYNAMO = Target(DEFAULT_TORCH, "dynamo", 18, "ort-cpu")

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import transformers.modeling_utils
 
+from everyshape.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
 from everyshape.internals.torch import Operator, intercepting
+from everyshape.registry import case_files, load_cases
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
-from everyshape.sources.registry import case_files, load_cases
 from everyshape.worker.functions import noting_functions
 from everyshape.worker.model import Model
 

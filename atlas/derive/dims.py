@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from atlas.derive.calls import Axis, Call, NoSpec, Operand
 from atlas.derive.values import rows
-from everyshape.sources.atlas.operators import DIMS, SPAN, linear_text
+from everyshape.atlas.operators import DIMS, SPAN, linear_text
 
 _MOST_APART, _RANDOM_POINTS, _LARGEST_STEP = 3, 10, 8
 

@@ -11,9 +11,9 @@ import transformers
 
 from atlas.derive.calls import NoSpec
 from atlas.derive.configs import VOCABULARY, shrunk
+from everyshape.atlas.generated import GeneratedCase
+from everyshape.atlas.models import ArchitectureSpec
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.atlas.generated import GeneratedCase
-from everyshape.sources.atlas.models import ModelSpec
 from everyshape.sources.case_reader import parse_case
 from everyshape.worker.model import Model
 
@@ -65,7 +65,7 @@ def derive(name: str) -> dict[str, Any]:
     raise NoSpec(f"its config cannot be shrunk by the general rules ({reason.splitlines()[0][:120]})")
 
 
-def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ModelSpec]:
+def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ArchitectureSpec]:
     kind = _KINDS[name]
     auto_class = "AutoModelForCausalLM" if "cache" in kind else "AutoModel"
     config = transformers.AutoConfig.for_model(name, **changes)
@@ -89,7 +89,7 @@ def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ModelSpec]:
             options = {"use_cache": False}
         ranges = {dim: [low, high] for dim, (low, _, high) in dims.items()}
         example = {dim: size for dim, (_, size, _) in dims.items()}
-        yield ModelSpec(kind, auto_class, changes, inputs, ranges, example, options)
+        yield ArchitectureSpec(kind, auto_class, changes, inputs, ranges, example, options)
 
 
 # The inputs' specs, and each dim's lowest size, its size in the export, and its highest.
@@ -130,7 +130,7 @@ def _with_cache(model: Any) -> _Inputs:
     return inputs, {"new": (1, 3, 8), "past": (0, 4, _LONGEST - 8)}
 
 
-def _why_unfit(name: str, spec: ModelSpec) -> str:
+def _why_unfit(name: str, spec: ArchitectureSpec) -> str:
     """The case itself is run, at its example, at the corners of its range and at odd sizes."""
     subject = parse_case(f"model/{name}", GeneratedCase(f"model/{name}.py", spec.case_file(name)))
     model, signature = Model(subject.model()), subject.case.signature

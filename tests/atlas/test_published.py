@@ -6,10 +6,10 @@ import re
 import pytest
 
 from everyshape.api.check import check
+from everyshape.atlas.catalog import MODELS, OPERATORS, atlas_ids, cause_of, is_in_atlas
 from everyshape.cli import main
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
-from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, cause_of, is_in_atlas
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import DEFAULT_TORCH
 

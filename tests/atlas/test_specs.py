@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from everyshape.sources.atlas.catalog import MODELS, OPERATORS, atlas_ids, atlas_subject, left_out
-from everyshape.sources.registry import load_cases
+from everyshape.atlas.catalog import MODELS, OPERATORS, atlas_ids, atlas_subject, left_out
+from everyshape.registry import load_cases
 from everyshape.sources.shipped import ATLAS
 from everyshape.spec.errors import InputError
 

@@ -12,10 +12,10 @@ import everyshape
 from everyshape.diagnose.excerpts import excerpt_of
 from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
+from everyshape.registry import load_cases
 from everyshape.results.record import Record
 from everyshape.scheduler.runner import Runner
 from everyshape.scheduler.targets import Choice, registry_cells
-from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import RUNTIMES, STACKS
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 from hypothesis import HealthCheck, settings
 
+from everyshape.registry import load_cases
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
 from everyshape.scheduler.targets import Choice, registry_cells
-from everyshape.sources.registry import load_cases
 
 ROOT = Path(__file__).resolve().parents[2]
 OWN_CASES = Path(__file__).with_name("cases")

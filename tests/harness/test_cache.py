@@ -11,12 +11,12 @@ from harness.support import cells_of, counted_cases, exports_in, run_cases
 
 from everyshape.engine import workspace as workspaces
 from everyshape.events import Exporting
+from everyshape.registry import load_cases
 from everyshape.report.terminal import detail, totals
 from everyshape.scheduler import pruning
 from everyshape.scheduler.cache import CacheEntry
 from everyshape.scheduler.runner import Runner
 from everyshape.sources import shipped
-from everyshape.sources.registry import load_cases
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -11,9 +11,9 @@ from harness.support import QUICK, Command, counted_cases
 
 from everyshape.cli import main
 from everyshape.protocol.errors import HarnessBug
+from everyshape.registry import load_cases
 from everyshape.results.record import read_results, update_record
 from everyshape.scheduler.targets import Choice, registry_cells, shard
-from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import TORCH_STACKS
 
 pytestmark = pytest.mark.usefixtures("warm")

@@ -1,7 +1,7 @@
 import pytest
 
-from everyshape.api.explain import Knowledge
 from everyshape.cli import main
+from everyshape.table.explain import Knowledge
 
 
 @pytest.fixture(scope="session")

@@ -5,13 +5,12 @@ import dataclasses
 import pytest
 from publish.made_up import blame, record, result
 
-from everyshape.api.explain import Knowledge
-from everyshape.report.known.errors import KnownErrors, written_kinds
-from everyshape.report.known.findings import with_same_error, with_same_fault
+from everyshape.atlas.catalog import FAMILIES, atlas_ids, calls_of
+from everyshape.registry import case_files
 from everyshape.results.record import Record
-from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, calls_of
-from everyshape.sources.registry import case_files
 from everyshape.sources.shipped import REPORTS
+from everyshape.table.explain import Knowledge
+from everyshape.table.known_errors import KnownErrors, with_same_error, with_same_fault, written_kinds
 
 RESHAPE = (
     "Fail: Error in Reshape node. Name:'/Reshape' Status Message: The input tensor cannot be reshaped to "

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from publish.made_up import record, result
 
+from everyshape.registry import load_cases
 from everyshape.results.record import read_results
 from everyshape.scheduler.targets import Choice, registry_cells
-from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import RUNTIMES, STACKS, TORCH_STACKS
 from everyshape.stacks.interpreters import Interpreters
 

@@ -7,9 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 from publish.made_up import HOSTILE, blame, record, result
 
+from everyshape.atlas.catalog import is_in_atlas
+from everyshape.registry import case_files
 from everyshape.results.record import read_results
-from everyshape.sources.atlas.catalog import is_in_atlas
-from everyshape.sources.registry import case_files
 from everyshape.sources.shipped import REPORTS
 
 STATUSES = {"✅": "pass", "🔶": "mismatch", "❌": "fail", "❔": "invalid", "·": "skip"}

@@ -13,14 +13,14 @@ from publish.browser import SCREENS, barriers, chromium, hits, search, tab_of
 from publish.made_up import HOSTILE, blame, result
 from publish.messages import FIRST_LINES, FOUNDING, UNKNOWN
 
+from everyshape.atlas.catalog import FAMILIES, atlas_ids, left_out
 from everyshape.cli import main
-from everyshape.report.generated import slug
-from everyshape.report.site import site
+from everyshape.registry import load_cases
 from everyshape.results.record import Record
-from everyshape.sources.atlas.catalog import FAMILIES, atlas_ids, left_out
 from everyshape.sources.case_reader import read_case
-from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
+from everyshape.table.generated import slug
+from everyshape.table.site import site
 
 PROJECT = "https://example.org/team/everyshape"
 HOSTILE_CASE = f"""{HOSTILE!r}

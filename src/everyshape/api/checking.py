@@ -10,7 +10,7 @@ from everyshape.api.overwritten import Overwritten
 from everyshape.api.planner import Planner
 from everyshape.api.plans import plan
 from everyshape.api.saving import Saver
-from everyshape.api.unsafe_operators import note_unsafe_operators
+from everyshape.atlas.unsafe_operators import note_unsafe_operators
 from everyshape.diagnose.folders import default_reproducers
 from everyshape.engine.cell import Cell
 from everyshape.engine.cell_search import CellRun

@@ -5,9 +5,6 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from everyshape.report.changes import changes_markdown, changes_text
-from everyshape.report.phrases import torches_of
-from everyshape.results.diff import Pair, diff
 from everyshape.results.merge import merge
 from everyshape.results.record import read_results
 from everyshape.results.result import Result
@@ -15,6 +12,8 @@ from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME, Deployment, split_runtime
 from everyshape.stacks.catalog import RUNTIMES
+from everyshape.table.diff import Pair, changes_markdown, changes_text, diff
+from everyshape.table.phrases import torches_of
 
 _VERSION = re.compile(r"(?:torch[-= ]*)?v?(\d+(?:\.\d+)+\w*|latest)(?:\+\w+)?")
 

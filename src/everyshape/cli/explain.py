@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from everyshape.api.explain import Knowledge
 from everyshape.results.result import Result
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path
+from everyshape.table.explain import Knowledge
 
 _MOST_BYTES = 16 * 2**20
 # Not `.log` alone, which `torch.log` ends in too.

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
+from everyshape.atlas.catalog import FAMILIES, left_out
+from everyshape.registry import load_cases
 from everyshape.report.terminal import printable
-from everyshape.sources.atlas.catalog import FAMILIES, left_out
-from everyshape.sources.registry import load_cases
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

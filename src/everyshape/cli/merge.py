@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from everyshape.report.phrases import count
 from everyshape.report.terminal import printable
 from everyshape.results.merge import against, merge
 from everyshape.results.record import Record, read_results, update_record
 from everyshape.spec.errors import InputError
+from everyshape.table.phrases import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

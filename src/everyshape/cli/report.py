@@ -5,17 +5,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from everyshape.report.case_summary import summarise_cases
-from everyshape.report.markdown import pages
-from everyshape.report.overview import overview_text
+from everyshape.registry import load_known
 from everyshape.report.terminal import printable
 from everyshape.results.merge import merge
 from everyshape.results.record import read_results
 from everyshape.results.result import Result
-from everyshape.sources.registry import load_known
 from everyshape.sources.shipped import REPORTS
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
+from everyshape.table.case_summary import summarise_cases
+from everyshape.table.pages import overview_text, pages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
         pages(results, subjects).write(arguments.out)
         print(printable(f"Wrote {arguments.out / 'README.md'}"))
     if arguments.html is not None:
-        from everyshape.report.site import site
+        from everyshape.table.site import site
 
         folder = Path(arguments.html or arguments.out or "site")
         site(results, subjects, arguments.project).write(folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from everyshape.cli import options
-from everyshape.sources.registry import load_cases
+from everyshape.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import check_writable

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from everyshape.results.result import Region
+from everyshape.results.result import FailureMap
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Stopped, Trials
 
@@ -12,7 +12,7 @@ _MARKS = {"pass": ".", "mismatch": "x", "error": "!", "crash": "!", "rejected": 
 _WIDTH, _WIDTH_OF_TWO, _HEIGHT = 63, 32, 12
 
 
-def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | None:
+def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> FailureMap | None:
     """`dims` are those that matter, where that is known."""
     domain, centre = trials.signature.domain, failing.sizes
     chosen = list(dims) or _dims_that_matter(trials, failing)
@@ -44,7 +44,7 @@ def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> Region | 
         for row in grid
     ]
     fixed = {name: centre[name] for name in domain.dynamic if name not in (x, y)}
-    return Region(x=x, xs=xs, y=y, ys=ys, rows=rows, fixed=fixed)
+    return FailureMap(x=x, xs=xs, y=y, ys=ys, rows=rows, fixed=fixed)
 
 
 def _dims_that_matter(trials: Trials, failing: Probe) -> list[str]:

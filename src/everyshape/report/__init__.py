@@ -1,1 +1,1 @@
-"""Results to terminal text, Markdown and HTML."""
+"""What `check`, `fix` and `run` print and write about their results."""

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from everyshape.results.result import Region
+from everyshape.results.result import FailureMap
 from everyshape.spec.domain import format_sizes
 
 _COLUMNS = 100
@@ -14,7 +14,7 @@ _MOST_XS = 64
 _UNTRIED = " "
 
 
-class _Kind(NamedTuple):
+class _Style(NamedTuple):
     """How one kind of outcome is drawn."""
 
     meaning: str
@@ -24,19 +24,19 @@ class _Kind(NamedTuple):
     glyph: str
 
 
-_KINDS = {
-    ".": _Kind("passes", "#dcf2e3", "#17643a", "M8 8h.01"),
-    "x": _Kind("wrong answer", "#ffc95c", "#4d3000", "M4 6.3h8M4 9.7h8M9.7 3.5l-3.4 9"),
-    "!": _Kind("raises", "#c4302b", "#fff", "M8 4v4.5M8 12h.01"),
-    "-": _Kind("outside the domain", "#eceef1", "#8a929c", "M6 8h4"),
-    _UNTRIED: _Kind("not tried", "#fff", "#d0d5db", "M2 2h12v12H2z"),
+_STYLES = {
+    ".": _Style("passes", "#dcf2e3", "#17643a", "M8 8h.01"),
+    "x": _Style("wrong answer", "#ffc95c", "#4d3000", "M4 6.3h8M4 9.7h8M9.7 3.5l-3.4 9"),
+    "!": _Style("raises", "#c4302b", "#fff", "M8 4v4.5M8 12h.01"),
+    "-": _Style("outside the domain", "#eceef1", "#8a929c", "M6 8h4"),
+    _UNTRIED: _Style("not tried", "#fff", "#d0d5db", "M2 2h12v12H2z"),
 }
 _CELL = 16
 # The width of a character of the SVG's monospace font, rounded up.
 _CHARACTER = 7.5
 
 
-def with_example(region: Region, example: Mapping[str, int]) -> Region:
+def with_example(region: FailureMap, example: Mapping[str, int]) -> FailureMap:
     """The region with the export's sizes on its axes, and with two axes of one length in the order of their names."""
     x, y = region["x"], region["y"]
     marks = {
@@ -49,10 +49,10 @@ def with_example(region: Region, example: Mapping[str, int]) -> Region:
     rows = ["".join(marks.get((size, label), _UNTRIED) for size in xs) for label in [*map(str, ys)] or [""]]
     if y and len(xs) == len(ys) and y < x:
         x, y, xs, ys, rows = y, x, ys, xs, list(map("".join, zip(*rows, strict=True)))
-    return Region(x=x, xs=xs, y=y, ys=ys, rows=rows, fixed=region["fixed"])
+    return FailureMap(x=x, xs=xs, y=y, ys=ys, rows=rows, fixed=region["fixed"])
 
 
-def region_text(region: Region) -> str:
+def region_text(region: FailureMap) -> str:
     """At most 100 columns of plain text, with the largest y on top."""
     xs, rows = region["xs"][:_MOST_XS], _rows(region)
     y_name = _name(region["y"] or "")
@@ -66,12 +66,12 @@ def region_text(region: Region) -> str:
     for index, label in ticks.items():
         numbers = numbers.ljust(index * step) + label
     lines += [f"{'':{margin}} +-{axis} {_name(region['x'])}", f"{'':{margin}}   {numbers}"]
-    legend = "   ".join(f"{mark.strip() or 'blank'} {_KINDS[mark].meaning}" for mark in _marks_in(rows))
+    legend = "   ".join(f"{mark.strip() or 'blank'} {_STYLES[mark].meaning}" for mark in _marks_in(rows))
     notes = textwrap.wrap(_held(region), _COLUMNS)
     return "\n".join(line[:_COLUMNS].rstrip() for line in [*lines, legend, *notes])
 
 
-def region_svg(region: Region) -> str:
+def region_svg(region: FailureMap) -> str:
     """A standalone image. Each kind of cell has its own glyph as well as its own colour."""
     xs, rows = region["xs"][:_MOST_XS], _rows(region)
     x_name, y_name = _name(region["x"]), _name(region["y"] or "")
@@ -95,7 +95,7 @@ def region_svg(region: Region) -> str:
     right = max(len(xs) * _CELL + 8 + round(_CHARACTER * len(x_name)), 300)
     column, line = 0, len(rows) + 2
     for mark in _marks_in(rows):
-        meaning = _KINDS[mark].meaning
+        meaning = _STYLES[mark].meaning
         span = 2 + round(_CHARACTER * len(meaning) / _CELL)
         if (column + span) * _CELL > right:
             column, line = 0, line + 1
@@ -117,13 +117,13 @@ def region_svg(region: Region) -> str:
     )
 
 
-def _rows(region: Region) -> list[tuple[str, str]]:
+def _rows(region: FailureMap) -> list[tuple[str, str]]:
     """Labelled rows from the top down, each with one known mark per size."""
     count = min(len(region["xs"]), _MOST_XS)
     labels = [str(size) for size in region["ys"]] or [""]
     rows = [*region["rows"], *[""] * len(labels)]
     return [
-        (label, "".join(mark if mark in _KINDS else _UNTRIED for mark in row[:count].ljust(count)))
+        (label, "".join(mark if mark in _STYLES else _UNTRIED for mark in row[:count].ljust(count)))
         for label, row in zip(labels, rows, strict=False)
     ][::-1]
 
@@ -136,10 +136,10 @@ def _ticks(xs: Sequence[int], characters_per_cell: float) -> Iterator[tuple[int,
 
 
 def _marks_in(rows: Sequence[tuple[str, str]]) -> list[str]:
-    return [mark for mark in _KINDS if any(mark in row for _, row in rows)]
+    return [mark for mark in _STYLES if any(mark in row for _, row in rows)]
 
 
-def _held(region: Region) -> str:
+def _held(region: FailureMap) -> str:
     """What the axes don't say: the other dims, and any sizes that an axis leaves out."""
     notes = [f"with {_visible(format_sizes(region['fixed']))}"] if region["fixed"] else []
     for name, sizes in [(region["x"], region["xs"]), (region["y"] or "", region["ys"])]:
@@ -157,11 +157,11 @@ def _name(dim: str) -> str:
 
 
 def _pattern_id(mark: str) -> str:
-    return "everyshape-" + _KINDS[mark].meaning.replace(" ", "-")
+    return "everyshape-" + _STYLES[mark].meaning.replace(" ", "-")
 
 
 def _pattern(mark: str) -> str:
-    kind = _KINDS[mark]
+    kind = _STYLES[mark]
     weight = {".": 3, _UNTRIED: 1}.get(mark, 1.5)
     return (
         f'<pattern id="{_pattern_id(mark)}" width="{_CELL}" height="{_CELL}" patternUnits="userSpaceOnUse">'

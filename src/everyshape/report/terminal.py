@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from everyshape.report.phrases import all_but_the_example
 from everyshape.results.result import EAGER, Result, Shapes, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
@@ -79,6 +78,15 @@ def detail(result: Result) -> str:
     if result.unfinished:
         verdict = "UNFINISHED" if result.status == "inconclusive" else f"{verdict} (unfinished)"
     return labelled(f"{verdict}  {result.target}{version}", _facts(result))
+
+
+def all_but_the_example(result: Result) -> str | None:
+    """The words for a condition such as `t != 6`, where 6 is the size that the graph was exported with."""
+    terms = [re.fullmatch(r"(\w+) != (\d+)", term) for term in (result.condition or "").split(" or ")]
+    sizes = {term[1]: int(term[2]) for term in terms if term}
+    if len(sizes) < len(terms) or not sizes.items() <= (result.example or {}).items():
+        return None
+    return f"every size but the exported one, `{format_sizes(sizes)}`"
 
 
 def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> str:

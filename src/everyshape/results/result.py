@@ -190,7 +190,7 @@ class Blame(_BlamedStep):
     line: int | None
 
 
-class Region(TypedDict):
+class FailureMap(TypedDict):
     """A slice through the counterexample. Each row has a character per size in `xs`, and stands for one in `ys`.
 
     "." passes, "x" mismatches, "!" raises, "-" is outside the domain or rejected by eager, " " was not tried.
@@ -285,7 +285,7 @@ class Result:
     other_failures: list[OtherFailure] = field(default_factory=list)
     # Given where no condition fits.
     failing_sizes: list[dict[str, int]] = field(default_factory=list)
-    region: Region | None = None
+    region: FailureMap | None = None
     # Each input's dims as the graph declares them: a size, a name, or None.
     graph_dims: dict[str, list[int | str | None]] | None = None
     notes: list[str] = field(default_factory=list)

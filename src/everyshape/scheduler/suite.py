@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
+from everyshape.atlas.catalog import is_in_atlas
 from everyshape.engine.cell import Cell
 from everyshape.engine.settings import Settings
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener
-from everyshape.report.markdown import write_pages
+from everyshape.registry import case_files, load_cases, load_known
 from everyshape.results.record import Record, update_record
 from everyshape.results.record_match import RecordMatch, match_record
 from everyshape.results.result import Key, Result
 from everyshape.scheduler.runner import Runner
 from everyshape.scheduler.targets import Choice, registry_cells, shard
-from everyshape.sources.atlas.catalog import is_in_atlas
-from everyshape.sources.registry import case_files, load_cases, load_known
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import find_runtime
+from everyshape.table.pages import write_pages
 
 
 class Suite(contextlib.AbstractContextManager["Suite"]):

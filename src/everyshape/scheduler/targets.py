@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from everyshape.atlas.catalog import MODELS
 from everyshape.engine.cell import Cell
 from everyshape.engine.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT, TRANSFORMERS, usual_exporters
 from everyshape.engine.graphs.base import GraphSource
@@ -13,10 +14,9 @@ from everyshape.engine.graphs.by_runtime import ExportByRuntime
 from everyshape.engine.graphs.export import Export
 from everyshape.engine.references import REFERENCES
 from everyshape.engine.references.graph import GraphReference
+from everyshape.registry import case_files
 from everyshape.results.result import NO_TORCH, Result, Target
-from everyshape.sources.atlas.catalog import MODELS
 from everyshape.sources.graph_file import GraphModel
-from everyshape.sources.registry import case_files
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, DEFAULT_RUNTIME, Deployment

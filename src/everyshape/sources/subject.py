@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from everyshape.sources.atlas.generated import GeneratedCase
 from everyshape.sources.base import ModelSource
 from everyshape.spec.case import ORIGINAL, Case
 from everyshape.spec.signature import Signature
@@ -65,15 +64,12 @@ class Subject:
     extras: Extras | None = field(default=None, repr=False, compare=False)
     parts: Sequence[Part] = field(default=(), repr=False, compare=False)
     share_of_shapes: float = 1.0
+    # Whether its text was generated, and is in no file.
+    is_generated: bool = False
 
     @property
     def family(self) -> str:
         return self.id.partition("/")[0]
-
-    @property
-    def is_generated(self) -> bool:
-        """Whether it is a case of the atlas."""
-        return isinstance(self.source, GeneratedCase)
 
     @property
     def variants(self) -> list[str]:

@@ -1,17 +1,34 @@
-"""What is known of an error, a name or a case, for a terminal."""
+"""Look up an error, a name, a case or a finding in a record, and word what is known for a terminal."""
 
+import functools
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from everyshape.report.answers import answer_to
-from everyshape.report.case_summary import CaseSummary
-from everyshape.report.known.errors import CHECK, Understood
-from everyshape.report.phrases import count
+from everyshape.atlas.catalog import is_in_atlas
+from everyshape.registry import load_known
 from everyshape.report.terminal import printable
+from everyshape.results.record import Record
 from everyshape.results.result import Result, Target
+from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
+from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
+from everyshape.table.answers import answer_to
+from everyshape.table.case_summary import CaseSummary
+from everyshape.table.grid import usual_targets
+from everyshape.table.known_errors import (
+    CHECK,
+    Instance,
+    KnownErrors,
+    Understood,
+    with_same_error,
+    with_same_fault,
+)
+from everyshape.table.names import Mention, index_names, name_key
+from everyshape.table.phrases import count
 
 UNKNOWN = f"No known case matches this error or name.\nTo find a fault in your own model: {CHECK}"
 _MOST_LISTED = 6
@@ -25,7 +42,59 @@ class KnownCase(NamedTuple):
     results: Sequence[Result]
 
 
-def error_text(error: Understood, best: KnownCase | None) -> str:
+class Knowledge:
+    """What the record in a folder can explain."""
+
+    def __init__(self, folder: Path = REPORTS) -> None:
+        self._record = Record(folder)
+        if not self._record:
+            raise InputError(
+                f"there are no results in {folder}: `everyshape run --out {folder}` records some"
+            )
+        self._findings = self._record.findings()
+        self._written = load_known(case for case in self._record.cases() if not is_in_atlas(case)).subjects
+
+    @functools.cached_property
+    def names(self) -> dict[str, list[Mention]]:
+        return index_names(self._record.cases(), self._findings, self._written)
+
+    @functools.cached_property
+    def errors(self) -> KnownErrors:
+        return KnownErrors(self._findings, self._written, self.names)
+
+    def explain(self, text: str) -> str:
+        """The text may be an error or a log, the id of a case, or the name of an operator or architecture."""
+        name = text.strip()
+        if name in self._record.cases():
+            return _case_text(self._summary(name))
+        if error := self.errors.understand(text):
+            return _error_text(error, self._known(error.instances[0]) if error.instances else None)
+        is_name = re.fullmatch(r"[\w.:/()]{1,200}", name)
+        if is_name and (about := [each.case for each in self.names.get(name_key(name), ()) if each.about]):
+            return _name_text(name, list(map(self._summary, about)), usual_targets(self._record.targets()))
+        return UNKNOWN
+
+    def advice(self, findings: Sequence[Result]) -> list[str]:
+        """For the findings in a user's model, the known cases that have the same cause. Each is told once."""
+        told: dict[str, str] = {}
+        for finding in findings:
+            reason = "the same error"
+            same = with_same_error(finding, self.errors) if finding.status == "fail" else []
+            if not same and finding.blame:
+                reason = f"the same operator to blame, {finding.blame['node']}"
+                same = with_same_fault(finding, self._findings)
+            if same and same[0].case not in told:
+                told[same[0].case] = _advice(reason, self._known(same[0]), [each.case for each in same[1:]])
+        return list(told.values())
+
+    def _known(self, instance: Instance) -> KnownCase:
+        return KnownCase(self._summary(instance.case), instance.results)
+
+    def _summary(self, case: str) -> CaseSummary:
+        return CaseSummary(case, self._record.of_case(case), next(iter(load_known([case]).subjects), None))
+
+
+def _error_text(error: Understood, best: KnownCase | None) -> str:
     """`best` is the first of the error's instances."""
     parts = [_wrap(error.meaning)]
     if error.causes:
@@ -41,7 +110,7 @@ def error_text(error: Understood, best: KnownCase | None) -> str:
     return printable("\n\n".join(parts))
 
 
-def name_text(name: str, cases: Sequence[CaseSummary], targets: Sequence[Target]) -> str:
+def _name_text(name: str, cases: Sequence[CaseSummary], targets: Sequence[Target]) -> str:
     """The answer of each case about this name under the usual targets, faults first."""
     safe = {case.id for case in cases if {case.status(target) for target in targets} <= {"pass", "skip"}}
     cases = sorted(cases, key=lambda case: (case.id in safe, case.is_generated, len(case.id)))
@@ -56,7 +125,7 @@ def name_text(name: str, cases: Sequence[CaseSummary], targets: Sequence[Target]
     return printable("\n\n".join([*parts, *(others or ["To see one in full: everyshape explain CASE"])]))
 
 
-def case_text(case: CaseSummary) -> str:
+def _case_text(case: CaseSummary) -> str:
     lines = list(_heading(case))
     for finding in case.findings:
         lines += _field("finding", [finding.shown.describe()])
@@ -75,7 +144,7 @@ def case_text(case: CaseSummary) -> str:
     return printable("\n".join(lines))
 
 
-def advice(reason: str, best: KnownCase, others: Sequence[str]) -> str:
+def _advice(reason: str, best: KnownCase, others: Sequence[str]) -> str:
     """For the end of `check`."""
     return printable("\n\n".join([f"A known case has {reason}.", _in_short(best), *_others(others)]))
 

@@ -21,7 +21,7 @@ _DECODE = """\
 
 
 @dataclass(frozen=True)
-class ModelSpec:
+class ArchitectureSpec:
     """One architecture, as atlas/models.json has it. `config` holds only what differs from the default one."""
 
     kind: str

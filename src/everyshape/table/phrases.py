@@ -2,11 +2,9 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Collection, Iterable, Sequence
 
-from everyshape.results.result import Result, Target
-from everyshape.spec.domain import format_sizes
+from everyshape.results.result import Target
 
 
 def count(number: int, noun: str) -> str:
@@ -16,15 +14,6 @@ def count(number: int, noun: str) -> str:
 def listed(words: Iterable[str], last: str = "and") -> str:
     *most, final = words
     return f"{', '.join(most)} {last} {final}" if most else final
-
-
-def all_but_the_example(result: Result) -> str | None:
-    """The words for a condition such as `t != 6`, where 6 is the size that the graph was exported with."""
-    terms = [re.fullmatch(r"(\w+) != (\d+)", term) for term in (result.condition or "").split(" or ")]
-    sizes = {term[1]: int(term[2]) for term in terms if term}
-    if len(sizes) < len(terms) or not sizes.items() <= (result.example or {}).items():
-        return None
-    return f"every size but the exported one, `{format_sizes(sizes)}`"
 
 
 def torches_of(targets: Iterable[Target]) -> list[str]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from everyshape.atlas.catalog import MODELS, OPERATORS, calls_of, is_in_atlas
 from everyshape.results.result import Result
-from everyshape.sources.atlas.catalog import MODELS, OPERATORS, calls_of, is_in_atlas
 from everyshape.sources.subject import Subject
 
 # A namespace before it, and an overload or arguments after it. JavaScript reads this too.

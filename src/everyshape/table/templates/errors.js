@@ -1,5 +1,5 @@
 "use strict";
-// Applies the rules of report/known/errors.py as `KnownErrors.understand` does. A test holds the two to each other.
+// Applies the rules of table/known_errors.py as `KnownErrors.understand` does. A test holds the two to each other.
 
 const lowerAscii = (text) => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 const nameKey = (name) => name.trim().toLowerCase().replace(new RegExp(KNOWN.patterns.aroundName, "g"), "").replace(/[^a-z0-9]/g, "");

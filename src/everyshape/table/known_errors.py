@@ -1,6 +1,7 @@
-"""The one matcher of errors. The site gets these very rules as data, and applies them as `understand` does."""
+"""Match errors and findings to recorded cases. The site gets the same rules as data."""
 
 import collections
+import dataclasses
 import functools
 import re
 import string
@@ -10,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from everyshape.report.known.names import Mention, name_key
+from everyshape.atlas.catalog import FAMILIES, OPERATORS, is_in_atlas
 from everyshape.results.result import Result
-from everyshape.sources.atlas.catalog import FAMILIES, OPERATORS
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
+from everyshape.table.names import Mention, name_key
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -30,6 +31,11 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # What differs from model to model ends a phrase: numbers, paths, brackets, and the class of the error.
 _VARYING = re.compile(r"^\w+: |\S*[\d/]\S*|[(\[{<][^)\]}>]*[)\]}>]|\w+\.\.\.$")
 _LEAST_WORDS = 6
+# Nearly every graph has these, and a wrong size from anywhere shows first in one of them.
+_EVERYDAY_OPERATORS = re.compile(
+    "add|sub|mul|matmul|gemm|conv|where|cast|identity|constant|constantofshape|shape|reshape|flatten|"
+    "unsqueeze|expand|concat|split|slice|gather|range|equal|if|loop"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ErrorKind:
     """An error in all of its wordings. kinds.toml explains the fields."""
 
     name: str
@@ -66,7 +72,7 @@ class Instance:
 class Understood(NamedTuple):
     """An error's kind and operator, the causes that fit its message, and the cases that have the same error."""
 
-    kind: Kind
+    kind: ErrorKind
     operator: str
     causes: list[Cause]
     instances: list[Instance]
@@ -77,10 +83,10 @@ class Understood(NamedTuple):
 
 
 @functools.cache
-def written_kinds() -> list[Kind]:
+def written_kinds() -> list[ErrorKind]:
     entries = tomllib.loads(Path(__file__).with_name("kinds.toml").read_text(encoding="utf-8"))
     return [
-        Kind(name, **{**entry, "causes": [Cause(**cause) for cause in entry.get("causes", ())]})
+        ErrorKind(name, **{**entry, "causes": [Cause(**cause) for cause in entry.get("causes", ())]})
         for name, entry in entries.items()
     ]
 
@@ -105,7 +111,7 @@ class KnownErrors:
             if any(result.stage == "export" for result in own) and not _classify(_cleaned(message), sharp)
         }
         means = "These words were recorded from the cases below. Your model may reach them in another way."
-        recorded = [Kind(phrase, [phrase], means, telling=True) for phrase in sorted(phrases - {""})]
+        recorded = [ErrorKind(phrase, [phrase], means, telling=True) for phrase in sorted(phrases - {""})]
         self.kinds = [*sharp, *recorded, *(kind for kind in written_kinds() if kind.vague)]
 
         found: dict[tuple[str, str], dict[str, list[Result]]] = collections.defaultdict(dict)
@@ -138,7 +144,7 @@ def _cleaned(text: str) -> str:
     return re.sub(QUOTE, "'", re.sub(NOISE, " ", text, flags=re.ASCII)).strip()
 
 
-def _classify(text: str, kinds: Iterable[Kind]) -> tuple[Kind, str] | None:
+def _classify(text: str, kinds: Iterable[ErrorKind]) -> tuple[ErrorKind, str] | None:
     """The first kind that matches, and its operator as the text spells it."""
     lower = text.translate(_LOWER)
     for kind in kinds:
@@ -188,3 +194,57 @@ def _cues(subject: Subject | None) -> list[str]:
     """The packages that a written case is about."""
     needs = subject.case.requires if subject and not subject.is_generated else ()
     return [re.split(r"[^\w-]", need)[0].lower() for need in needs]
+
+
+def with_same_error(finding: Result, errors: KnownErrors) -> list[Instance]:
+    place = (finding.blame and finding.blame["file"]) or ""
+    understood = errors.understand(f"{finding.message} {place}") if finding.status == "fail" else None
+    instances = [
+        dataclasses.replace(
+            each, results=[r for r in _alike(finding, each.results) if r.stage == finding.stage]
+        )
+        for each in (understood.instances if understood else ())
+    ]
+    return [each for each in instances if each.results]
+
+
+def with_same_fault(finding: Result, recorded: Iterable[Result]) -> list[Instance]:
+    """Many faults end in the same kind of node, so the torch operation behind it must be the same too."""
+    cases: dict[str, list[Result]] = collections.defaultdict(list)
+    if (fault := _fault(finding)) and finding.operation:
+        for result in _alike(finding, list(recorded)):
+            if _fault(result) == fault:
+                cases[result.case].append(result)
+    same = [case for case, own in cases.items() if any(r.operation == finding.operation for r in own)]
+    return [
+        Instance(case, cases[case])
+        for case in sorted(same, key=lambda c: (is_in_atlas(c), -len(cases[c]), c))
+    ]
+
+
+def _alike(finding: Result, results: Sequence[Result]) -> list[Result]:
+    return [
+        result
+        for result in results
+        if not (finding.transient or result.transient)
+        and _exporter(finding) in (_exporter(result), None)
+        and (
+            result.target.deployment == finding.target.deployment or result.stage == finding.stage == "export"
+        )
+    ]
+
+
+def _exporter(result: Result) -> str | None:
+    return result.exporter and result.exporter.removesuffix("-axes")
+
+
+def _fault(result: Result) -> tuple[str, str] | None:
+    """The layer and the operator that are at fault. A faulty capture merely surfaces at some node."""
+    operator = ((result.blame and result.blame["node"]) or "").lower()
+    if (
+        not (result.blame and operator)
+        or result.blame["layer"] == "capture"
+        or _EVERYDAY_OPERATORS.fullmatch(operator)
+    ):
+        return None
+    return result.blame["layer"], operator

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from everyshape.report.case_summary import CaseSummary
-from everyshape.report.phrases import all_but_the_example, count
+from everyshape.report.terminal import all_but_the_example
 from everyshape.results.result import Result, Target
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.names import SOME_VALUES
+from everyshape.table.case_summary import CaseSummary
+from everyshape.table.phrases import count
 
 SAFE, EXCEPT, BROKEN, NOT_RUN, NO_VERDICT = "Safe", "Safe except", "Broken", "Not run", "No verdict"
 _STAGES = {
@@ -17,7 +18,7 @@ _STAGES = {
 }
 
 
-class Answer(NamedTuple):
+class SafetyAnswer(NamedTuple):
     """One of the five `level`s, and the `rest` of its sentence. Backticks mark code.
 
     `workaround` names the variant that the `fix` speaks of, and `finding` counts from 1 in the case's findings.
@@ -34,31 +35,33 @@ class Answer(NamedTuple):
         return f"{self.level}{self.rest}"
 
 
-def answers_of(case: CaseSummary) -> dict[Answer, list[Target]]:
-    answers: dict[Answer, list[Target]] = {}
+def answers_of(case: CaseSummary) -> dict[SafetyAnswer, list[Target]]:
+    answers: dict[SafetyAnswer, list[Target]] = {}
     for target in case.original:
         answers.setdefault(answer_to(case, target), []).append(target)
     return answers
 
 
-def answer_to(case: CaseSummary, target: Target) -> Answer:
+def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
     result, status = case.original.get(target), case.status(target)
     if result is None or status == "skip":
-        return Answer("skip", NOT_RUN, f": {result.message}" if result and result.message else ".")
+        return SafetyAnswer("skip", NOT_RUN, f": {result.message}" if result and result.message else ".")
     if status == "pass":
         extent = "in range" if (result.shapes or {}).get("exhaustive") else "tried"
         rest = f": it agrees with eager torch at every shape {extent}"
-        return Answer(status, SAFE, rest + (", though not at extreme values." if result.caveats else "."))
+        return SafetyAnswer(
+            status, SAFE, rest + (", though not at extreme values." if result.caveats else ".")
+        )
     number = case.finding_number(result)
     if status == "invalid" or result.transient:
-        return Answer(status, NO_VERDICT, f": {result.message}", finding=number)
+        return SafetyAnswer(status, NO_VERDICT, f": {result.message}", finding=number)
     variant, advice = case.remedies(result)[0]
     fix = advice or ""
     if variant:
         fix = case.variants[variant].advice or f"Use the workaround `{variant}`."
     if result.repair and result.repair["status"] == "repaired":
         fix = f"{fix.removeprefix('No workaround is verified.')} `everyshape fix` repairs it.".strip()
-    return Answer(status, *_level(result), fix, variant or "", number)
+    return SafetyAnswer(status, *_level(result), fix, variant or "", number)
 
 
 def _level(result: Result) -> tuple[str, str]:

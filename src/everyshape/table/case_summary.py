@@ -1,6 +1,8 @@
 """All that the results say about one case, arranged once for the pages, the site and `explain`."""
 
+import ast
 import collections
+import copy
 import functools
 import json
 import re
@@ -8,27 +10,27 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from everyshape.report.phrases import (
-    all_but_the_example,
+from everyshape.atlas.catalog import FAMILIES, cause_of
+from everyshape.report.repairs import in_short
+from everyshape.report.terminal import all_but_the_example
+from everyshape.results.result import Result, Target, numbers_in
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import ORIGINAL, Definition
+from everyshape.spec.domain import format_sizes
+from everyshape.spec.parsing import parse_module
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
+from everyshape.table.advice import advise, by_case, history, runtime_history
+from everyshape.table.phrases import (
     describe_exports,
     describe_targets,
     listed,
 )
-from everyshape.report.repairs import in_short
-from everyshape.report.source import excerpt
-from everyshape.results.advice import advise, by_case, history, runtime_history
-from everyshape.results.result import Result, Target, numbers_in
-from everyshape.sources.atlas.catalog import FAMILIES, cause_of
-from everyshape.sources.subject import Subject
-from everyshape.spec.case import ORIGINAL, Definition
-from everyshape.spec.domain import format_sizes
-from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
 
 # The class of an error, the name of a node and the noise change between versions, while the fault stays.
 _INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'|\(allowed: [^)]*\)")
 
 
-class Remedy(NamedTuple):
+class Suggestion(NamedTuple):
     """A way around a finding: the name of a `variant` that passes, or else a sentence of `advice`."""
 
     variant: str | None
@@ -67,7 +69,7 @@ class Finding:
 
     results: Sequence[Result]
     where: list[str]
-    remedies: list[Remedy]
+    remedies: list[Suggestion]
 
     @property
     def shown(self) -> Result:
@@ -112,7 +114,7 @@ class CaseSummary:
         shown = [finding.shown.calls.get("shown") for finding in self.findings if finding.shown.calls]
         part = min(self.subject.parts, key=lambda part: [*shown, part.label].index(part.label), default=None)
         subject = part.subject() if part else self.subject
-        return excerpt(subject, [subject.case.module.__name__])
+        return _excerpt(subject, [subject.case.module.__name__])
 
     @property
     def spec(self) -> list[str]:
@@ -179,7 +181,7 @@ class CaseSummary:
             for remedy in self.remedies(result):
                 helped[remedy].append(result.target)
         remedies = [
-            Remedy(variant, advice, [] if len(targets) == len(results) else self.describe(targets))
+            Suggestion(variant, advice, [] if len(targets) == len(results) else self.describe(targets))
             for (variant, advice), targets in helped.items()
         ]
         remedies.sort(key=lambda remedy: (remedy.variant is None, bool(remedy.where)))
@@ -261,7 +263,7 @@ class CaseSummary:
         usage = [f"Export with {format_sizes(entry.example)}."] if entry.example else []
         usage += [f"Call `{entry.patch.__name__}` on the exported graph, and save it."] if entry.patch else []
         advice = " ".join(" ".join(part.doc for part in parts).split()) or " ".join(usage)
-        code = excerpt(self.subject, [part.__name__ for part in parts])
+        code = _excerpt(self.subject, [part.__name__ for part in parts])
         return Variant(name, advice, " ".join(usage), code, where.pop("pass", []), where)
 
 
@@ -341,3 +343,36 @@ def _facts(result: Result) -> Iterator[Fact]:
         Fact("Note", re.sub(r"at all \d+ shapes tried", "at every shape tried", note))
         for note in result.notes
     )
+
+
+def _excerpt(subject: Subject, names: Collection[str]) -> str:
+    """The definitions of `names`, with the imports, helpers and constants that they use, in the file's order."""
+    definitions: dict[str, ast.stmt] = {}
+    module = parse_module(subject.text)
+    for node in module.body:
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            definitions[node.name] = node
+        elif isinstance(node, ast.Assign):
+            bound = (part for target in node.targets for part in ast.walk(target))
+            definitions.update({part.id: node for part in bound if isinstance(part, ast.Name)})
+    needed: set[ast.stmt] = set()
+    used: set[str] = set()
+    pending = [definitions[name] for name in names if name in definitions]
+    while pending:
+        needed.add(node := pending.pop())
+        used |= {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        pending += {definitions[name] for name in used & definitions.keys()} - needed
+
+    imports = []
+    for statement in (
+        copy.copy(node) for node in module.body if isinstance(node, ast.Import | ast.ImportFrom)
+    ):
+        statement.names = [
+            each for each in statement.names if (each.asname or each.name).partition(".")[0] in used
+        ]
+        imports += [ast.unparse(statement)] if statement.names else []
+    lines, parts = subject.text.split("\n"), ["\n".join(imports)] if imports else []
+    for node in sorted(needed, key=lambda node: node.lineno):
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+        parts.append("\n".join(lines[first - 1 : node.end_lineno]))
+    return "\n\n\n".join(parts)

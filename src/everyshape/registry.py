@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from everyshape.sources.atlas import catalog
+from everyshape.atlas import catalog
 from everyshape.sources.case_reader import CaseFileError, read_case
 from everyshape.sources.shipped import CASES
 from everyshape.sources.subject import Subject

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
+from everyshape.atlas.catalog import OPERATORS, atlas_ids
 from everyshape.engine.cell_search import CellRun
 from everyshape.engine.exporters import EXPORTERS
 from everyshape.engine.references.base import ReferenceLost
@@ -12,7 +13,6 @@ from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.reference import modes_in
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
-from everyshape.sources.atlas.catalog import OPERATORS, atlas_ids
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 

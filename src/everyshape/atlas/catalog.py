@@ -8,8 +8,8 @@ import json
 from fnmatch import fnmatchcase
 from typing import Any
 
-from everyshape.sources.atlas import models, operators
-from everyshape.sources.atlas.generated import GeneratedCase
+from everyshape.atlas import models, operators
+from everyshape.atlas.generated import GeneratedCase
 from everyshape.sources.case_reader import parse_case
 from everyshape.sources.shipped import ATLAS
 from everyshape.sources.subject import Part, Subject
@@ -56,7 +56,7 @@ def atlas_subject(case_id: str) -> Subject:
     if isinstance(spec, str):
         raise InputError(f"{case_id} has no spec: {spec}")
     if family == MODELS:
-        return _subject(case_id, models.ModelSpec(**spec).case_file(name), models.LIBRARIES)
+        return _subject(case_id, models.ArchitectureSpec(**spec).case_file(name), models.LIBRARIES)
     calls = [operators.CallSpec(**call) for call in spec]
     parts = [Part(str(call), call.kind, functools.partial(_one_call, case_id, name, call)) for call in calls]
     whole = parts[0].subject() if len(calls) == 1 else _subject(case_id, operators.all_calls(name, calls))
@@ -69,7 +69,9 @@ def _one_call(case_id: str, name: str, call: operators.CallSpec) -> Subject:
 
 def _subject(case_id: str, text: str, libraries: tuple[str, ...] = ()) -> Subject:
     source = GeneratedCase(f"{case_id}.py", text, libraries)
-    return dataclasses.replace(parse_case(case_id, source), share_of_shapes=_SHARE_OF_SHAPES)
+    return dataclasses.replace(
+        parse_case(case_id, source), share_of_shapes=_SHARE_OF_SHAPES, is_generated=True
+    )
 
 
 @functools.cache
