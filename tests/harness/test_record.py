@@ -105,15 +105,38 @@ def test_how_a_result_stands_against_the_record(result, recorded, expected):
     [
         (b'{"results": [' + b"[" * 10**5, "nests too deeply"),
         (b'{"schema": 2, "results": []}', "a newer everyshape may read it"),
-        (b'{"schema": 1, "results": [{}]}', "a result has no 'case'"),
+        (b'{"schema": 1, "results": [{}]}', "missing required field `case`"),
+        (b'{"schema": 1}', "missing required field `results`"),
+        (DOCUMENT.replace(b"quoted", b"x" * 2**20), "one result may take 1,048,576 characters"),
+        (DOCUMENT.replace(b'"line": 12', b'"line": "12"'), r"got `str` - at `\$.blame"),
         (b'{"schema": 1, "results": [], "notes": "' + b"x" * 5000 + b'"}', "may take 4096 characters"),
-        (DOCUMENT.replace(b"mismatch", b"fine"), "'status' of a result cannot be 'fine'"),
+        (DOCUMENT.replace(b"mismatch", b"fine"), r"'fine' - at `\$.status`"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_bad_results_file_is_refused_with_its_cause(data, cause):
     with pytest.raises(InputError, match=cause):
         parse_results(data.decode("latin-1"))
+
+
+def test_a_path_that_is_not_utf8_does_not_spoil_a_file(tmp_path):
+    result = dataclasses.replace(FINDING, message="no caf\udce9.onnx in C:\\udata \U0001f600")
+    write_json(tmp_path / "out.json", [result])
+    update_record(tmp_path, [result])
+    read = [*read_file(tmp_path / "out.json"), Record(tmp_path)[result.key]]
+    assert [each.message for each in read] == ["no caf\\udce9.onnx in C:\\udata \U0001f600"] * 2
+
+
+def test_an_error_that_is_not_a_number_reads_as_none(tmp_path):
+    difference = {"output": "0", "error": float("nan"), "allowed": float("inf")}
+    result = dataclasses.replace(FINDING, message='{"error": NaN}', difference=difference)
+    write_json(tmp_path / "out.json", [result])
+    (read,) = read_file(tmp_path / "out.json")
+    assert (read.message, read.difference["error"], read.difference["allowed"]) == (
+        result.message,
+        None,
+        None,
+    )
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
@@ -185,11 +208,18 @@ def test_a_record_reads_the_same_as_people_save_it(tmp_path, save):
 
 
 @pytest.mark.parametrize(
-    ("start", "item"),
-    [("[", "[],"), ('{"results":[', "{},"), ('{"results":[[', "[],"), ('{"x":[', "[],")],
+    ("start", "item", "end"),
+    [
+        ("[", "[],", "[]]"),
+        ('{"schema":1,"results":[', "{},", "{}]}"),
+        ('{"schema":1,"results":[[', "[],", "[]]]}"),
+        ('{"schema":1,"results":[{"case":"","variant":"","status":"","x":[', "[],", "[]]}]}"),
+        ('{"schema":1,"results":[],"x":[', "[],", "[]]}"),
+    ],
 )
-def test_junk_is_refused_without_being_built_in_memory(tmp_path, start, item):
-    (tmp_path / "junk.json").write_text(start + item * (20 * 2**20 // len(item)))
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_junk_is_refused_without_being_built_in_memory(tmp_path, start, item, end, is_whole):
+    (tmp_path / "junk.json").write_text(start + item * (20 * 2**20 // len(item)) + end * is_whole)
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match="is not a results file"):

@@ -2,21 +2,41 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from everyshape.results.result import SCHEMA, Result
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path, write_atomically
 
+# The limits bound the memory that a wrong file can take. Real files and results are far smaller.
 MAX_BYTES = 64 * 2**20
 MAX_RESULT_CHARACTERS = 2**20
 # Every result gets a copy of what stands at the top of its file.
 MAX_SHARED_CHARACTERS = 4096
 
-_SHAPE = 'it must be an object with "schema" and a list of "results"'
-_SPACE = re.compile(r"\s*")
+# An escaped backslash, a pair of surrogates, or one alone.
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>\\ud[89a-f]\w\w)")
+# Only as the value of a key. Inside a string, the quote would have a backslash before it.
+_NOT_FINITE = re.compile(r'(?<=\w":) ?(?:NaN|-?Infinity)')
+_T = TypeVar("_T")
+
+
+class _Outline(msgspec.Struct):
+    """A document, with its results left undecoded."""
+
+    results: msgspec.Raw
+
+
+class _RowOutline(msgspec.Struct):
+    """The keys that each result must have itself. Any other may stand once, at the top of the document."""
+
+    case: str
+    variant: str
+    status: str
 
 
 def in_order(results: Iterable[Result]) -> list[Result]:
@@ -54,86 +74,46 @@ def not_results(path: Path, cause: object) -> InputError:
 
 
 def parse_results(text: str) -> list[Result]:
-    """The results in a document. It is read one value at a time, so that junk is refused before it fills memory."""
-    reader, shared, rows = _Reader(text), dict[str, Any](), None
-    for _ in reader.items("{}"):
-        name = reader.value()
-        reader.expect(":")
-        if name == "results":
-            rows = [_checked_row(reader.value(), shared) for _ in reader.items("[]")]
-            continue
-        shared[str(name)] = reader.value()
-        if len(json.dumps(shared)) > MAX_SHARED_CHARACTERS:
-            raise InputError(f"the keys beside its results may take {MAX_SHARED_CHARACTERS} characters")
-    reader.expect("")
-    if rows is None:
-        raise InputError(_SHAPE)
+    """The results in a document. Its outline is checked first, so that junk is refused before it fills memory."""
+    data = _standard_json(text)
+    outline = _decode(data, _Outline)
+    if len(data) - len(outline.results) > MAX_SHARED_CHARACTERS:
+        raise InputError(f"the keys beside its results may take {MAX_SHARED_CHARACTERS} characters")
+    keys = _decode(data, dict[str, msgspec.Raw])
+    shared = {name: _decode(value, object) for name, value in keys.items() if name != "results"}
     check_schema(shared)
-    shared = Result.checked_fields(shared, required=())
-    return [Result.of_checked({**shared, **row}) for row in rows]
+    _decode(outline.results, list[_RowOutline])
+    rows = _decode(outline.results, list[msgspec.Raw])
+    if any(len(row) > MAX_RESULT_CHARACTERS for row in rows):
+        raise InputError(f"one result may take {MAX_RESULT_CHARACTERS:,} characters")
+    return [Result.from_json({**shared, **_decode(row, dict)}) for row in rows]
 
 
-def check_schema(shared: dict[str, Any]) -> None:
+def parse_row(line: str, shared: Mapping[str, Any]) -> Result:
+    """One result of a document whose top has these keys. Raises InputError."""
+    return Result.from_json({**shared, **_decode(_standard_json(line), dict)})
+
+
+def check_schema(shared: Mapping[str, Any]) -> None:
     if shared.get("schema") != SCHEMA:
         raise InputError(
             f"its schema is {shared.get('schema')!r:.20}, not {SCHEMA}; a newer everyshape may read it"
         )
 
 
-def _checked_row(row: object, shared: dict[str, Any]) -> dict[str, Any]:
-    """A row's known keys. Shared ones may still follow it, as in a file whose keys were sorted."""
-    if "schema" in shared:
-        check_schema(shared)
-    return Result.checked_fields(row, required=("case", "variant", "status"))
+def _decode(data: bytes | msgspec.Raw, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except RecursionError:
+        raise InputError("it nests too deeply") from None
+    except msgspec.DecodeError as error:
+        raise InputError(str(error)) from None
 
 
-class _Reader:
-    """A cursor in a JSON text, which steps through its outer containers and decodes values of bounded size."""
-
-    def __init__(self, text: str) -> None:
-        self._text, self._position = text, 0
-        self._window, self._window_start = "", 0
-
-    def items(self, brackets: str) -> Iterator[None]:
-        """Stop before each item of an object or a list."""
-        if not self._take(brackets[0]):
-            raise InputError(_SHAPE)
-        if self._take(brackets[1]):
-            return
-        yield
-        while self._take(","):
-            yield
-        self.expect(brackets[1])
-
-    def value(self) -> Any:
-        self._skip_space()
-        if not self._window or self._position - self._window_start > MAX_RESULT_CHARACTERS:
-            self._window_start = self._position
-            self._window = self._text[self._position : self._position + 2 * MAX_RESULT_CHARACTERS]
-        try:
-            value, end = json.JSONDecoder().raw_decode(self._window, self._position - self._window_start)
-        except RecursionError:
-            raise InputError("it nests too deeply") from None
-        except ValueError:
-            raise self._error(f"a JSON value of up to {MAX_RESULT_CHARACTERS:,} characters") from None
-        self._position = self._window_start + end
-        return value
-
-    def expect(self, mark: str) -> None:
-        """Step over a character, or with "" see that the text ends here."""
-        if not self._take(mark):
-            raise self._error(repr(mark) if mark else "the end")
-
-    def _take(self, mark: str) -> bool:
-        self._skip_space()
-        found = self._text[self._position : self._position + 1] == mark
-        self._position += found
-        return found
-
-    def _skip_space(self) -> None:
-        space = _SPACE.match(self._text, self._position)
-        self._position = space.end() if space else self._position
-
-    def _error(self, wanted: str) -> InputError:
-        line = self._text.count("\n", 0, self._position) + 1
-        return InputError(f"expected {wanted} at line {line}")
+def _standard_json(text: str) -> bytes:
+    """Rewrite what Python's `json` writes and msgspec refuses: NaN, infinities, and a path that is not UTF-8."""
+    if "NaN" in text or "Infinity" in text:
+        text = _NOT_FINITE.sub("null", text)
+    if "\\ud" in text:
+        text = _ESCAPE.sub(lambda match: f"\\{match[0]}" if match["lone"] else match[0], text)
+    return text.strip().encode()

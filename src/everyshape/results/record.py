@@ -15,6 +15,7 @@ from everyshape.results.files import (
     in_order,
     not_results,
     parse_results,
+    parse_row,
     read_file,
     read_text,
 )
@@ -23,6 +24,7 @@ from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path, write_atomically
 
+# A writer holds the lock for seconds, so a wait of minutes means that it is stuck.
 _LOCK_SECONDS = 300
 _OPENING, _CLOSING = ', "results": [', "]}"
 _ROW_START = re.compile(r'\{"case":"([^"\\]*)","variant":"([^"\\]*)","status":"(\w+)"')
@@ -53,10 +55,8 @@ class _TargetFile:
         status, row = self.rows[case][variant]
         if isinstance(row, str):
             try:
-                row = Result.of_checked(
-                    {**self._shared, **Result.checked_fields(json.loads(row), required=())}
-                )
-            except (ValueError, RecursionError) as error:
+                row = parse_row(row, self._shared)
+            except InputError as error:
                 raise not_results(self._path, error) from None
             self.rows[case][variant] = status, row
         return row
@@ -66,9 +66,10 @@ class _TargetFile:
         head, _, body = text[:MAX_RESULT_CHARACTERS].partition("\n")
         if not head.rstrip().endswith(_OPENING) or not _ROW_START.match(body):
             return False
-        shared = json.loads(head.rstrip().removesuffix(_OPENING) + "}")
-        check_schema(shared)
-        self._shared = Result.checked_fields(shared, required=("torch", "exporter", "opset", "runtime"))
+        self._shared = json.loads(head.rstrip().removesuffix(_OPENING) + "}")
+        check_schema(self._shared)
+        # The top is checked now, as the top of a row that adds nothing to it.
+        Result.from_json({**self._shared, "case": "", "variant": "", "status": "skip"})
         for line in re.finditer(r"[^\r\n]+", text[len(head) :].rstrip().removesuffix(_CLOSING)):
             start = _ROW_START.match(line[0])
             if not start or len(line[0]) > MAX_RESULT_CHARACTERS:
@@ -156,17 +157,19 @@ def update_record(
     """Add results to a record, and drop the `obsolete` ones. Raises InputError.
 
     A result replaces another unless it says less: a firm verdict says most, then a time-out, then a skip.
+    An unfinished result is left out.
     """
     by_file: dict[Path, list[Result]] = collections.defaultdict(list)
     for result in results:
-        by_file[_file_of(folder, result.target)].append(result)
+        if not result.unfinished:
+            by_file[_file_of(folder, result.target)].append(result)
     with users_path(folder, "write"), _locked(folder):
         for file in sorted({*by_file, *(_record_files(folder) if obsolete else ())}):
             _update_file(file, by_file[file], obsolete)
 
 
 def _locked(folder: Path) -> contextlib.AbstractContextManager[object]:
-    """The system's lock, which ends with its holder. A soft one goes by process id, which containers do not share."""
+    """Lock a record for writing. The system's lock is preferred, since it is released when its holder ends."""
     from filelock import FileLock, SoftFileLock, Timeout  # Slow to import, and readers have no use for it.
 
     # The lock's file must stay, so it is in a folder that git ignores.
@@ -201,7 +204,7 @@ def _update_file(file: Path, results: list[Result], obsolete: Callable[[Result],
 def _as_recorded(result: Result, before: Result | None) -> Result:
     """A record has a repair's outcome without its timings, and a pass's coverage only where that has a gap.
 
-    A run that tries no repair leaves that of the same verdict.
+    A run that tries no repair keeps the recorded one, if the verdict is the same.
     """
     repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
     return dataclasses.replace(
@@ -235,19 +238,17 @@ def _format(results: list[Result]) -> str:
         del shared["after"]
     if platform := collections.Counter(result.platform for result in results).most_common(1)[0][0]:
         shared["platform"] = platform
-    rows = [
-        {
-            name: value
-            for name, value in result.to_json().items()
-            if name not in _ONLY_ON_THIS_MACHINE
-            and (
-                value != shared[name]
-                if name in shared
-                else value is not None and value is not False and value != []
-            )
-        }
-        for result in results
-    ]
+    rows = [_row(result, shared) for result in results]
     head = json.dumps({"schema": SCHEMA, **shared})[:-1]
     lines = ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows)
     return f"{head}{_OPENING}\n{lines}\n{_CLOSING}\n"
+
+
+def _row(result: Result, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def is_needed(name: str, value: object) -> bool:
+        if name in shared:
+            return bool(value != shared[name])
+        is_empty = value is None or value is False or value == []
+        return not is_empty and name not in _ONLY_ON_THIS_MACHINE
+
+    return {name: value for name, value in result.to_json().items() if is_needed(name, value)}

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import re
-import types
-import typing
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from typing_extensions import NotRequired, TypedDict
 
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
@@ -18,7 +19,9 @@ SCHEMA = 1
 EAGER = "eager"
 # In place of a version of torch, for a graph that is checked without any.
 NO_TORCH = "none"
-# In the words of the TorchScript exporter, and of dynamo's.
+# msgspec quotes the value that it refuses, which may be of any length.
+_LONGEST_ERROR = 200
+# How the TorchScript exporter and dynamo say that they lack an operator.
 _LACKING = re.compile(
     r"(?:Exporting the operator|failed on an operator with unrecognized namespace) '?([\w:]+)"
     r"|No ONNX function found for <?(?:OpOverload\(op=')?([\w.]+)"
@@ -82,7 +85,8 @@ def _order(target: Target) -> tuple[Any, ...]:
     kind, pinned = split_runtime(target.runtime)
     runtime = target.after, kind != DEFAULT_RUNTIME, kind, numbers_in(pinned or ""), target.runtime
     export = target.exporter != "torchscript", target.exporter or "", target.opset or 0
-    return numbers_in(target.torch) or [10**9], target.torch, runtime, *export
+    # A torch with no number, such as "latest", comes last.
+    return numbers_in(target.torch) or [math.inf], target.torch, runtime, *export
 
 
 def numbers_in(version: str) -> list[int]:
@@ -160,27 +164,16 @@ class Difference(TypedDict):
     allowed: float | None
 
 
-class _Counted(TypedDict, total=False):
-    """The number of `shapes` at which a failure was seen, which older results lack."""
-
-    shapes: int
-
-
-class OtherFailure(_Counted):
-    """The smallest example of a failure that is not the verdict's."""
+class OtherFailure(TypedDict):
+    """The smallest example of a failure that is not the verdict's, and the number of `shapes` that had it."""
 
     status: Status
     message: str
     counterexample: dict[str, int]
+    shapes: NotRequired[int]
 
 
-class _BlamedStep(TypedDict, total=False):
-    """The tool that a `later-step` is, where everyshape ran it."""
-
-    step: str
-
-
-class Blame(_BlamedStep):
+class Blame(TypedDict):
     """The layer that brought a fault in, and the place where it starts."""
 
     layer: Layer
@@ -188,6 +181,15 @@ class Blame(_BlamedStep):
     module: str | None
     file: str | None
     line: int | None
+    # The tool behind a `later-step`, where everyshape ran it.
+    step: NotRequired[str]
+
+
+class Assumption(TypedDict):
+    """A fact about the inputs that everyshape inferred, and the `ground` that it rests on."""
+
+    fact: str
+    ground: Literal["declared", "graph", "experiment", "guess"]
 
 
 class FailureMap(TypedDict):
@@ -223,21 +225,19 @@ class Verification(TypedDict):
     caveats: list[Caveat]
 
 
-class _RepairDetails(TypedDict, total=False):
-    """The `reason` why there is no graph, or the `guard` outside which it raises and the `lines` that make it."""
-
-    reason: str
-    guard: str | None
-    lines: str
-    verified: Verification
-    cost: Cost
-
-
-class Repair(_RepairDetails):
+class Repair(TypedDict):
     """What `fix` made of a result, and the `remedies` in words."""
 
     status: Literal["repaired", "guarded", "unchanged", "none"]
     remedies: list[str]
+    # Why there is no graph.
+    reason: NotRequired[str]
+    # The condition on sizes outside which the graph raises.
+    guard: NotRequired[str | None]
+    # The Python source that makes the graph.
+    lines: NotRequired[str]
+    verified: NotRequired[Verification]
+    cost: NotRequired[Cost]
 
 
 class FailedCall(TypedDict):
@@ -247,18 +247,14 @@ class FailedCall(TypedDict):
     verdict: str
 
 
-class _CallDetails(TypedDict, total=False):
-    """Where the calls ran one by one: how many `passed`, the one that is `shown`, and the `others` that fail."""
-
-    passed: int
-    shown: str
-    others: list[FailedCall]
-
-
-class Calls(_CallDetails):
+class Calls(TypedDict):
     """The calls behind the verdict on an operator of the atlas."""
 
     tried: int
+    # Where the calls ran one by one: how many passed, the one that the result shows, and the others that fail.
+    passed: NotRequired[int]
+    shown: NotRequired[str]
+    others: NotRequired[list[FailedCall]]
 
 
 @dataclass(frozen=True)
@@ -304,7 +300,7 @@ class Result:
     simplest_values: str | None = None
     # The torch operation whose result is the first that is wrong.
     operation: str | None = None
-    # What the answers were held to, where that is not eager torch.
+    # What the outputs were compared with, where that is not eager torch.
     reference: str | None = None
     # The flags that say what was inferred of the inputs.
     inferred: list[str] = field(default_factory=list)
@@ -321,6 +317,8 @@ class Result:
     file: str | None = None
     # Whether Ctrl-C cut the work on it short.
     unfinished: bool = False
+    # What was inferred of the inputs. A case of the registry declares everything, and has none.
+    assumptions: list[Assumption] = field(default_factory=list)
 
     @functools.cached_property
     def target(self) -> Target:
@@ -340,12 +338,12 @@ class Result:
 
     @property
     def is_firm(self) -> bool:
-        """Whether it says something of the export. A skip, a time-out or a memory kill may be the machine's doing."""
-        return self.status != "skip" and not self.transient
+        """Whether it is a verdict on the export, which a skip, a time-out, a memory kill or Ctrl-C does not give."""
+        return self.status != "skip" and not (self.transient or self.unfinished)
 
     @property
     def verdict(self) -> str:
-        """All that a run is held to: "pass", "mismatch", "fail at export" and so on."""
+        """What is compared with the record: "pass", "mismatch", "fail at export" and so on."""
         return f"{self.status} at {self.stage}" if self.stage else self.status
 
     @property
@@ -379,63 +377,12 @@ class Result:
         return f"{self.verdict}{where}" + (f": {self.message}" if self.message else "")
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _TYPES}
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
 
     @classmethod
     def from_json(cls, data: object) -> "Result":
         """The result in a JSON object. Raises InputError. Keys that this release does not know are passed over."""
-        return cls.of_checked(cls.checked_fields(data, required=_REQUIRED))
-
-    @staticmethod
-    def checked_fields(data: object, required: Collection[str]) -> dict[str, Any]:
-        """The keys of a JSON object that are fields of a result, each seen to have its type. Raises InputError."""
-        if not isinstance(data, dict):
-            raise InputError("a result must be a JSON object")
-        _require(data, required)
-        known = {name: value for name, value in data.items() if name in _TYPES}
-        for name, value in known.items():
-            if not _CHECKS[name](value):
-                raise InputError(f"{name!r} of a result cannot be {value!r:.80}")
-        return known
-
-    @classmethod
-    def of_checked(cls, fields: dict[str, Any]) -> "Result":
-        _require(fields, _REQUIRED)
-        return cls(**fields)
-
-
-def _require(data: dict[str, Any], names: Collection[str]) -> None:
-    for name in names:
-        if name not in data:
-            raise InputError(f"a result has no {name!r}")
-
-
-def _check_for(kind: Any) -> typing.Callable[[Any], bool]:
-    """A test of whether a JSON value has this annotated type."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is Literal:
-        return lambda value: value in arguments
-    if typing.is_typeddict(kind):
-        checks = {name: _check_for(item) for name, item in typing.get_type_hints(kind).items()}
-        return lambda value: (
-            isinstance(value, dict)
-            and kind.__required_keys__ <= value.keys()
-            and all(checks[name](item) for name, item in value.items() if name in checks)
-        )
-    inner = [_check_for(argument) for argument in arguments]
-    if origin in (typing.Union, types.UnionType):
-        return lambda value: any(check(value) for check in inner)
-    if origin is list:
-        return lambda value: isinstance(value, list) and all(map(inner[0], value))
-    if origin is dict:
-        return lambda value: isinstance(value, dict) and all(map(inner[1], value.values()))
-    return lambda value: type(value) is kind or (kind is float and type(value) is int)
-
-
-_TYPES = typing.get_type_hints(Result)
-_CHECKS = {name: _check_for(kind) for name, kind in _TYPES.items()}
-_REQUIRED = [
-    part.name
-    for part in dataclasses.fields(Result)
-    if part.default is part.default_factory is dataclasses.MISSING
-]
+        try:
+            return msgspec.convert(data, cls)
+        except msgspec.ValidationError as error:
+            raise InputError(f"a result is not valid: {error!s:.{_LONGEST_ERROR}}") from None
