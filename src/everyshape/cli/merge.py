@@ -7,6 +7,7 @@ from pathlib import Path
 from everyshape.report.terminal import printable
 from everyshape.results.merge import against, merge
 from everyshape.results.record import Record, read_results, update_record
+from everyshape.results.result import Result
 from everyshape.spec.errors import InputError
 from everyshape.table.phrases import count
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.out.exists() and not arguments.out.is_dir():
         raise InputError(f"{arguments.out} is a file: --out takes a folder")
-    runs = {str(path): read_results(path) for path in arguments.runs}
+    runs = {str(path): _finished_results(path) for path in arguments.runs}
     empty = [name for name, results in runs.items() if not results]
     if len(empty) == len(runs):
         raise InputError(f"there are no results in {', '.join(empty)}")
@@ -43,3 +44,10 @@ def main(arguments: argparse.Namespace) -> int:
     total = len({*(result.key for result in earlier), *merged.cells})
     print(printable(f"{arguments.out} has {count(total, 'result')}, {total - len(earlier):,} of them new"))
     return 0
+
+
+def _finished_results(path: Path) -> list[Result]:
+    results = read_results(path)
+    if number := sum(result.unfinished for result in results):
+        print(printable(f"everyshape: left out {count(number, 'unfinished result')} of {path}"), file=sys.stderr)
+    return [result for result in results if not result.unfinished]

@@ -1,4 +1,4 @@
-"""How a fresh result stands against the record."""
+"""Compare a fresh result with the recorded one."""
 
 import enum
 
@@ -29,14 +29,14 @@ def same_versions(a: Result, b: Result) -> bool:
 
 
 def differ_by_platform(a: Result, b: Result) -> bool:
-    """Whether two verdicts come from platforms so unlike that this may be all that sets them apart."""
+    """Whether two verdicts come from platforms that differ enough to explain the difference."""
     in_values = any(result.difference and result.difference["error"] is not None for result in (a, b))
     return may_differ(a.platform, b.platform, in_values)
 
 
 def match_record(result: Result, recorded: Result | None) -> RecordMatch:
     """Compare a result with the record: by status and stage, and only where the versions are the same."""
-    if result.status == "skip":
+    if result.status == "skip" or result.unfinished:
         return RecordMatch.NOT_RUN
     if recorded is None or recorded.status == "skip" or not same_versions(result, recorded):
         return RecordMatch.NO_RECORD

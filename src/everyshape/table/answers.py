@@ -10,6 +10,7 @@ from everyshape.table.case_summary import CaseSummary
 from everyshape.table.phrases import count
 
 SAFE, EXCEPT, BROKEN, NOT_RUN, NO_VERDICT = "Safe", "Safe except", "Broken", "Not run", "No verdict"
+INCONCLUSIVE = "Inconclusive"
 _STAGES = {
     "export": "the export fails",
     "tool": "the tool refuses the graph",
@@ -19,7 +20,7 @@ _STAGES = {
 
 
 class SafetyAnswer(NamedTuple):
-    """One of the five `level`s, and the `rest` of its sentence. Backticks mark code.
+    """A `level` such as "Safe", and the `rest` of its sentence. Backticks mark code.
 
     `workaround` names the variant that the `fix` speaks of, and `finding` counts from 1 in the case's findings.
     """
@@ -55,6 +56,8 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
     number = case.finding_number(result)
     if status == "invalid" or result.transient:
         return SafetyAnswer(status, NO_VERDICT, f": {result.message}", finding=number)
+    if status == "inconclusive":
+        return SafetyAnswer(status, INCONCLUSIVE, f": {result.message}", finding=number)
     variant, advice = case.remedies(result)[0]
     fix = advice or ""
     if variant:

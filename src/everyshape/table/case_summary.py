@@ -149,6 +149,16 @@ class CaseSummary:
     def has_faults(self) -> bool:
         return any(self.status(target) in ("mismatch", "fail", "invalid") for target in self.original)
 
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether it is inconclusive on any target."""
+        return "inconclusive" in self.statuses
+
+    @property
+    def needs_details(self) -> bool:
+        """Whether a reader needs more than its marks."""
+        return self.has_faults or self.is_inconclusive
+
     def describe(self, targets: Collection[Target]) -> list[str]:
         return describe_targets(
             targets, [t for t, result in self.original.items() if result.status != "skip"]
@@ -156,7 +166,7 @@ class CaseSummary:
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        """The original's findings and invalid results: those of the default runtime first, and the most widespread."""
+        """The original's results that ran and did not pass: the default runtime's first, then the most widespread."""
         groups: dict[str, list[Result]] = collections.defaultdict(list)
         for result in self.original.values():
             if result.status not in ("pass", "skip"):

@@ -13,7 +13,7 @@ from everyshape.spec.case import ORIGINAL
 from everyshape.table.phrases import count, describe_exports, listed
 
 # GitHub drops a job summary that is larger than 1 MiB.
-_MOST_ROWS = 200
+_MOST_ROWS, _LONGEST_CELL = 200, 400
 
 
 class Transition(enum.Enum):
@@ -55,13 +55,13 @@ class Pair(NamedTuple):
     def kind(self) -> Transition:
         """What became of it. Only status and stage count. A time-out or a memory kill may be the machine's."""
         old, new = self
-        if new is None or new.status == "skip":
+        if new is None or new.status == "skip" or new.unfinished:
             return Transition.NOT_RUN
-        if old and old.verdict == new.verdict:
+        if old and not old.unfinished and old.verdict == new.verdict:
             return Transition.SAME
         if new.transient:
             return Transition.NOT_RUN
-        if old is None or old.status == "skip" or old.transient:
+        if old is None or not old.is_firm:
             return Transition.NEW
         if differ_by_platform(old, new):
             return Transition.ELSEWHERE
@@ -118,7 +118,7 @@ def changes_markdown(pairs: Sequence[Pair], old: str, new: str) -> str:
     if absent := _not_run(pairs):
         tables.append(("Not run", ["target", "cells", "why"], absent))
     for title, headers, rows in tables:
-        cells = [[markup.text(cell[:400]) for cell in row] for row in rows[:_MOST_ROWS]]
+        cells = [[markup.text(cell[:_LONGEST_CELL]) for cell in row] for row in rows[:_MOST_ROWS]]
         parts += [f"### {title}", markup.table(headers, cells)]
         if len(rows) > _MOST_ROWS:
             parts.append(f"And {len(rows) - _MOST_ROWS} more, which the plain output lists.")
@@ -144,22 +144,29 @@ def sections(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[DiffRow]]]:
             if pair.kind is kind and pair.new and (kind is not Transition.NEW or pair.new.status != "pass"):
                 case, variant, target = pair.key
                 name = case if variant == ORIGINAL else f"{case} ({variant})"
-                groups[name, _said(pair.old), _said(pair.new), target.torch, str(target.deployment)].append(
+                groups[name, _described(pair.old), _described(pair.new), target.torch, str(target.deployment)].append(
                     pair
                 )
         changes = [
             DiffRow(name, _where([pair.key.target for pair in own]), was, now, own)
             for (name, was, now, *_), own in groups.items()
         ]
-        yield from [(title, changes)] if changes else []
+        if changes:
+            yield title, changes
 
 
-def _said(result: Result | None) -> str:
+def _described(result: Result | None) -> str:
     return "not run" if result is None or result.status == "skip" else result.describe()
 
 
 def _where(targets: Sequence[Target]) -> str:
     return f"torch {targets[0].torch}, {listed(describe_exports(targets))} on {targets[0].deployment}"
+
+
+def _why_not_run(result: Result | None) -> str:
+    if result is None:
+        return "no result"
+    return "interrupted" if result.unfinished else result.message or "skipped"
 
 
 def _not_run(pairs: Sequence[Pair]) -> list[tuple[str, str, str]]:
@@ -169,6 +176,5 @@ def _not_run(pairs: Sequence[Pair]) -> list[tuple[str, str, str]]:
         (p for p in pairs if p.kind is Transition.NOT_RUN), key=lambda p: p.key.target.order()
     ):
         target = pair.key.target._replace(torch=min(torches, default=pair.key.target.torch))
-        why = (pair.new.message or "skipped") if pair.new else "no result"
-        groups[target.torch, str(target.deployment), why].append(target)
+        groups[target.torch, str(target.deployment), _why_not_run(pair.new)].append(target)
     return [(_where(targets), count(len(targets), "cell"), why) for (*_, why), targets in groups.items()]

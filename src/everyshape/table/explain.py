@@ -131,7 +131,7 @@ def _case_text(case: CaseSummary) -> str:
         lines += _field("finding", [finding.shown.describe()])
         if finding.shown.calls and "shown" in finding.shown.calls:
             lines += _field("call", [finding.shown.calls["shown"]])
-        lines += _field("fails on", finding.where)
+        lines += _field("fails on" if finding.shown.status != "inconclusive" else "on", finding.where)
         lines += _field("advice", [remedy.sentence for remedy in finding.remedies if remedy.advice])
     passing = [target for target, result in case.original.items() if result.status == "pass"]
     lines += _field("passes on", case.describe(passing) or ["nothing that was tried"])
@@ -163,6 +163,7 @@ def _in_short(known: KnownCase) -> str:
     lines += _field("fails on", case.describe([result.target for result in matching]))
     lines += _field("passes on", case.describe(passing) or ["nothing that was tried"])
     lines += _field("other faults", case.describe(failing))
+    lines += _field("inconclusive", case.describe([r.target for r in originals if r.status == "inconclusive"]))
     remedies = case.finding(matching).remedies if matching else []
     if variant := next((remedy.variant for remedy in remedies if remedy.variant), None):
         verified = [r.target for r in own if (r.variant, r.status) == (variant, "pass")]

@@ -11,13 +11,22 @@ from everyshape.table.case_summary import CaseSummary
 from everyshape.table.phrases import torches_of
 
 SHORT = {"torchscript": "ts", "dynamo-axes": "axes"}
-MARKS = {"mismatch": "≠", "fail": "✗", "unsupported": "∅", "invalid": "?", "pass": "✓", "skip": "·"}
+MARKS = {
+    "mismatch": "≠",
+    "fail": "✗",
+    "unsupported": "∅",
+    "inconclusive": "◐",
+    "invalid": "?",
+    "pass": "✓",
+    "skip": "·",
+}
 WORDS = {**{status: status for status in MARKS}, "skip": "not run"}
 PLAIN_WORDS = {
     "pass": "safe",
     "mismatch": "silently wrong",
     "fail": "error",
     "unsupported": "unsupported",
+    "inconclusive": "inconclusive",
     "invalid": "no verdict",
     "skip": "not run",
 }
@@ -25,6 +34,7 @@ MEANINGS = {
     "pass": "every shape tried agrees with eager torch",
     "mismatch": "it runs, and the answer is wrong",
     "fail": "an error at export, load or run time",
+    "inconclusive": "nothing failed, but something could not be tried or compared",
     "invalid": "the case itself is at fault",
     "skip": "no result here",
 }

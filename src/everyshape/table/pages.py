@@ -44,7 +44,7 @@ from everyshape.table.grid import (
 from everyshape.table.phrases import count, describe_exports, listed
 
 # Each has its own shape as well as its own colour.
-_ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "unsupported": "⬜", "invalid": "❔", "skip": "·"}
+_ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "unsupported": "⬜", "inconclusive": "🌓", "invalid": "❔", "skip": "·"}
 _MOST_COLUMNS_IN_WORDS = 6
 _ATLAS_PAGE = "atlas.md"
 _ATLAS_TITLES = {OPERATORS: "Operators", MODELS: "Architectures"}
@@ -64,8 +64,8 @@ def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFi
     for family, members in by_family(written).items():
         files[_family_page_name(family)] = _page(_family(family, members, _targets(written)))
     for family, members in by_family(generated).items():
-        faulty = [case for case in members if case.has_faults]
-        files[_family_page_name(family)] = _page(_family(family, faulty, _targets(members)))
+        detailed = [case for case in members if case.needs_details]
+        files[_family_page_name(family)] = _page(_family(family, detailed, _targets(members)))
     return GeneratedFiles(files, ["families/*.md", _ATLAS_PAGE])
 
 
@@ -312,8 +312,13 @@ def _atlas_family(cases: Sequence[CaseSummary], reasons: Mapping[str, str]) -> I
         for status in ATLAS_MEANINGS
     ]
     yield markup.table([count(len(cases), "case"), *headers], rows)
-    for title, faulty in (("With a fault", True), ("With none", False)):
-        if own := [case for case in cases if case.has_faults == faulty]:
+    groups = {
+        "With a fault": [case for case in cases if case.has_faults],
+        "Inconclusive": [case for case in cases if case.is_inconclusive and not case.has_faults],
+        "With none": [case for case in cases if not case.needs_details],
+    }
+    for title, own in groups.items():
+        if own:
             yield f"### {title}"
             yield markup.table(["", *headers], [_atlas_row(case, columns) for case in own], "center")
     names = collections.defaultdict(list)
@@ -327,5 +332,5 @@ def _atlas_family(cases: Sequence[CaseSummary], reasons: Mapping[str, str]) -> I
 
 
 def _atlas_row(case: CaseSummary, columns: Sequence[Column]) -> list[str]:
-    name = _case_link(case, case.name) if case.has_faults else markup.text(case.name)
+    name = _case_link(case, case.name) if case.needs_details else markup.text(case.name)
     return [name, *("".join(_ICONS[status] for status in column.statuses(case)) for column in columns)]

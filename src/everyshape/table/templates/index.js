@@ -3,7 +3,7 @@
 
 const FIRST_ROWS = 40;
 const ROWS_UNDER_A_HEADING = 20;
-const SEVERITY = ["mismatch", "fail", "unsupported", "invalid", "pass", "skip"];
+const SEVERITY = ["mismatch", "fail", "unsupported", "inconclusive", "invalid", "pass", "skip"];
 const NOT_RUN = { status: "skip", level: "Not run", rest: ".", fix: "", finding: 0 };
 const filters = document.getElementById("filters");
 const results = document.getElementById("results");
