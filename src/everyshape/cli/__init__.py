@@ -9,7 +9,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from typing import NoReturn
 
 from everyshape.spec.errors import InputError
@@ -101,7 +101,7 @@ def _report(error: Exception) -> int:
 def _typed(command: argparse.ArgumentParser, words: Sequence[str], parsed: argparse.Namespace) -> set[str]:
     """The flags that are on the command line, even with the value that is their default."""
     unset: dict[str, object] = {
-        name: [] if isinstance(value, list) else None for name, value in vars(parsed).items()
+        name: [] if isinstance(value, MutableSequence) else None for name, value in vars(parsed).items()
     }
     again = vars(command.parse_args(words, argparse.Namespace(**unset)))
     return {name for name, value in again.items() if value != unset[name]}
