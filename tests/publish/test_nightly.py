@@ -36,7 +36,7 @@ def test_tox_has_an_environment_for_each_torch_and_opset_of_the_matrix():
     config.read_string(subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout)
     assert {name: config[name]["commands"] for name in config.sections()} == {
         f"testenv:torch{torch}-opset{opset}": f"pytest conformance/ --matrix --torch={torch} --opset={opset}"
-        for torch, _, opset, _ in (cell.target for cell in cells)
+        for torch, _, opset, *_ in (cell.target for cell in cells)
     }
 
 

@@ -12,7 +12,7 @@ from everyshape.registry import case_files
 from everyshape.results.record import read_results
 from everyshape.sources.shipped import REPORTS
 
-STATUSES = {"✅": "pass", "🔶": "mismatch", "❌": "fail", "❔": "invalid", "·": "skip"}
+STATUSES = {"✅": "pass", "🔶": "mismatch", "❌": "fail", "🌓": "inconclusive", "❔": "invalid", "·": "skip"}
 EXPORTERS = {"ts": "torchscript", "axes": "dynamo-axes"}
 
 

@@ -348,3 +348,15 @@ def test_messages_and_source_stay_text(visit, tmp_path):
     for path in (tmp_path / "site").rglob("*.html"):
         visit(path.relative_to(tmp_path / "site").as_posix(), tmp_path / "site")
         assert page.locator("img, a[href^=javascript]").count() == 0
+
+
+def test_an_inconclusive_case_has_its_own_mark_filter_and_answer(visit, tmp_path):
+    results = [result("a/open", "inconclusive", message="output 1 was never compared"), result("a/safe")]
+    site(results, []).write(tmp_path)
+    page = visit("index.html?status=inconclusive", tmp_path)
+    assert hits(page) == ["a/open"]
+    expect(page.locator("#shown")).to_have_text("1 of 2 cases: inconclusive 1")
+    expect(page.locator("#results .legend")).to_contain_text("◐ inconclusive")
+    page = visit(page_of("a/open"), tmp_path)
+    expect(page.locator(".answer.inconclusive")).to_contain_text("Inconclusive: output 1 was never compared")
+    assert barriers(page) == []
