@@ -76,7 +76,7 @@ jobs:
       - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /usr/share/swift /opt/hostedtoolcache/CodeQL
       - run: make test-slow PYTHON=python
 
-  # In the matrix, ortmodule covers the founding families.
+  # In the matrix, ortmodule covers its matrix_families in stacks.toml.
   ortmodule:
     runs-on: ubuntu-24.04
     timeout-minutes: 120

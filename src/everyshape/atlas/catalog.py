@@ -28,12 +28,12 @@ def is_in_atlas(case_id: str) -> bool:
 
 
 def atlas_ids(family: str) -> list[str]:
-    """Those that can be run."""
+    """The ids of a family's cases that can be run."""
     return [f"{family}/{name}" for name, spec in _specs(family).items() if not isinstance(spec, str)]
 
 
 def left_out(family: str) -> dict[str, str]:
-    """Those that have no spec, each with the reason."""
+    """The ids that have no spec, each with the reason."""
     return {f"{family}/{name}": spec for name, spec in _specs(family).items() if isinstance(spec, str)}
 
 
@@ -50,7 +50,7 @@ def calls_of(case_id: str) -> dict[str, list[str]]:
 
 
 def atlas_subject(case_id: str) -> Subject:
-    """Raises InputError where it has no spec."""
+    """Generate a case. Raises InputError where it has no spec."""
     family, _, name = case_id.partition("/")
     spec = _specs(family)[name]
     if isinstance(spec, str):

@@ -16,6 +16,7 @@ from everyshape.results.result import Key, Target
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 
+# More would make the note longer than the report.
 _MOST_NAMED = 8
 
 
@@ -28,11 +29,11 @@ def note_unsafe_operators(run: CellRun) -> None:
         called = run.graph.answers.reference.functions(run.graph.example.inputs)
     # A user's own file has no exporter in its target, though the graph tells which made it.
     target = run.result.target._replace(exporter=run.result.exporter or run.graph.exporter.name)
-    if named := list(_unsafe(target, called, Record(REPORTS))) if called else []:
-        listed = ", ".join(named[:_MOST_NAMED]) + f", and {len(named) - _MOST_NAMED} more" * (
-            len(named) > _MOST_NAMED
-        )
-        note = f"the atlas has other calls of its operators that go wrong on this target: {listed}"
+    named = list(_unsafe(target, called, Record(REPORTS))) if called else []
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
+    if named:
+        note = f"the atlas has other calls of its operators that go wrong on this target: {', '.join(named)}"
         run.result = dataclasses.replace(run.result, notes=[*run.result.notes, note])
 
 
@@ -46,7 +47,7 @@ def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) ->
         if modes is None:
             continue
         known = next(filter(None, (record.get(Key(case_id, ORIGINAL, target)) for target in targets)), None)
-        # An export that fails does so for the user too, so only the faults that wait for some input are news.
+        # An export that fails does so for the user too, so only faults that show at run time are worth a note.
         is_late = known and known.verdict in ("mismatch", "fail at run")
         if known and known.calls and is_late and _modes_of(known.calls.get("shown", "")) <= set(modes):
             yield f"{case_id} ({known.verdict}{'' if known.opset == own.opset else f', at opset {known.opset}'})"

@@ -15,6 +15,7 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.files import users_path
 from everyshape.table.explain import Knowledge
 
+# Every pattern is matched against the whole text, which takes seconds at this size.
 _MOST_BYTES = 16 * 2**20
 # Not `.log` alone, which `torch.log` ends in too.
 _LOG_NAME = re.compile(r"(?!(?:torch|Tensor|F|np|math)\.|op/)\S+\.(?:log|txt)")

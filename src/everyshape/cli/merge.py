@@ -49,5 +49,7 @@ def main(arguments: argparse.Namespace) -> int:
 def _finished_results(path: Path) -> list[Result]:
     results = read_results(path)
     if number := sum(result.unfinished for result in results):
-        print(printable(f"everyshape: left out {count(number, 'unfinished result')} of {path}"), file=sys.stderr)
+        print(
+            printable(f"everyshape: left out {count(number, 'unfinished result')} of {path}"), file=sys.stderr
+        )
     return [result for result in results if not result.unfinished]

@@ -16,11 +16,7 @@ _TRACKERS = {
 
 
 def describe_finding(result: Result, script: str, holds: Mapping[str, str]) -> dict[str, str]:
-    layer = result.blame["layer"] if result.blame else "unknown"
-    owner = _TRACKERS.get(
-        layer, None if layer in ("unknown", "file", "names", "later-step") else result.runtime
-    )
-    owner = (result.blame and result.blame.get("step")) or owner
+    owner = _owner(result)
     what = "Wrong result" if result.status == "mismatch" else f"Error at {result.stage}"
     reference = markup.text(result.reference or "eager torch")
     versions = {**result.versions, "system": f"{platform.system()} {platform.machine()}"}
@@ -43,3 +39,14 @@ def describe_finding(result: Result, script: str, holds: Mapping[str, str]) -> d
     ]
     picture = {"region.svg": region_svg(result.region)} if result.region else {}
     return {"report.md": "\n\n".join(parts) + "\n", **picture}
+
+
+def _owner(result: Result) -> str | None:
+    """The project to report the fault to, where the diagnosis names one."""
+    if not result.blame:
+        return None
+    if step := result.blame.get("step"):
+        return step
+    if result.blame["layer"] in ("runtime", "runtime-optimizer"):
+        return result.runtime
+    return _TRACKERS.get(result.blame["layer"])

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from everyshape.results.result import FailureMap
 from everyshape.spec.domain import format_sizes
 
+# The text fits a terminal: a column for each size, and room for the labels.
 _COLUMNS = 100
 _MOST_XS = 64
+_LONGEST_NAME = 14
 _UNTRIED = " "
 
 
@@ -31,6 +33,7 @@ _STYLES = {
     "-": _Style("outside the domain", "#eceef1", "#8a929c", "M6 8h4"),
     _UNTRIED: _Style("not tried", "#fff", "#d0d5db", "M2 2h12v12H2z"),
 }
+# The side of a cell in pixels. The glyphs are drawn for it.
 _CELL = 16
 # The width of a character of the SVG's monospace font, rounded up.
 _CHARACTER = 7.5
@@ -153,7 +156,7 @@ def _visible(text: str) -> str:
 
 
 def _name(dim: str) -> str:
-    return _visible(dim if len(dim) <= 14 else dim[:11] + "...")
+    return _visible(dim if len(dim) <= _LONGEST_NAME else dim[: _LONGEST_NAME - len("...")] + "...")
 
 
 def _pattern_id(mark: str) -> str:

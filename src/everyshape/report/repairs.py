@@ -4,9 +4,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from everyshape.report.terminal import labelled, printable, shapes_text
+from everyshape.report.terminal import caveat_text, labelled, printable, shapes_text
 from everyshape.results.result import Cost, Repair, Result
-from everyshape.spec.domain import format_sizes
 
 _HEADINGS = {
     "repaired": "REPAIRED  wrote {}",
@@ -45,11 +44,7 @@ def _facts(repair: Repair) -> Iterator[tuple[str, str]]:
     if verified := repair.get("verified"):
         yield "graph", verified["target"]
         yield "verified", f"{shapes_text(verified['shapes'])}, in a fresh search at seed {verified['seed']}"
-        for caveat in verified["caveats"]:
-            yield (
-                "caveat",
-                f"with {caveat['values']} at {format_sizes(caveat['counterexample'])}: {caveat['message']}",
-            )
+        yield from (("caveat", caveat_text(caveat)) for caveat in verified["caveats"])
     if cost := repair.get("cost"):
         yield from _costs(cost)
 

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from everyshape.results.result import EAGER, Result, Shapes, Target
+from everyshape.results.result import EAGER, Caveat, Result, Shapes, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
 
@@ -18,7 +18,9 @@ _WORDS = {
     "invalid": "INVALID",
 }
 _UNSUPPORTED = "unsupported"
+# A wider table wraps in a terminal, and a longer list of names hides the verdict.
 _MOST_COLUMNS, _MOST_BOUND = 8, 6
+_LABEL_WIDTH = 13
 # tabulate strips the spaces at the start of a cell, so this stands in for them.
 _KEPT_SPACE = "\N{OPEN BOX}"
 _LAYERS = {
@@ -35,7 +37,7 @@ _LAYERS = {
 
 
 def printable(text: str) -> str:
-    """The text with its control characters spelled out: a model or a library must not steer the terminal."""
+    """The text with its control characters spelled out, so that a message cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -65,7 +67,7 @@ def skip_reasons(results: Sequence[Result]) -> list[str]:
 
 
 def detail(result: Result) -> str:
-    """The verdict on one cell, for a person in a hurry."""
+    """The verdict on one cell, with a labelled line for each fact."""
     stage = f" at {result.stage}" if result.stage else ""
     ran = [
         each
@@ -90,7 +92,9 @@ def all_but_the_example(result: Result) -> str | None:
 
 
 def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> str:
-    lines = [f"  {label:<13}{text}".replace("\n", "\n" + " " * 15) for label, text in facts]
+    lines = [
+        f"  {label:<{_LABEL_WIDTH}}{text}".replace("\n", "\n  " + " " * _LABEL_WIDTH) for label, text in facts
+    ]
     return printable("\n".join([heading, *lines]))
 
 
@@ -100,10 +104,9 @@ def _block(results: Sequence[Result], targets: Sequence[Target]) -> str:
     rows: dict[tuple[str, str], dict[Target, str]] = collections.defaultdict(dict)
     for result in sorted(results, key=lambda result: result.key.order()):
         if result.target in targets:
+            words = f"{_WORDS[result.status]} {result.stage or ''}".strip()
             rows[result.case, result.variant][result.target] = (
-                _UNSUPPORTED
-                if result.lacks_its_operator
-                else f"{_WORDS[result.status]} {result.stage or ''}".strip()
+                _UNSUPPORTED if result.lacks_its_operator else words
             )
 
     def label(case: str, variant: str) -> str:
@@ -120,70 +123,16 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     calls = result.calls
     if calls and "shown" in calls:
         yield "call", calls["shown"]
-    if result.counterexample is not None:
-        masks = (result.replay or {}).get("masks", {})
-        rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
-        yield "fails at", format_sizes(result.counterexample) + rows
-        if result.values:
-            yield "with", result.values
-        if result.simplest_values:
-            yield "simplest", result.simplest_values
-        if result.is_finding:
-            same_shape = " with other values" if result.nearest_pass == result.counterexample else ""
-            passing = result.nearest_pass
-            yield (
-                "passes at",
-                "no shape that was tried" if passing is None else format_sizes(passing) + same_shape,
-            )
+    yield from _counterexample(result)
     if result.message:
         yield "why" if result.status in ("skip", "inconclusive") else "what", result.message
-    if result.shapes:
-        yield "shapes", shapes_text(result.shapes, result.reference or EAGER, not result.coverage)
-    everywhere = result.shapes and result.shapes.get("failed") == result.shapes.get("run")
-    if result.condition and not everywhere:
-        gloss = " (every size but the exported one)" if all_but_the_example(result) else ""
-        yield "whenever", result.condition + gloss
-    elif (others := [s for s in result.failing_sizes if s != result.counterexample]) and not everywhere:
-        more = (result.shapes or {}).get("failed", 0) - len(others) - 1
-        yield "also at", "; ".join(map(format_sizes, others)) + (f"; and {more} more" if more > 0 else "")
-    if result.precision:
-        near = result.precision
-        top1 = "" if near["top1"] is None else f"; top-1 agrees in {near['top1']:.1%}"
-        worst = f"worst relative error {near['error']:.2g}, at {format_sizes(near['at'])}"
-        yield "precision", f"{near['kind']}: {worst}; lowest cosine {near['cosine']:.5f}{top1}"
-    if result.binding:
-        pairs = [f"{theirs} is {ours}" for theirs, ours in result.binding.items()]
-        more = len(pairs) - _MOST_BOUND
-        yield "names", ", ".join(pairs[:_MOST_BOUND]) + f", and {more} more (see --json)" * (more > 0)
-    if result.coverage:
-        yield "values", ", ".join(result.coverage["values"])
-        yield from (("uncompared", text) for text in result.coverage["uncompared"])
-    for caveat in result.caveats:
-        yield (
-            "caveat",
-            f"with {caveat['values']} at {format_sizes(caveat['counterexample'])}: {caveat['message']}",
-        )
-    if result.blame:
-        blame = result.blame
-        layer = (
-            "in this file"
-            if blame["layer"] == "file" and not result.has_torch_model
-            else _LAYERS[blame["layer"]]
-        )
-        yield "introduced", f"{f'by {step}' if (step := blame.get('step')) else layer} ({blame['layer']})"
-        place = [
-            f"node {blame['node']}" if blame["node"] else "",
-            f"module {blame['module']}" if blame["module"] else "",
-            f"{blame['file']}:{blame['line']}" if blame["file"] else "",
-        ]
-        if any(place):
-            yield "first wrong", ", ".join(filter(None, place))
+    yield from _failing_shapes(result)
+    yield from _comparison(result)
+    yield from _blame(result)
     for other in result.other_failures:
         count = f" ({other['shapes']} shapes)" if other.get("shapes", 1) > 1 else ""
-        yield (
-            "also",
-            f"{other['status']} at {format_sizes(other['counterexample'])}{count}: {other['message']}",
-        )
+        sizes = format_sizes(other["counterexample"])
+        yield "also", f"{other['status']} at {sizes}{count}: {other['message']}"
     if calls and calls["tried"] > 1 and "passed" in calls:
         yield "calls", f"{calls['passed']} of {calls['tried']} pass"
         yield from (("also", f"{each['verdict']}: {each['call']}") for each in calls.get("others", ()))
@@ -194,6 +143,78 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "cached", "from an earlier run; --no-cache runs it again"
     if result.reproducer:
         yield "reproducer", result.reproducer
+
+
+def _counterexample(result: Result) -> Iterator[tuple[str, str]]:
+    if result.counterexample is None:
+        return
+    masks = (result.replay or {}).get("masks", {})
+    rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
+    yield "fails at", format_sizes(result.counterexample) + rows
+    if result.values:
+        yield "with", result.values
+    if result.simplest_values:
+        yield "simplest", result.simplest_values
+    if not result.is_finding:
+        return
+    if result.nearest_pass is None:
+        yield "passes at", "no shape that was tried"
+    elif result.nearest_pass == result.counterexample:
+        yield "passes at", f"{format_sizes(result.nearest_pass)} with other values"
+    else:
+        yield "passes at", format_sizes(result.nearest_pass)
+
+
+def _failing_shapes(result: Result) -> Iterator[tuple[str, str]]:
+    if result.shapes:
+        yield "shapes", shapes_text(result.shapes, result.reference or EAGER, not result.coverage)
+        if result.shapes.get("failed") == result.shapes.get("run"):
+            return
+    if result.condition:
+        gloss = " (every size but the exported one)" if all_but_the_example(result) else ""
+        yield "whenever", result.condition + gloss
+    elif others := [sizes for sizes in result.failing_sizes if sizes != result.counterexample]:
+        more = (result.shapes or {}).get("failed", 0) - len(others) - 1
+        yield "also at", "; ".join(map(format_sizes, others)) + (f"; and {more} more" if more > 0 else "")
+
+
+def _comparison(result: Result) -> Iterator[tuple[str, str]]:
+    if near := result.precision:
+        top1 = "" if near["top1"] is None else f"; top-1 agrees in {near['top1']:.1%}"
+        worst = f"worst relative error {near['error']:.2g}, at {format_sizes(near['at'])}"
+        yield "precision", f"{near['kind']}: {worst}; lowest cosine {near['cosine']:.5f}{top1}"
+    if result.binding:
+        pairs = [f"{theirs} is {ours}" for theirs, ours in result.binding.items()]
+        if len(pairs) > _MOST_BOUND:
+            pairs[_MOST_BOUND:] = [f"and {len(pairs) - _MOST_BOUND} more (see --json)"]
+        yield "names", ", ".join(pairs)
+    if result.coverage:
+        yield "values", ", ".join(result.coverage["values"])
+        yield from (("uncompared", text) for text in result.coverage["uncompared"])
+    yield from (("caveat", caveat_text(caveat)) for caveat in result.caveats)
+
+
+def _blame(result: Result) -> Iterator[tuple[str, str]]:
+    if not (blame := result.blame):
+        return
+    if step := blame.get("step"):
+        where = f"by {step}"
+    elif blame["layer"] == "file" and not result.has_torch_model:
+        where = "in this file"
+    else:
+        where = _LAYERS[blame["layer"]]
+    yield "introduced", f"{where} ({blame['layer']})"
+    place = [
+        f"node {blame['node']}" if blame["node"] else "",
+        f"module {blame['module']}" if blame["module"] else "",
+        f"{blame['file']}:{blame['line']}" if blame["file"] else "",
+    ]
+    if any(place):
+        yield "first wrong", ", ".join(filter(None, place))
+
+
+def caveat_text(caveat: Caveat) -> str:
+    return f"with {caveat['values']} at {format_sizes(caveat['counterexample'])}: {caveat['message']}"
 
 
 def shapes_text(shapes: Shapes, reference: str = EAGER, with_ties: bool = False) -> str:

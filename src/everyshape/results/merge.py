@@ -53,7 +53,7 @@ def merge(runs: Mapping[str, Iterable[Result]]) -> Merged:
             old = merged.cells.setdefault(result.key, new)
             if _disagree(old.result, result):
                 merged.conflicts.append(Conflict(old, new))
-            elif old is not new and _worth(result) > _worth(old.result):
+            elif old is not new and _rank(result) > _rank(old.result):
                 merged.cells[result.key] = new
     return merged
 
@@ -77,7 +77,7 @@ def _disagree(a: Result, b: Result) -> bool:
     return a.is_firm and b.is_firm and (a.verdict != b.verdict or not same_versions(a, b))
 
 
-def _worth(result: Result) -> tuple[bool, bool, bool, int, str]:
+def _rank(result: Result) -> tuple[bool, bool, bool, int, str]:
     """A sort key: a verdict beats a skip, then the diagnosed and the better searched one wins."""
     tried = (result.shapes or {}).get("run", 0)
     return (

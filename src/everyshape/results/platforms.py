@@ -12,7 +12,7 @@ _VECTORS = {"avx512f": "avx512", "avx2": "avx2", "sve": "sve", "asimd": "neon"}
 
 @functools.cache
 def processor_features() -> str:
-    """They choose the kernels, and so their rounding."""
+    """The processor's feature flags. Libraries choose their kernels by them, which changes rounding."""
     try:
         features = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:

@@ -29,7 +29,12 @@ _PACKAGES = "Lib/site-packages/*" if sys.platform == "win32" else "lib/python*/s
 LOCK = ".softlock" if issubclass(FileLock, SoftFileLock) else ".lock"
 _MARKER = "everyshape-built"
 _LOADABLE_MARKER = "everyshape-loadable"
+# A nightly run gets a new build, and the runs of one working day share one.
 _LATEST_KEEPS_SECONDS = 12 * 3600
+# Waits are short, so that Ctrl-C is seen at once.
+_LOCK_POLL_SECONDS, _STEP_POLL_SECONDS = 0.2, 0.05
+# uv and npm print the cause of a failure last.
+_LOG_TAIL_CHARACTERS = 500
 
 
 def is_built(stack: Stack) -> bool:
@@ -101,7 +106,7 @@ def acquire(lock: BaseFileLock, stopping: threading.Event) -> contextlib.Abstrac
     """The lock, once it is free. Another run may hold it for minutes, and Ctrl-C must not wait."""
     while not stopping.is_set():
         with contextlib.suppress(Timeout):
-            return lock.acquire(timeout=0.2)
+            return lock.acquire(timeout=_LOCK_POLL_SECONDS)
     raise Cancelled
 
 
@@ -166,7 +171,7 @@ def _build(stack: Stack, listener: Listener, stopping: threading.Event) -> None:
 
 
 def _make_loadable(stack: Stack) -> None:
-    """Done whatever this machine's glibc is, since a container with a newer one may share the stack."""
+    """Clear executable stacks on any glibc, since a container with a newer one may share the folder."""
     if not (marker := stack.folder / _LOADABLE_MARKER).exists():
         clear_executable_stack(stack.folder)
         marker.touch()
@@ -210,11 +215,11 @@ def _run(
             raise Unavailable(f"stack {stack.name} could not be built: {error}") from None
         try:
             while (code := step.process.poll()) is None:
-                if stopping.wait(0.05):
+                if stopping.wait(_STEP_POLL_SECONDS):
                     raise Cancelled
         finally:
             step.kill()
         if code:
             log.seek(0)
-            tail = " ".join(log.read().decode(errors="replace").split())[-500:]
+            tail = " ".join(log.read().decode(errors="replace").split())[-_LOG_TAIL_CHARACTERS:]
             raise Unavailable(f"stack {stack.name} could not be built: {tail}")

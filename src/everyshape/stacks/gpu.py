@@ -7,7 +7,8 @@ from typing import NamedTuple
 from everyshape.protocol.errors import Unavailable
 from everyshape.stacks.catalog import Runtime, at_least
 
-_PATIENCE = 60
+# nvidia-smi may take many seconds to wake an idle driver.
+_TIMEOUT_SECONDS = 60
 
 
 class Gpu(NamedTuple):
@@ -27,7 +28,7 @@ def list_gpus() -> list[Gpu]:
         command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
         try:
             printed = subprocess.check_output(
-                command, stderr=subprocess.DEVNULL, text=True, timeout=_PATIENCE
+                command, stderr=subprocess.DEVNULL, text=True, timeout=_TIMEOUT_SECONDS
             )
         except (OSError, subprocess.SubprocessError):
             continue
@@ -38,7 +39,7 @@ def list_gpus() -> list[Gpu]:
 
 
 def require_gpu(runtime: Runtime, gpus: list[Gpu]) -> None:
-    """Raises Unavailable where the runtime's stack could not work, and so is not worth its gigabytes."""
+    """Raises Unavailable where the runtime's stack could not work on these GPUs, before it is downloaded."""
     if not gpus:
         raise Unavailable(
             f"no usable GPU: nvidia-smi finds none. It takes NVIDIA's driver {runtime.driver} or later"

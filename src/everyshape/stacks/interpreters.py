@@ -23,6 +23,8 @@ from everyshape.stacks.build import ensure_built, remove
 from everyshape.stacks.catalog import STACKS, Program, Runtime, Stack, python_in
 from everyshape.stacks.gpu import Gpu, list_gpus, require_gpu
 
+# Listing the packages takes under a second, but a network drive can make it take far longer.
+_INSPECTION_SECONDS = 120
 # Reads folder names where it can: parsing every METADATA file would cost more than a cached run.
 _LIST_PACKAGES = """
 import importlib.metadata, importlib.util, json, os, sys
@@ -175,7 +177,7 @@ def _inspect(python: str, stack: Stack | None) -> Interpreter:
             capture_output=True,
             stdin=subprocess.DEVNULL,
             env=_environment(stack),
-            timeout=120,
+            timeout=_INSPECTION_SECONDS,
             check=True,
         )
         version, packages, checkout = json.loads(done.stdout.splitlines()[-1])

@@ -12,7 +12,7 @@ from everyshape.spec.runtime_names import split_runtime
 
 
 class Advice(NamedTuple):
-    """The ways around one finding that the results bear out."""
+    """The ways around one finding that the results confirm."""
 
     # The variants that pass on the finding's own target.
     workarounds: tuple[str, ...]
@@ -84,7 +84,7 @@ def runtime_history(results: Iterable[Result]) -> list[VersionChange]:
 def _lines(results: Iterable[Result]) -> dict[object, list[Result]]:
     """The original's verdicts that differ only in torch, oldest first."""
     lines: dict[object, list[Result]] = collections.defaultdict(list)
-    for result in in_order(_telling(results)):
+    for result in in_order(_comparable(results)):
         lines[result.target[1:]].append(result)
     return lines
 
@@ -92,7 +92,7 @@ def _lines(results: Iterable[Result]) -> dict[object, list[Result]]:
 def _runtime_lines(results: Iterable[Result]) -> dict[object, list[Result]]:
     """The original's verdicts that differ only in the version of the runtime that really ran, oldest first."""
     lines: dict[object, list[Result]] = collections.defaultdict(list)
-    versioned = (result for result in _telling(results) if "runtime" in result.versions)
+    versioned = (result for result in _comparable(results) if "runtime" in result.versions)
     for result in sorted(versioned, key=lambda result: numbers_in(result.versions["runtime"])):
         lines[_apart_from_version(result)].append(result)
     return lines
@@ -102,8 +102,8 @@ def _apart_from_version(result: Result) -> object:
     return *result.target[:3], *result.after, split_runtime(result.runtime)[0]
 
 
-def _telling(results: Iterable[Result]) -> Iterable[Result]:
-    """A time-out says nothing of a version."""
+def _comparable(results: Iterable[Result]) -> Iterable[Result]:
+    """The original's passes and findings. A time-out or an inconclusive result shows no fix and no regression."""
     return (
         r
         for r in results

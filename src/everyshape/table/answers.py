@@ -6,7 +6,7 @@ from everyshape.report.terminal import all_but_the_example
 from everyshape.results.result import Result, Target
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.names import SOME_VALUES
-from everyshape.table.case_summary import CaseSummary
+from everyshape.table.case_summary import NO_WORKAROUND, CaseSummary
 from everyshape.table.phrases import count
 
 SAFE, EXCEPT, BROKEN, NOT_RUN, NO_VERDICT = "Safe", "Safe except", "Broken", "Not run", "No verdict"
@@ -63,7 +63,7 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
     if variant:
         fix = case.variants[variant].advice or f"Use the workaround `{variant}`."
     if result.repair and result.repair["status"] == "repaired":
-        fix = f"{fix.removeprefix('No workaround is verified.')} `everyshape fix` repairs it.".strip()
+        fix = f"{fix.removeprefix(NO_WORKAROUND)} `everyshape fix` repairs it.".strip()
     return SafetyAnswer(status, *_level(result), fix, variant or "", number)
 
 
@@ -90,7 +90,7 @@ def _symptom(result: Result) -> str:
 
 
 def _when(result: Result) -> tuple[bool, str]:
-    """Whether the fault is the rule and not the exception, and the words for when it shows."""
+    """Whether the fault shows on most inputs, and the words for when it shows."""
     shapes = result.shapes or {}
     if result.counterexample is None:
         return True, ""

@@ -26,6 +26,7 @@ from everyshape.table.phrases import (
     listed,
 )
 
+NO_WORKAROUND = "No workaround is verified."
 # The class of an error, the name of a node and the noise change between versions, while the fault stays.
 _INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'|\(allowed: [^)]*\)")
 
@@ -100,7 +101,9 @@ class CaseSummary:
 
     def __init__(self, case: str, results: Sequence[Result], subject: Subject | None) -> None:
         self.id, self.results, self.subject = case, results, subject
-        self.family, _, self.name = case.partition("/") if subject or _is_id(case) else ("other", "", case)
+        self.family, self.name = "other", case
+        if subject or _is_id(case):
+            self.family, _, self.name = case.partition("/")
         self.name = self.name or case
         self.summary = subject.summary if subject else ""
         self.original = {r.target: r for r in results if r.variant == ORIGINAL}
@@ -131,7 +134,9 @@ class CaseSummary:
     def status(self, target: Target) -> str:
         """The original's status. A missing result is a skip: it was not run."""
         result = self.original.get(target)
-        return "skip" if result is None else "unsupported" if result.lacks_its_operator else result.status
+        if result is None:
+            return "skip"
+        return "unsupported" if result.lacks_its_operator else result.status
 
     def verdict(self, target: Target) -> str:
         status = self.status(target)
@@ -257,7 +262,7 @@ class CaseSummary:
         if advice.fixed_in:
             return [(None, f"Move to torch {advice.fixed_in}, where it passes.")]
         reason = self.subject.case.no_workaround if self.subject else None
-        return [(None, f"No workaround: {reason}" if reason else "No workaround is verified.")]
+        return [(None, f"No workaround: {reason}" if reason else NO_WORKAROUND)]
 
     def _variant(self, name: str) -> Variant:
         own = [result for result in self.results if result.variant == name and result.status != "skip"]
@@ -326,9 +331,7 @@ def _facts(result: Result) -> Iterator[Fact]:
         yield Fact("Condition", result.condition, True)
     elif result.failing_sizes:
         yield Fact("Also fails at", "; ".join(map(format_sizes, result.failing_sizes)), True)
-    # A stored count may leave out the shapes that the diagnosis tried, and would then belie the picture.
-    pictured = sum(mark in ".x!" for row in (result.region["rows"] if result.region else ()) for mark in row)
-    if shapes.get("failed") and not (everywhere or result.condition) and pictured <= shapes.get("run", 0):
+    if shapes.get("failed") and not (everywhere or result.condition):
         extent = "the whole range" if shapes.get("exhaustive") else "a sample"
         yield Fact("Shapes", f"{shapes['failed']} of {shapes.get('run')} fail ({extent})")
     if blame := result.blame:
@@ -348,11 +351,7 @@ def _facts(result: Result) -> Iterator[Fact]:
         yield from (
             Fact("Also", f"{each['verdict']}: {each['call']}", True) for each in calls.get("others", ())
         )
-    # Stored results may count, in a note, only the shapes that had been tried by then.
-    yield from (
-        Fact("Note", re.sub(r"at all \d+ shapes tried", "at every shape tried", note))
-        for note in result.notes
-    )
+    yield from (Fact("Note", note) for note in result.notes)
 
 
 def _excerpt(subject: Subject, names: Collection[str]) -> str:

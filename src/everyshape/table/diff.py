@@ -144,9 +144,9 @@ def sections(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[DiffRow]]]:
             if pair.kind is kind and pair.new and (kind is not Transition.NEW or pair.new.status != "pass"):
                 case, variant, target = pair.key
                 name = case if variant == ORIGINAL else f"{case} ({variant})"
-                groups[name, _described(pair.old), _described(pair.new), target.torch, str(target.deployment)].append(
-                    pair
-                )
+                groups[
+                    name, _described(pair.old), _described(pair.new), target.torch, str(target.deployment)
+                ].append(pair)
         changes = [
             DiffRow(name, _where([pair.key.target for pair in own]), was, now, own)
             for (name, was, now, *_), own in groups.items()

@@ -31,6 +31,7 @@ from everyshape.table.names import Mention, index_names, name_key
 from everyshape.table.phrases import count
 
 UNKNOWN = f"No known case matches this error or name.\nTo find a fault in your own model: {CHECK}"
+# An answer should fit on one screen of a terminal.
 _MOST_LISTED = 6
 _WIDTH = 100
 
@@ -63,7 +64,7 @@ class Knowledge:
         return KnownErrors(self._findings, self._written, self.names)
 
     def explain(self, text: str) -> str:
-        """The text may be an error or a log, the id of a case, or the name of an operator or architecture."""
+        """Explain an error or a log, the id of a case, or the name of an operator or architecture."""
         name = text.strip()
         if name in self._record.cases():
             return _case_text(self._summary(name))
@@ -95,11 +96,11 @@ class Knowledge:
 
 
 def _error_text(error: Understood, best: KnownCase | None) -> str:
-    """`best` is the first of the error's instances."""
+    """Describe an error. `best` is the first of its instances."""
     parts = [_wrap(error.meaning)]
     if error.causes:
         causes = (f"{each.text}{f' ({each.case})' if each.case else ''}" for each in error.causes)
-        heading = ["The usual causes:"] * (len(error.causes) > 1 and not error.kind.telling)
+        heading = ["The usual causes:"] if len(error.causes) > 1 and not error.kind.telling else []
         parts[0] = "\n".join([parts[0], *heading, *(_wrap(cause, "  - ", "    ") for cause in causes)])
     if best:
         parts += [_in_short(best), *_others([each.case for each in error.instances[1:]])]
@@ -145,12 +146,12 @@ def _case_text(case: CaseSummary) -> str:
 
 
 def _advice(reason: str, best: KnownCase, others: Sequence[str]) -> str:
-    """For the end of `check`."""
+    """The paragraph that ends the report of `check`."""
     return printable("\n\n".join([f"A known case has {reason}.", _in_short(best), *_others(others)]))
 
 
 def _in_short(known: KnownCase) -> str:
-    """On one runtime, with one workaround."""
+    """Describe a case on one runtime, with one workaround."""
     case = known.case
     first = min((result.target for result in known.results), key=lambda t: t.order()[2], default=None)
     runtime = first.deployment if first else DEFAULT_DEPLOYMENT
@@ -163,7 +164,9 @@ def _in_short(known: KnownCase) -> str:
     lines += _field("fails on", case.describe([result.target for result in matching]))
     lines += _field("passes on", case.describe(passing) or ["nothing that was tried"])
     lines += _field("other faults", case.describe(failing))
-    lines += _field("inconclusive", case.describe([r.target for r in originals if r.status == "inconclusive"]))
+    lines += _field(
+        "inconclusive", case.describe([r.target for r in originals if r.status == "inconclusive"])
+    )
     remedies = case.finding(matching).remedies if matching else []
     if variant := next((remedy.variant for remedy in remedies if remedy.variant), None):
         verified = [r.target for r in own if (r.variant, r.status) == (variant, "pass")]

@@ -46,6 +46,7 @@ EXPORTERS = {
     "transformers": "transformers' own `OnnxExporter`",
     "file": "a graph that was exported beforehand",
 }
+# Those at which the atlas runs dynamo and TorchScript, so that most cases have a result there.
 _USUAL_OPSETS = (18, 17)
 _FIRST_WITH_DYNAMO_AS_DEFAULT = "2.9"
 
@@ -177,7 +178,7 @@ def about_runtime(deployment: Deployment) -> str:
 
 
 def opset_preference(targets: Collection[Target]) -> list[int]:
-    """Where a reader names none, the first that ran is meant: those of the atlas, and then the highest."""
+    """The opsets in the order in which a default is picked: those of the atlas, and then the highest."""
     opsets = {target.opset for target in targets if target.opset}
     return sorted(opsets, key=lambda opset: (opset not in _USUAL_OPSETS, -opset))
 

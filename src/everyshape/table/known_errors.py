@@ -30,6 +30,7 @@ _UNSUPPORTED = "unsupported-operator"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # What differs from model to model ends a phrase: numbers, paths, brackets, and the class of the error.
 _VARYING = re.compile(r"^\w+: |\S*[\d/]\S*|[(\[{<][^)\]}>]*[)\]}>]|\w+\.\.\.$")
+# A shorter phrase would also match unrelated errors.
 _LEAST_WORDS = 6
 # Nearly every graph has these, and a wrong size from anywhere shows first in one of them.
 _EVERYDAY_OPERATORS = re.compile(
@@ -167,7 +168,7 @@ def _longest_phrase(message: str) -> str:
 
 
 def _raised(result: Result) -> Iterator[str]:
-    """What the libraries raised. A mismatch's message is our own, and says nothing of its cause."""
+    """The messages that libraries raised. That of a mismatch is everyshape's own, so it is left out."""
     if result.variant == ORIGINAL and not result.transient:
         yield from [result.message] if result.status == "fail" and result.message else []
         yield from (other["message"] for other in result.other_failures if other["status"] == "fail")

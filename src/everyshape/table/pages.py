@@ -44,7 +44,16 @@ from everyshape.table.grid import (
 from everyshape.table.phrases import count, describe_exports, listed
 
 # Each has its own shape as well as its own colour.
-_ICONS = {"pass": "✅", "mismatch": "🔶", "fail": "❌", "unsupported": "⬜", "inconclusive": "🌓", "invalid": "❔", "skip": "·"}
+_ICONS = {
+    "pass": "✅",
+    "mismatch": "🔶",
+    "fail": "❌",
+    "unsupported": "⬜",
+    "inconclusive": "🌓",
+    "invalid": "❔",
+    "skip": "·",
+}
+# A wider table has room for marks only.
 _MOST_COLUMNS_IN_WORDS = 6
 _ATLAS_PAGE = "atlas.md"
 _ATLAS_TITLES = {OPERATORS: "Operators", MODELS: "Architectures"}

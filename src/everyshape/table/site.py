@@ -13,7 +13,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import pygments
@@ -42,7 +42,7 @@ _ASSETS = ("site.css", "address.js", "errors.js", "search.js", "index.js", "case
 def site(
     results: Sequence[Result], subjects: Sequence[Subject], project: str | None = None
 ) -> GeneratedFiles:
-    """`project` is the address of the repository, where the site is to link to one."""
+    """The files of the site. `project` is the address of the repository, where the site is to link to one."""
     if project and not re.fullmatch(r"https?://[\w.~:/%-]+", project):
         raise InputError(f"--project takes the web address of a repository, not {project!r}")
     cases = summarise_cases(results, subjects)
@@ -85,7 +85,7 @@ def _without_a_spec(families: set[str]) -> Iterator[CaseSummary]:
 
 
 def _script(name: str, data: object) -> str:
-    """A page that is opened from disk may load a script, but no JSON file."""
+    """Data as a script, since a page that is opened from disk cannot load a JSON file."""
     return f"/* {NOTICE} */\nconst {name} = {json.dumps(data, separators=(',', ':'))};\n"
 
 
@@ -108,12 +108,12 @@ def _environment(project: str | None) -> jinja2.Environment:
 
 
 def _python(source: str) -> Markup:
-    """Pygments escapes the source."""
+    """Highlight Python source, which Pygments also escapes."""
     return Markup(pygments.highlight(source, PythonLexer(), HtmlFormatter(nowrap=True)))
 
 
 def _linked(pages: Mapping[str, str], text: Markup) -> Markup:
-    """With each case that it names as a link."""
+    """The text with a link for each case that it names."""
     parts = re.split(r"(?<=The case )([\w/]+)", text)
     link = Markup('<a href="../{}">{}</a>')
     return Markup().join(link.format(pages[part], part) if part in pages else Markup(part) for part in parts)
@@ -152,7 +152,7 @@ def _search_data(
     answers: Mapping[str, Mapping[SafetyAnswer, Sequence[Target]]],
     numbers: Mapping[Target, int],
 ) -> dict[str, object]:
-    """Cases, targets and texts stand once, and elsewhere by their numbers."""
+    """The index for the search. Each case, target and text is stored once, and referred to by its number."""
     texts: dict[str, int] = {}
     by_id = {case.id: (number, case) for number, case in enumerate(cases)}
 
@@ -266,22 +266,20 @@ def _upgrades(results: Sequence[Result]) -> Upgrades:
     ]
     pairs = [_upgrade(*pair, sides) for line in ordered for pair in itertools.permutations(line, 2)]
     to_newest = [each for each in pairs if each.new == ordered[0][-1]]
-    usual = next(
-        (each for each in to_newest if each.old.name == DEFAULT_TORCH), to_newest[-1] if pairs else None
-    )
+    from_default = [each for each in to_newest if each.old.name == DEFAULT_TORCH]
+    usual = next(iter(from_default or to_newest[-1:]), None)
     return Upgrades(ordered, pairs, usual)
 
 
 def _upgrade(old: NamedVersion, new: NamedVersion, sides: Mapping[NamedVersion, Sequence[Result]]) -> Upgrade:
-    shared = {target._replace(**{old.part: old.name}) for target in {r.target for r in sides[new]}}  # type: ignore[arg-type]
+    as_old: dict[str, Any] = {old.part: old.name}
+    as_new: dict[str, Any] = {new.part: new.name}
+    shared = {target._replace(**as_old) for target in {result.target for result in sides[new]}}
     before = [result for result in sides[old] if result.target in shared]
-    shared = {target._replace(**{new.part: new.name}) for target in {r.target for r in before}}  # type: ignore[arg-type]
+    shared = {target._replace(**as_new) for target in {result.target for result in before}}
     after = [result for result in sides[new] if result.target in shared]
-    pairs = [
-        p
-        for p in diff(before, after, **{new.part: new.name})
-        if p.kind not in (Transition.NEW, Transition.NOT_RUN)
-    ]
+    on_one_side = (Transition.NEW, Transition.NOT_RUN)
+    pairs = [pair for pair in diff(before, after, **as_new) if pair.kind not in on_one_side]
     found = dict(sections(pairs))
     changed = found.pop("Changed", [])
     changes = {
