@@ -16,13 +16,13 @@ from tabulate import tabulate
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
 from everyshape.options import DEFAULT_SHAPES, Options
+from everyshape.registry import load_cases
 from everyshape.run.searching import CellRun
 from everyshape.run.session import ProblemSession
 from everyshape.scheduler.runner import usable_cores
 from everyshape.search.probe import Probe
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
-from everyshape.sources.registry import load_cases
 
 BUDGET = DEFAULT_SHAPES
 # For each method, how many shapes it took to the first failure, or None.

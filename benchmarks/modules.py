@@ -7,8 +7,8 @@ from everyshape.conformance.matrix import registry_cells
 from everyshape.engine.cell import Cell
 from everyshape.engine.workspace import Workspace
 from everyshape.options import Options
+from everyshape.registry import load_cases
 from everyshape.sources.named import NamedModel
-from everyshape.sources.registry import load_cases
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Case, Definition
 

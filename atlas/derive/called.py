@@ -8,13 +8,13 @@ from typing import Any
 import torch
 import transformers.modeling_utils
 
+from everyshape.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
 from everyshape.internals.torch import Operator, intercepting
 from everyshape.load.case import load_case
+from everyshape.registry import case_files, load_cases
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
-from everyshape.sources.registry import case_files, load_cases
-from everyshape.worker.functions import noting_functions
-from everyshape.worker.model import Model
+from everyshape.worker.model import BuiltModel
+from everyshape.worker.survey import noting_functions
 
 VERSION = f"torch {torch.__version__.partition('+')[0]}"
 _BOOKKEEPING = re.compile(
@@ -28,7 +28,7 @@ def names() -> list[str]:
 
 def derive(case_id: str) -> dict[str, str]:
     (subject,) = load_cases([case_id]).subjects
-    model, signature = Model(load_case(subject).model_spec()), subject.case.signature
+    model, signature = BuiltModel(load_case(subject).model_spec()), subject.case.signature
     inputs = dict(
         zip(model.names, model.leaves(make_inputs(signature, Probe.at(signature.example, 0))), strict=True)
     )

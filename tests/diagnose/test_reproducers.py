@@ -13,9 +13,9 @@ from everyshape.conformance.matrix import registry_cells
 from everyshape.diagnose.excerpts import excerpt_of
 from everyshape.engine.workspace import Workspace
 from everyshape.options import Options
+from everyshape.registry import load_cases
 from everyshape.results.record import Record
 from everyshape.scheduler.runner import Runner
-from everyshape.sources.registry import load_cases
 from everyshape.sources.shipped import REPORTS
 from everyshape.stacks.catalog import RUNTIMES, STACKS
 

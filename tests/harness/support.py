@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, settings
 
 from everyshape.conformance.matrix import registry_cells
 from everyshape.options import Options
+from everyshape.registry import load_cases
 from everyshape.results.result import Result
 from everyshape.scheduler.runner import Runner
-from everyshape.sources.registry import load_cases
 
 ROOT = Path(__file__).resolve().parents[2]
 OWN_CASES = Path(__file__).with_name("cases")

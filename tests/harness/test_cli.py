@@ -13,8 +13,8 @@ from everyshape.cli import main
 from everyshape.conformance.matrix import registry_cells, shard
 from everyshape.options import Options
 from everyshape.protocol.errors import HarnessBug
+from everyshape.registry import load_cases
 from everyshape.results.record import read_results, update_record
-from everyshape.sources.registry import load_cases
 from everyshape.stacks.catalog import TORCH_STACKS
 
 pytestmark = pytest.mark.usefixtures("warm")

@@ -10,7 +10,10 @@ from everyshape.cli.project import configured_checks
 from everyshape.options import Options, command_line
 from everyshape.spec.errors import InputError
 
-FLAGS = "m.py:Net --input 'x=float32[b,t]' --dim b=1..4,t=2..9 --constant gain=2.5 --opset 17,18 --budget 1m --no-diagnose"
+FLAGS = (
+    "m.py:Net --input 'x=float32[b,t]' --dim b=1..4,t=2..9 --constant gain=2.5"
+    " --opset 17,18 --budget 1m --no-diagnose"
+)
 TABLE = """
 [tool.everyshape.models.net]
 model = "m.py:Net"

@@ -190,7 +190,7 @@ class RandomInOneColumnWhenLong(nn.Module):
         return x + (torch.rand(6) * (torch.arange(6) == 2) / 100 if x.shape[0] > 15 else 1)
 
 
-@truly("invalid")
+@truly("inconclusive")
 class NeverFindsAnything(nn.Module):
     def forward(self, x):
         return x[x.tanh().sum(1) > 7]

@@ -1,4 +1,4 @@
-"""The operators in a user's model that the atlas knows to be unsafe on the same target."""
+"""The operators in a user's model that the record shows to be unsafe on the same target."""
 
 import ast
 import contextlib
@@ -12,10 +12,10 @@ from everyshape.protocol.reference import modes_in
 from everyshape.results.record import Record
 from everyshape.results.result import Key, Target
 from everyshape.run.searching import CellRun
-from everyshape.sources.atlas.catalog import OPERATORS, atlas_ids
 from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 
+# More would make the note longer than the report.
 _MOST_NAMED = 8
 
 
@@ -28,11 +28,11 @@ def note_unsafe_operators(run: CellRun) -> None:
         called = run.graph.answers.reference.functions(run.graph.example.inputs)
     # A user's own file has no exporter in its target, though the graph tells which made it.
     target = run.result.target._replace(exporter=run.result.exporter or run.graph.exporter.name)
-    if named := list(_unsafe(target, called, Record(REPORTS))) if called else []:
-        listed = ", ".join(named[:_MOST_NAMED]) + f", and {len(named) - _MOST_NAMED} more" * (
-            len(named) > _MOST_NAMED
-        )
-        note = f"the atlas has other calls of its operators that go wrong on this target: {listed}"
+    named = list(_unsafe(target, called, Record(REPORTS))) if called else []
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
+    if named:
+        note = f"the atlas has other calls of its operators that go wrong on this target: {', '.join(named)}"
         run.finished = dataclasses.replace(run.result, notes=[*run.result.notes, note])
 
 
@@ -40,16 +40,17 @@ def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) ->
     """`called` has the functions that the model calls, each with the modes that it is given."""
     usual = EXPORTERS[own.exporter].usual_opset(own.torch) if own.exporter in EXPORTERS else None
     targets = [own, own._replace(opset=usual)]
-    for case_id in atlas_ids(OPERATORS):
-        name = case_id.partition("/")[2]
+    for case_id in sorted({case for target in targets for case in record.cases_on(target)}):
+        family, _, name = case_id.partition("/")
         modes = called.get(name, called.get(name.rpartition(".")[0]))
-        if modes is None:
+        if family != "op" or modes is None:
             continue
         known = next(filter(None, (record.get(Key(case_id, ORIGINAL, target)) for target in targets)), None)
-        # An export that fails does so for the user too, so only the faults that wait for some input are news.
+        # An export that fails does so for the user too, so only faults that show at run time are worth a note.
         is_late = known and known.verdict in ("mismatch", "fail at run")
         if known and known.calls and is_late and _modes_of(known.calls.get("shown", "")) <= set(modes):
-            yield f"{case_id} ({known.verdict}{'' if known.opset == own.opset else f', at opset {known.opset}'})"
+            at_other_opset = "" if known.opset == own.opset else f", at opset {known.opset}"
+            yield f"{case_id} ({known.verdict}{at_other_opset})"
 
 
 def _modes_of(call: str) -> set[str]:

@@ -4,14 +4,14 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 
+from everyshape.atlas.catalog import MODELS
 from everyshape.engine.cell import Cell
 from everyshape.engine.targets import cell_on, named_torches, settled, targets_on, torches_of
 from everyshape.exporters import DYNAMO, TORCHSCRIPT, TRANSFORMERS
 from everyshape.load.case import load_case
 from everyshape.options import Options
+from everyshape.registry import case_files
 from everyshape.results.result import Target
-from everyshape.sources.atlas.catalog import MODELS
-from everyshape.sources.registry import case_files
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, DEFAULT_RUNTIME, Deployment

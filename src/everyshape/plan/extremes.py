@@ -11,6 +11,7 @@ from everyshape.engine.runtime_session import Prober
 from everyshape.plan.values import telling_shapes
 from everyshape.results.result import Caveat, Replay
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import HUGE_INTEGERS, LARGE_INTEGERS, Classes, extreme_classes
 from everyshape.search.trials import Trials
 from everyshape.spec.errors import InputError
 

@@ -20,10 +20,7 @@ import onnx
 import torch
 
 from everyshape.sources.shipped import PACKAGE
-from everyshape.worker.graph_files import graphs_in
-
-# A protobuf holds up to 2 GiB. This leaves room for the nodes beside the weights.
-_LARGEST_FILE_BYTES = 2_000_000_000
+from everyshape.worker.graph_files import LARGEST_FILE_BYTES, graphs_in
 
 
 @dataclass(frozen=True)
@@ -145,7 +142,7 @@ def _drop_stack_traces(graph: onnx.ModelProto) -> None:
 
 
 def _save(graph: onnx.ModelProto, target: Any) -> None:
-    is_large = sum(len(weight.raw_data) for weight in graph.graph.initializer) > _LARGEST_FILE_BYTES
+    is_large = sum(len(weight.raw_data) for weight in graph.graph.initializer) > LARGEST_FILE_BYTES
     if is_large and isinstance(target, (str, os.PathLike)):
         data = Path(f"{target}.data")
         data.unlink(missing_ok=True)  # onnx would append to it.
