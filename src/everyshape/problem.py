@@ -79,7 +79,7 @@ class InputSpec:
         return [shlex.join(pair) for pair in pairs]
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     """One of several calls that a problem makes at once.
 
     Where an exporter lacks an operator, all of one `kind` fail.
@@ -105,7 +105,7 @@ class Problem:
     known: Sequence[Entry] = ()
     case: Case | None = None
     path: Path | None = None
-    calls: Sequence[Call] = field(default=(), repr=False, compare=False)
+    calls: Sequence[OperatorCall] = field(default=(), repr=False, compare=False)
 
     @property
     def has_torch_model(self) -> bool:

@@ -3,14 +3,15 @@
 import functools
 from collections.abc import Callable
 
-from everyshape.problem import Call, InputSpec, Problem
+from everyshape.problem import InputSpec, OperatorCall, Problem
 from everyshape.sources.subject import Subject
 
 
 def load_case(subject: Subject) -> Problem:
     spec = InputSpec.of_case(subject.case, share_of_shapes=subject.share_of_shapes)
     calls = [
-        Call(part.label, part.kind, functools.partial(_load_later, part.subject)) for part in subject.parts
+        OperatorCall(part.label, part.kind, functools.partial(_load_later, part.subject))
+        for part in subject.parts
     ]
     return Problem(subject.id, subject.source, spec, case=subject.case, path=subject.path, calls=calls)
 

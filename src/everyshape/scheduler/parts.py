@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from everyshape.engine.cell import Cell
-from everyshape.problem import Call
+from everyshape.problem import OperatorCall
 from everyshape.results.result import Calls, Caveat, FailedCall, Result
 
 _WORST_FIRST = (
@@ -58,7 +58,7 @@ def _rank(result: Result) -> tuple[bool, int, bool, int]:
     return not result.transient, _WORST_FIRST.index(result.outcome), everywhere, -len(result.caveats)
 
 
-def _calls(parts: Sequence[Call], results: Sequence[Result], shown: int) -> Calls:
+def _calls(parts: Sequence[OperatorCall], results: Sequence[Result], shown: int) -> Calls:
     calls = Calls(tried=len(parts), passed=sum(result.status == "pass" for result in results))
     if results[shown].status != "pass":
         calls["shown"] = parts[shown].label
@@ -74,7 +74,7 @@ def _calls(parts: Sequence[Call], results: Sequence[Result], shown: int) -> Call
     return calls
 
 
-def _with_its_call(caveat: Caveat, parts: Sequence[Call]) -> Caveat:
+def _with_its_call(caveat: Caveat, parts: Sequence[OperatorCall]) -> Caveat:
     output = _OUTPUT.match(caveat["message"])
     return (
         {**caveat, "message": f"{caveat['message']}, in {parts[int(output[1])].label}"} if output else caveat
