@@ -160,6 +160,7 @@ def test_a_loaded_program_is_named_as_the_reference(command, write):
     for ran in (command(script, *FEW), command("p.onnx", "--against", "p.pt2", *FEW)):
         assert (ran.code, ran.result["reference"]) == (0, "the captured program")
         assert ran.result["shapes"]["run"] > 1
+        assert "the atlas has other calls" not in "".join(ran.result["notes"])
 
 
 @pytest.mark.slow
@@ -197,7 +198,12 @@ def test_dynamo_export_and_the_torch_onnx_package_are_captured(command, write, t
     code = """
     options = torch.onnx.ExportOptions(dynamic_shapes=True)
     torch.onnx.dynamo_export(Short(), x, export_options=options).save("wrong_dynamo_export.onnx")
-    torch.onnx.dynamo_export(torch.nn.Tanh(), x, export_options=options).save("dynamo_export.onnx")
+
+    class Right(torch.nn.Module):
+        def forward(self, x):
+            return x.tanh()
+
+    torch.onnx.dynamo_export(Right(), x, export_options=options).save("dynamo_export.onnx")
 
     import sys
     sys.path.append("site-packages")

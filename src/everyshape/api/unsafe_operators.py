@@ -42,7 +42,7 @@ def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) ->
     targets = [own, own._replace(opset=usual)]
     for case_id in sorted({case for target in targets for case in record.cases_on(target)}):
         family, _, name = case_id.partition("/")
-        modes = called.get(name, called.get(name.rpartition(".")[0]))
+        modes = called.get(name, called.get(name.rsplit(".", 1)[0]))
         if family != "op" or modes is None:
             continue
         known = next(filter(None, (record.get(Key(case_id, ORIGINAL, target)) for target in targets)), None)

@@ -20,6 +20,17 @@ import cloudpickle
 from everyshape.sources.user_code import is_installed
 
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+# By a module's id: the module, which keeps that id its own, and the exported program that it was made from.
+_PROGRAMS: dict[int, tuple[Any, Any]] = {}
+
+
+def pickle_as_program(module: Any, program: Any) -> None:
+    """The module of an exported program cannot be pickled, so the program is saved in its place."""
+    _PROGRAMS[id(module)] = module, program
+
+
+def _module_of_program(saved: bytes) -> Any:
+    return importlib.import_module("torch").export.load(io.BytesIO(saved)).module()
 
 
 def pickle_to(path: Path, value: Any, with_paths: bool = True) -> str | None:
@@ -59,6 +70,10 @@ class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value if self._with_paths else _without_path(value)),)
         if type(value) in _LOCKS:
             return _LOCKS[type(value)], ()
+        if id(value) in _PROGRAMS:
+            saved = io.BytesIO()
+            sys.modules["torch"].export.save(_PROGRAMS[id(value)][1], saved)
+            return _module_of_program, (saved.getvalue(),)
         if sys.modules.get("torch"):  # The caller's import: the host makes none of its own.
             from everyshape.internals.torch import reduce_for_cpu
 

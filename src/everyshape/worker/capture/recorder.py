@@ -18,7 +18,7 @@ import torch
 from everyshape.protocol.channel import dumps
 from everyshape.protocol.example import GRAPH, MODEL, OPTIONS, RECORD, ExportRecord
 from everyshape.sources.backups import Backups
-from everyshape.sources.pickling import pickle_to
+from everyshape.sources.pickling import pickle_as_program, pickle_to
 from everyshape.worker.capture.entry_points import ENTRY_POINTS, Arguments, ExportRequest, Wrappers
 from everyshape.worker.capture.given import GivenModel
 from everyshape.worker.capture.journal import Journal
@@ -138,6 +138,8 @@ class Recorder:
     def _derive(self, call: Callable[[], Any], given: Arguments) -> Any:
         derived = call()
         self._lineage.derived(derived, given["self"])
+        if not is_program(derived):
+            pickle_as_program(derived, given["self"])
         return derived
 
     def _save(self, call: Callable[[], Any], given: Arguments) -> Any:
@@ -199,7 +201,9 @@ class Recorder:
                 shutil.copyfile(known.copy, copy)
             return known
         args, kwargs = request.model.example_inputs or (request.args, request.kwargs)
-        return GivenModel(request.model.module(), args, kwargs, None, copy)
+        module = request.model.module()
+        pickle_as_program(module, request.model)
+        return GivenModel(module, args, kwargs, None, copy)
 
     def _write(self, folder: Path, record: ExportRecord) -> None:
         (folder / RECORD).write_bytes(dumps(record))
