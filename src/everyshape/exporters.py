@@ -43,7 +43,9 @@ class Exporter:
 
     def usual_opset(self, torch: str) -> int:
         """The opset at which the registry is run."""
-        return 18 if not self.traces else 17 if at_least(torch, _FIRST_WITH_OPSET_17) else 13
+        if not self.traces:
+            return 18
+        return 17 if at_least(torch, _FIRST_WITH_OPSET_17) else 13
 
 
 TORCHSCRIPT = Exporter("torchscript", "torchscript", "torchscript", traces=True)

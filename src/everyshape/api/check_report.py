@@ -55,7 +55,8 @@ class CheckReport:
             undecided = f", {rest} without a verdict" if rest else ""
             return f"{len(models)} checked: {passed} pass, {wrong} go wrong{undecided}"
         if self.findings:
-            verdict = f"goes wrong on {len(self.findings)} of {ran} target{'s' * (ran > 1)}"
+            targets = "targets" if ran > 1 else "target"
+            verdict = f"goes wrong on {len(self.findings)} of {ran} {targets}"
         elif self.passed:
             verdict = f"agrees with {first.reference or 'eager torch'} at every shape tried"
         elif any(result.status == "inconclusive" for result in self.results):

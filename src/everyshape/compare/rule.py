@@ -224,7 +224,8 @@ def _differ(suspects: Suspects, reference: str) -> Comparison:
             what = "differs by up to {} (allowed: {})".format(*shown)
             slight = error < _SLIGHT * max(typical_size(expected.array), _SLIGHT)
     total = min(count * suspects.stands_for, expected.array.size)
-    share = f"{'about ' * (total > count)}{total} of {expected.array.size}"
+    about = "about " if total > count else ""
+    share = f"{about}{total} of {expected.array.size}"
     message = (
         f"{output_label(suspects.name)} {what} in {share} elements; "
         f"at {list(index)} it is {ours} and {reference} has {theirs}"

@@ -145,7 +145,7 @@ def _contents(graph: Graph, runtime: Runtime, comparator: Comparator, result: Re
     needed = [
         "everyshape.protocol.tensor.Tensor",
         *([] if stored else ["everyshape.worker.trees.to_torch", "everyshape.worker.trees.from_torch"]),
-        *([] if stored else ["everyshape.worker.calls.split_example"] * survey.has_example),
+        *(["everyshape.worker.calls.split_example"] if survey.has_example and not stored else []),
         *([] if stored or survey.plain else ["everyshape.worker.trees.flatten"]),
         *(["everyshape.spec.trees.unflatten"] if nested and not stored else []),
         *([_EXPORT_WITH_TRANSFORMERS] if exports and not graph.exporter.is_torchs else []),

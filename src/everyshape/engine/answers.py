@@ -54,9 +54,9 @@ class Answer:
         self.name = answers.reference.name
         self.rejection = str(reply) if isinstance(reply, LibraryError) else None
         # The outcome of a probe that has no answer. Where the machine may be the cause, it was not rejected.
-        self.refusal = (
-            None if self.rejection is None else Outcome("untried" if is_lost else "rejected", self.rejection)
-        )
+        self.refusal: Outcome | None = None
+        if self.rejection is not None:
+            self.refusal = Outcome("untried" if is_lost else "rejected", self.rejection)
         self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
         self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
         self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])

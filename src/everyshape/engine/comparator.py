@@ -233,7 +233,7 @@ def _why_missing(spec: InputSpec, lacking: Sequence[str], unbound: Sequence[str]
         return None
     if unbound:
         return (
-            f"the graph lacks output {counted}, and its {', '.join(unbound)} is like none of the model's: "
+            f"the graph lacks output {counted}, and its {', '.join(unbound)} matches none of the model's: "
             "say what it is with --map, or leave that out with --ignore"
         )
     return f"the graph lacks output {counted}: leave that out with --ignore"

@@ -89,7 +89,7 @@ def _trial(
         for t, name in zip(tensors, outputs, strict=False)
         if name in counted and name
     ]
-    # An output of the graph's that is like none of ours may be a wrong one of those that seem to be lacking.
+    # An output of the graph's that matches none of ours may be a wrong one of those that seem to be lacking.
     errors += [1.0] * min(outputs.count(None), len(set(counted) - set(outputs)))
     return Trial(
         dataclasses.replace(binding, outputs=outputs), sum(errors) / len(errors) if errors else math.inf
@@ -99,7 +99,7 @@ def _trial(
 def _nearest_outputs(
     got: Sequence[Tensor], expected: Mapping[str, Tensor], bound: Sequence[str | None]
 ) -> list[str | None]:
-    """For each of the graph's outputs, the one of ours that it is. One that is like none keeps what it has."""
+    """For each of the graph's outputs, the one of ours that it is. One that matches none keeps what it has."""
     names: dict[int, str] = {}
     doubtful = [i for i, name in enumerate(bound) if name is None or _error(got[i], expected[name]) > _CLOSE]
     names.update({index: name for index, name in enumerate(bound) if name and index not in doubtful})

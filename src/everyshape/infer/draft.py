@@ -115,11 +115,10 @@ def override(draft: Draft, inputs: Mapping[str, str]) -> None:
         for path in paths:
             old = draft.get(path)
             alike = old if old and len(old.axes) == len(spec.shape) else None
+            sizes = [axis.size for axis in alike.axes] if alike else [None] * len(spec.shape)
             axes = [
-                Axis(alike.axes[i].size if alike else None, Dynamic(axis.text))
-                if axis.names
-                else Axis(axis({}))
-                for i, axis in enumerate(spec.shape)
+                Axis(size, Dynamic(axis.text)) if axis.names else Axis(axis({}))
+                for size, axis in zip(sizes, spec.shape, strict=True)
             ]
             for axis, before in zip(axes, alike.axes if alike else (), strict=False):
                 if axis.dynamic and before.dynamic and axis.dynamic.name == before.dynamic.name:

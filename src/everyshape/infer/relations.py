@@ -166,10 +166,8 @@ def _candidates(stuck: list[str], base: Mapping[str, int]) -> Iterator[dict[str,
         [dim for dim in stuck if base[dim] == size] for size in dict.fromkeys(base[dim] for dim in stuck)
     ]
     for among, most in [*((group, 3) for group in equal), (stuck, 4)]:
-        counts = range(2, min(len(among), most) + 1)
-        for dims in itertools.chain(
-            *(itertools.combinations(among, n) for n in counts), [among] * (len(among) > most)
-        ):
+        counts = sorted({*range(2, min(len(among), most) + 1), len(among)} - {0, 1})
+        for dims in (dims for count in counts for dims in itertools.combinations(among, count)):
             yield dict.fromkeys(dims, 1)
             least = min(base[dim] for dim in dims)
             if least and all(base[dim] % least == 0 for dim in dims):

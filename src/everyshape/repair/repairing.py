@@ -111,7 +111,7 @@ class _Verifier:
         if attempt.plan in self._refuted:
             return None
         passed = [attempt]
-        # With many regions each try is dear, and the plan was made small before it got them.
+        # With many regions each try is slow, and the plan was made small before it got them.
         with contextlib.suppress(OutOfTime):
             for smaller in (
                 () if attempt.plan.fixed or attempt.plan.guard else simplified(self._attempts, attempt)

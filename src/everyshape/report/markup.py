@@ -16,7 +16,7 @@ def text(raw: str) -> str:
 def code(raw: str) -> str:
     """A code span, for use outside tables."""
     line = _one_line(raw) or " "
-    fence, space = _fence(line, 1), " " * ("`" in line)
+    fence, space = _fence(line, 1), " " if "`" in line else ""
     return f"{fence}{space}{line}{space}{fence}"
 
 

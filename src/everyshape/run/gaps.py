@@ -108,7 +108,7 @@ def output_gaps(graph: Graph, binding: Binding, comparator: Comparator, outcomes
     if len(unbound := graph.unbound_outputs(binding)) > ignored:
         yield Gap(
             Missing.GRAPH_OUTPUT,
-            f"the graph's output {some_of(unbound)} is like none of the model's, so it was never compared: "
+            f"the graph's output {some_of(unbound)} matches none of the model's, so it was never compared: "
             "say what it is with --map, or hold the graph to a model that returns it with --against",
         )
     padded = collections.defaultdict(list)

@@ -188,10 +188,10 @@ def _overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atla
         for family, members in families.items():
             rows.append([f"**{_family_link(family)}**", *[""] * len(own)])
             rows += [[_case_link(case, case.name), *_cells(case, own, _ICONS)] for case in members]
-        headers = [
-            "<br>".join(map(markup.text, _heading(column))) + "<br>*not run*" * (column.deployment in absent)
-            for column in own
-        ]
+        headers = []
+        for column in own:
+            not_run = ["*not run*"] if column.deployment in absent else []
+            headers.append("<br>".join([*map(markup.text, _heading(column)), *not_run]))
         yield from (f"## {title}", markup.table(["case", *headers], rows, "center"))
     yield from _repairs_table(cases)
     yield from _milestones(cases)

@@ -25,7 +25,7 @@ from everyshape.spec.errors import InputError
 
 
 class Graph(contextlib.AbstractContextManager["Graph"]):
-    """The graph on trial, in a scratch folder of its own, and the processes that made it.
+    """The graph that is checked, in a scratch folder of its own, and the processes that made it.
 
     After `make`, either `failure` is set, or runtimes can be given `loadable()`. `artifact` describes the file at
     `path`, and stays None where there is no file to look into.

@@ -1,4 +1,4 @@
-"""A graph as the reference: another one, or the graph on trial itself, without the runtime's optimiser."""
+"""A graph as the reference: another one, or the graph that is checked itself, without the runtime's optimiser."""
 
 import contextlib
 import itertools
@@ -66,7 +66,7 @@ def _as_noisy_as_its_neighbours(moved: Tensor, exact: Tensor) -> Tensor:
 class GraphReference(Reference):
     """The graph of a `GraphModel` on onnxruntime's CPU provider, unoptimised.
 
-    Where it is the graph on trial, its errors put no input outside the domain: it then answers with no outputs.
+    Where it is the graph that is checked, its errors put no input outside the domain: it then answers with no outputs.
     """
 
     def __exit__(self, *exception: object) -> None:
