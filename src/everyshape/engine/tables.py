@@ -47,10 +47,11 @@ def with_table_ranges(
         dtype = signature.inputs[name].dtype
         most = 2 ** (8 * ITEM_BYTES[dtype] - dtype.startswith("int")) - 1
         for end in [*fitting, *fixed][:1]:
+            top = end
             if end.isdecimal():
                 top = str(min(int(end), most))
-            else:
-                top = end if most >= MAX_SIZE else f"min({end}, {most})"
+            elif most < MAX_SIZE:
+                top = f"min({end}, {most})"
             learnt = f"{inputs[name]}:0..{top}"
             # The model may do more with the input than look it up, so see that it takes both ends.
             ends = [

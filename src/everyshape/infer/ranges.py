@@ -170,7 +170,7 @@ class RangeFinder:
         return min(wanted, max(size, self._least_high(dim))) if self._example else wanted
 
     def _limit(self, dim: str, good: int, bad: int) -> int | None:
-        """The highest size that is taken, where no higher one is. A graph that is checked may end only where a table does."""
+        """The highest size that is taken, where no higher one is. A graph alone may end only where a table does."""
         unanswered = len(self._oracle.unanswered)
         if not self._on_trial and any(self._at(dim, self._next(dim, n)) for n in range(bad, bad + 3)):
             return None
