@@ -16,7 +16,6 @@ import numpy as np
 import onnxruntime
 import torch
 
-from everyshape.protocol.exporter import OpenExporter, WriteGraph
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.sources.base import ModelSpec
 from everyshape.worker.exporters import dynamo, torchscript
@@ -39,9 +38,9 @@ def run_cell(model: ModelSpec, exporter: str, opset: int, probes: list[Probe], t
     example = inputs_at(Probe.at(original.signature.example))
     plain = original.is_plain(original.call(original.leaves(example)))
     service = EXPORTERS[exporter]()
-    service.open(OpenExporter(model, example, plain, opset, threads))
+    service.open(model, example, plain, opset, threads)
     with tempfile.TemporaryDirectory() as folder:
-        service.write_graph(WriteGraph(f"{folder}/model.onnx"))
+        service.write_graph(f"{folder}/model.onnx")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -42,9 +42,8 @@ def main() -> None:
         subjects = load_cases([str(path) for _, kind, path in written if kind != "control"]).subjects
         cells = originals(workspace, subjects, ["torchscript"])
         results = Runner(workspace, cache=False).run(cells)
-        print(
-            len(cells), "faults:", dict(collections.Counter(map(judge, (c.subject for c in cells), results)))
-        )
+        verdicts = collections.Counter(map(judge, subjects, results))
+        print(len(cells), "faults:", dict(verdicts))
 
 
 if __name__ == "__main__":

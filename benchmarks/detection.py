@@ -14,12 +14,13 @@ from planted import write_planted
 from tabulate import tabulate
 
 from everyshape.engine.cell import Cell
-from everyshape.engine.workspace import Workspace
+from everyshape.engine.runtime_session import Prober
+from everyshape.engine.workspace import Workspace, usable_cores
 from everyshape.options import DEFAULT_SHAPES, Options
+from everyshape.plan.sizes import plan_probes
 from everyshape.registry import load_cases
 from everyshape.run.searching import CellRun
 from everyshape.run.session import ProblemSession
-from everyshape.scheduler.runner import usable_cores
 from everyshape.search.probe import Probe
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
@@ -52,7 +53,7 @@ def uniform(run: CellRun, trials: Trials, seed: int) -> None:
 
 
 def everyshape(run: CellRun, trials: Trials, seed: int) -> None:
-    search(trials, BUDGET, seed, run.hints)
+    search(trials, plan_probes(trials.signature, BUDGET, seed, run.hints))
 
 
 METHODS = {
@@ -64,10 +65,10 @@ METHODS = {
 
 
 def shapes_to_failure(method: Callable[..., None], run: CellRun, seed: int) -> int | None:
-    tried = set()
+    tried, prober = set(), Prober(run.session, run.comparisons)
 
     def attempt(probes: Sequence[Probe]) -> list[Outcome]:
-        outcomes = run.session.attempt(probes)
+        outcomes = prober.attempt(probes)
         for probe, outcome in zip(probes, outcomes, strict=False):
             tried.add(probe.shape)
             if outcome.failed:

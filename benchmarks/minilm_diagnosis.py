@@ -4,9 +4,10 @@ import argparse
 import time
 from pathlib import Path
 
-from everyshape.conformance.matrix import check_cells
 from everyshape.diagnose.diagnosis import diagnose
-from everyshape.engine.workspace import Workspace
+from everyshape.engine.targets import cells_of
+from everyshape.engine.workspace import Workspace, usable_cores
+from everyshape.load.case import load_case
 from everyshape.options import Options
 from everyshape.report.terminal import detail
 from everyshape.run.session import ProblemSession
@@ -23,7 +24,8 @@ SUBJECT = Subject("minilm", Case(Definition("model"), INPUTS, DIMS), NamedModel.
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with Workspace(Options(shapes=30, diagnose_time=120)) as workspace:
-        (cell,) = check_cells(SUBJECT, Options(exporter=["dynamo"]), workspace.interpreters)
+        workspace.threads = usable_cores()
+        (cell,) = cells_of(load_case(SUBJECT), Options(exporter=["dynamo"]), workspace.interpreters)
         with ProblemSession(workspace) as session, session.run(cell) as run:
             started = time.monotonic()
             result = diagnose(run).result

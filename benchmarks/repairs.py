@@ -27,7 +27,7 @@ def stem(cell: Cell) -> str:
     return f"{cell.problem.name.replace('/', '-')}-{cell.target.exporter}"
 
 
-def repair_all(workspace: Workspace, cells: list[Cell], folder: Path, jobs: int | None) -> list[Result]:
+def repair_all(workspace: Workspace, cells: list[Cell], folder: Path) -> list[Result]:
     def keep(run: CellRun) -> None:
         save_graph(workspace, run.graph.path, folder / f"{stem(run.cell)}.onnx")
 
@@ -37,7 +37,7 @@ def repair_all(workspace: Workspace, cells: list[Cell], folder: Path, jobs: int 
             print(f"{stem(cell)}: {in_short(result.repair)}", file=sys.stderr, flush=True)
 
     missing = [cell for cell in cells if not (folder / f"{stem(cell)}.json").exists()]
-    Runner(workspace, jobs=jobs, on_repair=keep).run(missing, note)
+    Runner(workspace, on_repair=keep).run(missing, note)
     return [read_file(folder / f"{stem(cell)}.json")[0] for cell in cells]
 
 
@@ -70,9 +70,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
-    with Workspace(Options(diagnose=False)) as workspace:
+    with Workspace(Options(diagnose=False, jobs=arguments.jobs)) as workspace:
         cells = originals(workspace, subjects_in(arguments.folder, arguments.only), ["torchscript", "dynamo"])
-        results = repair_all(workspace, cells, arguments.keep, arguments.jobs)
+        results = repair_all(workspace, cells, arguments.keep)
     findings = [(cell, result) for cell, result in zip(cells, results, strict=True) if result.repair]
     written = [(cell, result) for cell, result in findings if result.repair["status"] != "none"]
     confirmed, sweeps = {}, swept([cell for cell, _ in written], arguments.folder, arguments.keep)

@@ -15,11 +15,12 @@ from unittest import mock
 
 from minilm_diagnosis import SUBJECT
 
-from everyshape.conformance.matrix import check_cells
 from everyshape.diagnose.diagnosis import Diagnosed
-from everyshape.engine import cell_search as session
-from everyshape.engine.workspace import Workspace
+from everyshape.engine.targets import cells_of
+from everyshape.engine.workspace import Workspace, usable_cores
+from everyshape.load.case import load_case
 from everyshape.options import Options
+from everyshape.run import searching
 from everyshape.scheduler import runner
 from everyshape.stacks.catalog import STACKS
 
@@ -62,7 +63,7 @@ def noting_shapes(cells: list[tuple]) -> Iterator[None]:
     """Diagnosis is off, so its place is free for noting what each cell ran."""
     passing: dict[str, list] = {}
 
-    def note(run: session.CellRun, until: float | None = None) -> Diagnosed:
+    def note(run: searching.CellRun, until: float | None = None) -> Diagnosed:
         cell, probes = run.cell, list(run.trials.outcomes) if run.trials else []
         if run.result.status == "pass":
             # A graph that has passed is not run again. The bare script has no such memory.
@@ -103,7 +104,7 @@ def minilm(folder: Path) -> None:
 
 
 def minilm_once(folder: Path) -> tuple[float, float]:
-    threads, cells, spent, search = runner.usable_cores(), [], [], session.search
+    threads, cells, spent, search = usable_cores(), [], [], searching.search
 
     def timed_search(*arguments: object) -> object:
         started = time.perf_counter()
@@ -114,9 +115,10 @@ def minilm_once(folder: Path) -> tuple[float, float]:
     with (
         Workspace(Options(shapes=200, diagnose=False)) as workspace,
         noting_shapes(cells),
-        mock.patch.object(session, "search", timed_search),
+        mock.patch.object(searching, "search", timed_search),
     ):
-        (cell,) = check_cells(SUBJECT, Options(exporter=["torchscript"]), workspace.interpreters)
+        workspace.threads = threads
+        (cell,) = cells_of(load_case(SUBJECT), Options(exporter=["torchscript"]), workspace.interpreters)
         runner.Runner(workspace, cache=False).run([cell])
     _, (summed,) = bare(folder, cells, threads)
     return spent[0], summed
