@@ -70,7 +70,6 @@ class TestBadModels:
             ("Net = torch.nn.LazyLinear(3)", ["lazy layers", "call it once"]),
             ("Net = torch.nn.Linear(3, 3, device='meta')", ["moving Linear to the CPU"]),
             ("Net = torch.nn.Conv2d(3, 3, 1)", ["eager rejects every shape", "Check the inputs"]),
-            ("Net = torch.nn.Linear(3, 3)", ["only one size of n", "n=3"]),
             (
                 "import os\nNet = torch.nn.PReLU(init=int.from_bytes(os.urandom(3), 'big') / 2**24)",
                 ["not deterministic", "different weights"],
@@ -79,6 +78,18 @@ class TestBadModels:
     )
     def test_a_file_that_gives_no_usable_module(self, quick, write, code, phrases):
         quick(f"{write(code)}:Net", X).assert_refused(*phrases)
+
+    @pytest.mark.parametrize(
+        ("returned", "phrases"),
+        [
+            ("x @ torch.ones(3)", ["only one size of n", "--dim n=3"]),
+            ("x * float('nan')", ["only NaN", "--samples"]),
+        ],
+    )
+    def test_a_model_that_shows_too_little_is_inconclusive(self, quick, model_with, returned, phrases):
+        ran = quick(model_with(returned), X)
+        assert (ran.code, ran.result["status"]) == (4, "inconclusive")
+        assert all(phrase in ran.result["message"] for phrase in phrases)
 
     def test_a_model_that_ends_its_process(self, quick, model_with):
         quick(model_with("__import__('os')._exit(3)"), X).assert_refused("eager exited with code 3 at n=")
@@ -95,7 +106,6 @@ class TestBadModels:
             ("x", "{'y': x, 'state': object()}", "", ["output state is a", "--ignore state"]),
             ("x", "{'logits': x, 'aux': x}", "--ignore logit", ["did you mean 'logits'"]),
             ("x", "None", "", ["no tensor to compare"]),
-            ("x", "x * float('nan')", "", ["only NaN"]),
         ],
     )
     def test_a_forward_that_cannot_be_checked(self, quick, model_with, arguments, returned, flags, phrases):

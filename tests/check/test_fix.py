@@ -174,7 +174,7 @@ def test_a_model_with_no_fault_is_exported_as_it_is(fix, net):
 
 def test_no_time_writes_no_file(fix, net, tmp_path):
     ran = fix(f"{net(TWO_FAULTS)}:Net", f"{FLAGS} --budget 0.001s")
-    assert ran.code == 1
+    assert ran.code == 4
     assert "raise --budget" in ran.out
     assert not (tmp_path / "fixed.onnx").exists()
 

@@ -39,7 +39,7 @@ CONFIGS = {
         "num_conv_pos_embeddings": 4,
     },
 }
-FEW = ["--exporter", "torchscript", "--shapes", 8, "--no-diagnose", "--no-cache"]
+FEW = ["--exporter", "torchscript", "--shapes", 8, "--no-diagnose"]
 
 
 @pytest.fixture

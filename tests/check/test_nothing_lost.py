@@ -117,6 +117,8 @@ def interrupted(*words, once):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A job that a shell starts in the background ignores Ctrl-C, and so do its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert any(once in line for line in process.stderr)
     process.send_signal(signal.SIGINT)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everyshape.diagnose.condition import find_condition
+from everyshape.plan.sizes import plan_probes
 from everyshape.search.cover import Hints
 from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
@@ -22,7 +23,7 @@ LARGE = {"batch": (1, 64), "t": (1, 100_000)}
 def diagnosed(fails, dims, most=1600, where=(), seed=0):
     signature = Signature({"x": f"float32[{', '.join(dims)}]"}, dims, where)
     trials = Trials(signature, lambda probes: [Outcome("mismatch" if fails(p) else "pass") for p in probes])
-    failures = search(trials, 600, seed, Hints()).failures
+    failures = search(trials, plan_probes(signature, 600, seed, Hints())).failures
     return find_condition(trials, failures[0], [], most) if failures else None
 
 

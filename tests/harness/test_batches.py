@@ -26,7 +26,9 @@ def write_case(folder, fatal=0, width=2):
 
 
 def with_and_without_a_spare_core(workspace, case):
-    return [run_cases(workspace.with_settings(shapes=300, threads=threads), case) for threads in (2, 1)]
+    views = [workspace.with_options(shapes=300) for _ in range(2)]
+    views[0].threads, views[1].threads = 2, 1
+    return [run_cases(view, case) for view in views]
 
 
 @pytest.mark.parametrize(("name", "status"), [("affine", "pass"), ("rare_area", "mismatch")])

@@ -116,11 +116,11 @@ def test_nothing_is_cached_for_a_library_that_is_a_checkout(workspace, folder, t
 
 
 def test_a_diagnosis_that_ran_out_of_time_is_not_cached(workspace, folder, monkeypatch):
-    change(workspace, monkeypatch, diagnose=1e-6)
+    change(workspace, monkeypatch, diagnose=True, diagnose_time=1e-6)
     for _ in range(2):
         cut_short = run_cases(workspace, folder, cache=True)[0]
         assert (cut_short.condition, cut_short.cached) == (None, False)
-    change(workspace, monkeypatch, diagnose=120)
+    change(workspace, monkeypatch, diagnose=True, diagnose_time=120)
     whole = [run_cases(workspace, folder, cache=True)[0] for _ in range(2)]
     assert [(r.condition, r.cached) for r in whole] == [("t % 4 != 0", False), ("t % 4 != 0", True)]
 
@@ -128,7 +128,7 @@ def test_a_diagnosis_that_ran_out_of_time_is_not_cached(workspace, folder, monke
 def test_a_finding_and_its_reproducer_are_cached_for_any_working_folder(
     workspace, folder, tmp_path, monkeypatch
 ):
-    change(workspace, monkeypatch, diagnose=120)
+    change(workspace, monkeypatch, diagnose=True, diagnose_time=120)
     cells, found = cells_of(workspace, folder)[:1], []
     for place in (tmp_path, folder):
         monkeypatch.chdir(place)

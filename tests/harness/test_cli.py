@@ -11,10 +11,13 @@ from harness.support import QUICK, Command, counted_cases
 
 from everyshape.cli import main
 from everyshape.conformance.matrix import registry_cells, shard
+from everyshape.engine.targets import names_something_unavailable
+from everyshape.evidence import Evidence, Skipped
 from everyshape.options import Options
 from everyshape.protocol.errors import HarnessBug
 from everyshape.registry import load_cases
 from everyshape.results.record import read_results, update_record
+from everyshape.run.result import result_of
 from everyshape.stacks.catalog import TORCH_STACKS
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -150,5 +153,6 @@ def test_an_output_that_cannot_be_written_is_bad_input(tmp_path, capsys):
 def test_a_named_torch_that_does_not_load_gives_exit_code_3_under_the_name_latest(workspace):
     choice = Options(torch=["latest"])
     cells = registry_cells(load_cases([CASE]).subjects, choice, workspace.interpreters)
-    skips = [(cell, cell.result("skip", torch="2.99.0", transient=True)) for cell in cells]
-    assert choice.names_something_unavailable(skips)
+    known = Evidence([Skipped("it does not load", transient=True)])
+    known.describe(torch="2.99.0")
+    assert names_something_unavailable(choice, [(cell, result_of(cell.key, known)) for cell in cells])

@@ -12,6 +12,7 @@ from harness.support import OWN_CASES, cells_of
 from everyshape.engine.workspace import Workspace
 from everyshape.options import Options
 from everyshape.protocol.errors import Unavailable
+from everyshape.results.result import Result
 from everyshape.scheduler.cache import CacheEntry
 from everyshape.scheduler.runner import Runner
 from everyshape.stacks.catalog import RUNTIMES
@@ -92,7 +93,9 @@ def test_a_provider_that_cannot_work_is_a_skip_even_for_a_graph_that_would_not_s
 def test_another_driver_does_not_get_this_ones_cached_result(machine):
     folder, workspace = machine
     (cell,) = cells_of(workspace, "layers/embedding_mean", runtime=["ort-cuda"])
-    CacheEntry.of(workspace, cell, []).write(cell.result("pass"))
+    CacheEntry.of(workspace, cell, []).write(
+        Result(cell.problem.name, cell.variant, status="pass", **cell.target.as_fields())
+    )
     assert CacheEntry.of(workspace, cell, []).read().cached
     install_driver(folder, H100.replace("580", "590"))
     with Workspace(workspace.options) as updated:

@@ -13,7 +13,7 @@ from everyshape.results.record import Record
 MACHINES = Path(__file__).with_name("machines")
 CHUNK = [f"{ROOT}/examples/model.py:Chunk", "--input", "x=float32[batch,t,8]", "--dim", "batch=1..2,t=1..12"]
 CASE = "floor_shape/ceil_by_negation"
-QUICK = ["--shapes", 40, "--no-cache", "--no-diagnose"]
+QUICK = ["--shapes", 40, "--no-diagnose"]
 
 
 def everyshape(*words, cwd, **environment):

@@ -144,7 +144,7 @@ def seen(request):
 @pytest.mark.parametrize("in_conftest", [False, True])
 @pytest.mark.parametrize(
     ("options", "seen"),
-    [([], ["theirs", 0, 600]), (["--seed", "x", "--everyshape-seed=3", "--shapes", "7"], ["x", 3, 7])],
+    [([], ["theirs", None, None]), (["--seed", "x", "--everyshape-seed=3", "--shapes", "7"], ["x", 3, 7])],
 )
 def test_a_conftest_keeps_its_own_option_of_the_same_name(tmp_path, in_conftest, options, seen):
     plugins = 'pytest_plugins = ["everyshape.pytest_plugin"]' if in_conftest else ""

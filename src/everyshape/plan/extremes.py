@@ -57,6 +57,9 @@ def _caveats(prober: Prober, trials: Trials) -> Iterator[Caveat]:
         for probe in (Probe(shape, graph.answers.seed, values=values) for shape in shapes for values in each):
             with contextlib.suppress(InputError, ReferenceLost):
                 outcome = prober.attempt_one(graph.answers.at(probe))
+                if session.transient:  # The machine may have been the cause, so there is one more try.
+                    session.transient = False
+                    outcome = prober.attempt_one(graph.answers.at(probe))
                 if session.transient:
                     return
                 if outcome.failed:

@@ -46,14 +46,14 @@ class Service:
             saved = torch.load(path, map_location="cpu", weights_only=True)
         is_several = isinstance(saved, list) and all(isinstance(item, (Mapping, tuple)) for item in saved)
         samples = [
-            {path: leaf for path, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
+            {name: leaf for name, leaf in flatten(sample) if isinstance(leaf, torch.Tensor)}
             for sample in (saved if is_several else [saved])
         ]
         leaves = [pair for sample in samples for pair in sample.items()]
-        for path, leaf in leaves:
+        for name, leaf in leaves:
             if (dtype := dtype_name(leaf)) not in ITEM_BYTES and not leaf.is_quantized:
-                raise unfit_sample(path, path, dtype)
+                raise unfit_sample(path, name, dtype)
         # A view, a sparse tensor or one that is saved many times is small in the file, and whole once it is copied.
         with library_call():
             check_sample_shapes(path, [(leaf.shape, leaf.element_size()) for _, leaf in leaves])
-        return [{path: from_torch(leaf) for path, leaf in sample.items()} for sample in samples]
+        return [{name: from_torch(leaf) for name, leaf in sample.items()} for sample in samples]
