@@ -18,7 +18,7 @@ conformance: setup
 	$(BIN)/pytest conformance/ --require-record $(ARGS)
 
 test: setup
-	$(BIN)/pytest tests/ -n 2 $(ARGS)
+	$(BIN)/pytest tests/ -n 2 --dist worksteal $(ARGS)
 
 test-slow: setup
 	$(BIN)/pytest tests/ -m slow $(ARGS)

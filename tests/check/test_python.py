@@ -76,8 +76,9 @@ class TestLiveModules:
         cell = "class Root(torch.nn.Module):\n    def forward(self, x):\n        return (x - SHIFT).sqrt()"
         namespace, shift = {"__name__": "__main__", "torch": torch, "SHIFT": 10**6}, 2 * 10**6
         exec(compile(cell, "<ipython-input-3>", "exec"), namespace)
-        with pytest.raises(everyshape.InputError, match="only NaN"):
-            everyshape.check(namespace["Root"], **QUICK)
+        without_hook = everyshape.check(namespace["Root"], **QUICK)
+        assert not without_hook.passed
+        assert "only NaN" in without_hook.results[0].message
         report = everyshape.check(
             namespace["Root"], **QUICK, make_inputs=lambda inputs, sizes: {"x": inputs["x"] + shift}
         )
