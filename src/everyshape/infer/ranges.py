@@ -42,7 +42,7 @@ class Ranges:
 
 
 class RangeFinder:
-    """The ranges of one layout. `on_trial` describes the reference where that is the very graph being checked."""
+    """The ranges of one layout. `checked_graph` describes the reference where that is the very graph being checked."""
 
     def __init__(
         self,
@@ -50,10 +50,10 @@ class RangeFinder:
         layout: Layout,
         oracle: Oracle,
         constants: Sequence[int],
-        on_trial: Artifact | None,
+        checked_graph: Artifact | None,
     ) -> None:
         self._draft, self._layout, self._oracle = draft, layout, oracle
-        self._constants, self._on_trial = constants, on_trial
+        self._constants, self._checked_graph = constants, checked_graph
         self._example = oracle.measure(layout.shapes({}))
         self._found = Ranges()
 
@@ -113,12 +113,12 @@ class RangeFinder:
         )
         if layout.declared[dim].low is not None:
             return int(layout.declared[dim].low or 0)
-        if is_past and layout.places(dim) and (self._on_trial or self._at(dim, 0)):
+        if is_past and layout.places(dim) and (self._checked_graph or self._at(dim, 0)):
             return 0
         least = (example - 1) % step + 1
-        if self._on_trial:
+        if self._checked_graph:
             has_window = any(
-                "Conv" in name or "Pool" in name or name == "STFT" for name in self._on_trial.operators
+                "Conv" in name or "Pool" in name or name == "STFT" for name in self._checked_graph.operators
             )
             if layout.is_batch(dim) or not has_window:
                 return least
@@ -129,7 +129,7 @@ class RangeFinder:
             (n for n in range(least, min(example, least + 8 * step), step) if self._at(dim, n)), None
         )
         lowest = lowest or self._edge(dim, example, least)
-        if self._on_trial:
+        if self._checked_graph:
             self._found.told.append(
                 Note(f"{dim} starts at {lowest}: the graph has windows, and does not run below that")
             )
@@ -172,7 +172,7 @@ class RangeFinder:
     def _limit(self, dim: str, good: int, bad: int) -> int | None:
         """The highest size that is taken, where no higher one is. A graph alone may end only where a table does."""
         unanswered = len(self._oracle.unanswered)
-        if not self._on_trial and any(self._at(dim, self._next(dim, n)) for n in range(bad, bad + 3)):
+        if not self._checked_graph and any(self._at(dim, self._next(dim, n)) for n in range(bad, bad + 3)):
             return None
         limit = self._edge(dim, good, bad)
         if len(self._oracle.unanswered) > unanswered:
@@ -180,20 +180,20 @@ class RangeFinder:
             kind = Missing.SOME_SIZES if limit > self._lowest(dim) else Missing.DIM_NEVER_VARIED
             self._found.told.append(Gap(kind, text))
             return limit
-        if self._on_trial:
+        if self._checked_graph:
             reached = {
                 size
                 for shape in self._layout.shapes({dim: limit}).values()
                 for size in shape
                 if size >= limit
             }
-            tables = {size - extra for size in self._on_trial.weight_sizes for extra in (0, 1, 2)}
+            tables = {size - extra for size in self._checked_graph.weight_sizes for extra in (0, 1, 2)}
             if limit < _SHORTEST_TABLE or tables.isdisjoint(reached):
                 return None
             self._found.told.append(
                 Note(f"{dim} ends at {limit}: the graph does not run above that, where a table ends")
             )
-        self._found.limits[dim] = "graph" if self._on_trial else "experiment"
+        self._found.limits[dim] = "graph" if self._checked_graph else "experiment"
         return limit
 
     def _is_image(self, path: str) -> bool:

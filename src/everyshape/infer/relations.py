@@ -28,25 +28,25 @@ class Move(NamedTuple):
 
 
 def learn_relations(
-    layout: Layout, oracle: Oracle, ranged: Collection[str], is_on_trial: bool
+    layout: Layout, oracle: Oracle, ranged: Collection[str], is_own_reference: bool
 ) -> list[Gap | Note]:
     """Rewrite the layout, and tell of each dim that is fixed at its size in the example.
 
-    `ranged` dims have a range of the user's. A graph that `is_on_trial` cannot excuse itself: it only ties dims.
+    `ranged` dims have a range of the user's. Where a graph `is_own_reference`, its errors only tie dims.
     """
     base, unanswered = _off_one(layout, oracle), len(oracle.unanswered)
     alone = {dim: _smallest_step(layout, oracle, base, {dim: 1}, _STEPS) for dim in layout.example}
     stuck = [dim for dim, step in alone.items() if step is None]
     moves = [Move({dim: 1}, step) for dim, step in alone.items() if step]
-    moves += _joint_moves(layout, oracle, base, stuck, is_on_trial)
+    moves += _joint_moves(layout, oracle, base, stuck, is_own_reference)
     is_cut_short = oracle.questions > _MOST_QUESTIONS
     moved = {dim for move in moves for dim in move.factors}
     declared = [dim for dim in stuck if dim not in moved and not layout.declared[dim].optional]
-    moves += [] if is_on_trial else _rare_moves(layout, oracle, base, declared, moves)
+    moves += [] if is_own_reference else _rare_moves(layout, oracle, base, declared, moves)
     leads = [str(_lead(move, moves, layout)) for move in moves]
     _express(layout, dict(zip(leads, moves, strict=True)), base)
     for lead, move in zip(leads, moves, strict=True):
-        if not is_on_trial and (period := _period(layout, oracle, base, lead, move.step)) > 1:
+        if not is_own_reference and (period := _period(layout, oracle, base, lead, move.step)) > 1:
             layout.steps[lead] = period
     moved = {dim for move in moves for dim in move.factors}
     fixed = [dim for dim in stuck if dim not in moved and dim not in ranged]
@@ -54,7 +54,9 @@ def learn_relations(
     if is_cut_short:
         cause = f"finding how the dims depend on each other took over {_MOST_QUESTIONS} calls"
     told = [
-        _fix(layout, oracle, dim, cause) for dim in fixed if not is_on_trial or is_settled_by_weights(dim)
+        _fix(layout, oracle, dim, cause)
+        for dim in fixed
+        if not is_own_reference or is_settled_by_weights(dim)
     ]
     return list(dict.fromkeys(filter(None, told)))
 
@@ -72,9 +74,8 @@ def _fix(layout: Layout, oracle: Oracle, dim: str, cause: str | None) -> Gap | N
             f"{dim} is declared dynamic, and stayed at {size}: {cause}. To try it, {advice}",
         )
     layout.assumptions.append(Assumption(fact=f"{dim}={size}", ground="experiment"))
-    return Note(
-        f"{dim} is declared dynamic, but {oracle.reference.name} took only {size} of the sizes that were tried"
-    )
+    rejected = f"{oracle.reference.name} rejected each other size that was tried"
+    return Note(f"{dim} is declared dynamic, but was kept at {size}: {rejected}")
 
 
 def _rare_moves(
@@ -140,7 +141,7 @@ def _smallest_step(
 
 
 def _joint_moves(
-    layout: Layout, oracle: Oracle, base: Mapping[str, int], stuck: list[str], is_on_trial: bool
+    layout: Layout, oracle: Oracle, base: Mapping[str, int], stuck: list[str], is_own_reference: bool
 ) -> list[Move]:
     moves: list[Move] = []
     for factors in _candidates(stuck, base):
@@ -151,7 +152,7 @@ def _joint_moves(
         trial = [*moves, Move(factors, 1)]
         if (
             moved.issuperset(factors)
-            or (is_on_trial and not is_tie)
+            or (is_own_reference and not is_tie)
             or not all(_lead(m, trial, layout) for m in trial)
         ):
             continue

@@ -45,7 +45,7 @@ def infer(
     reference: Reference, draft: Draft, options: Options, samples: Sequence[Sample]
 ) -> tuple[InputSpec, list[Gap | Note]]:
     """The spec, and what finding it has left out or has to tell. The reference is open. Raises InputError."""
-    oracle, on_trial = Oracle(reference, draft), reference.graph_on_trial
+    oracle, checked_graph = Oracle(reference, draft), reference.checked_graph
     given = {name: parse_range(name, span) for name, span in options.dims.items()}
     _size_by_samples(draft, samples)
     runs = guess_sizes(draft, oracle, given, options.example)
@@ -53,7 +53,7 @@ def infer(
     inputs = oracle.inputs(layout.shapes({}))
     report = follow(oracle, inputs)
     oracle.indices = {lookup.input for lookup in report.lookups} if report else ()
-    told = learn_relations(layout, oracle, given, on_trial is not None) if runs else []
+    told = learn_relations(layout, oracle, given, checked_graph is not None) if runs else []
     for name in [*given, *options.example]:
         if name not in layout.example:
             raise InputError(f"the inputs have no dim {name!r}: {hint(name, layout.example)}")
@@ -62,7 +62,7 @@ def infer(
         with contextlib.suppress(LibraryError):
             constants = reference.survey(inputs).constants
     sizes = [sizes_of_sample(sample, _shapes_only(draft, layout)) for sample in samples]
-    ranges = RangeFinder(draft, layout, oracle, constants, on_trial).find(given, sizes)
+    ranges = RangeFinder(draft, layout, oracle, constants, checked_graph).find(given, sizes)
 
     periods = _conditions(layout, options.where, ranges.spans)
     specs, where = write_specs(draft, layout, oracle, ranges.spans), (*options.where, *periods)

@@ -43,7 +43,7 @@ def load_graph(
         notes, assumptions = fix_as_in_graph(draft, artifact, bound, other.name)
         known = [*known, *notes]
     graph = dataclasses.replace(graph, mapped=tuple(mapped.items()))
-    model = GraphModel(str(other or graph.path), is_on_trial=other is None)
+    model = GraphModel(str(other or graph.path), is_own_reference=other is None)
     return loader.inferred(name, model, draft, graph, known, assumptions)
 
 

@@ -11,10 +11,13 @@ from everyshape.spec.errors import InputError
 
 @dataclass(frozen=True)
 class GraphModel(ModelSource):
-    """An ONNX file whose answers are taken to be right. It `is_on_trial` where it is also the graph being checked."""
+    """An ONNX file whose answers are taken to be right.
+
+    It `is_own_reference` where it is also the graph being checked.
+    """
 
     path: str
-    is_on_trial: bool
+    is_own_reference: bool
 
     @property
     def home(self) -> str:

@@ -26,7 +26,7 @@ class CopiedGraph(Graph):
         self.exporter, self.opset = EXPORTERS[self.source.exporter_name or info.exporter], info.opset
         model = self.cell.problem.model
         is_alone = isinstance(model, GraphModel)
-        self.answers_for_its_shapes = isinstance(model, GraphModel) and model.is_on_trial
+        self.answers_for_its_shapes = isinstance(model, GraphModel) and model.is_own_reference
         self.path = copy_graph(self.workspace, self.source.path, info, self.path.parent, is_alone)
         if info.random_nodes:
             named = some_of(info.random_nodes)

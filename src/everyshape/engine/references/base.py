@@ -54,7 +54,7 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
         return EAGER
 
     @property
-    def graph_on_trial(self) -> Artifact | None:
+    def checked_graph(self) -> Artifact | None:
         """The graph that it runs, where that is the very one that is checked."""
         return None
 

@@ -74,11 +74,11 @@ class GraphReference(Reference):
 
     @property
     def name(self) -> str:
-        return "the unoptimised graph" if self._source.is_on_trial else Path(self._source.path).name
+        return "the unoptimised graph" if self._source.is_own_reference else Path(self._source.path).name
 
     @property
-    def graph_on_trial(self) -> Artifact | None:
-        return self.artifact if self._source.is_on_trial else None
+    def checked_graph(self) -> Artifact | None:
+        return self.artifact if self._source.is_own_reference else None
 
     def open(self) -> ModelFacts:
         self._resources = contextlib.ExitStack()
@@ -95,7 +95,7 @@ class GraphReference(Reference):
         try:
             self._worker(self._path)
         except (LibraryError, WorkerLost) as error:
-            if not self._source.is_on_trial:
+            if not self._source.is_own_reference:
                 raise InputError(
                     f"{self.name} does not load, so it cannot be the reference: {error}"
                 ) from None
@@ -106,7 +106,7 @@ class GraphReference(Reference):
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
     ) -> list[ReferenceOutputs | LibraryError]:
         replies = self._run(self._path, each, until)
-        nothing = ReferenceOutputs({}) if self._source.is_on_trial else None
+        nothing = ReferenceOutputs({}) if self._source.is_own_reference else None
         return [
             (nothing or reply) if isinstance(reply, LibraryError) else ReferenceOutputs(reply)
             for reply in replies
