@@ -81,6 +81,14 @@ class Rewriting(CellEvent):
 
 
 @dataclass(frozen=True)
+class Planning(CellEvent):
+    """The sizes at which the model or the graph changes are now looked for."""
+
+    def __str__(self) -> str:
+        return f"{self.cell}: finding the sizes at which it changes"
+
+
+@dataclass(frozen=True)
 class Searching(CellEvent):
     """The search has tried `tried` shapes of at most `most`."""
 

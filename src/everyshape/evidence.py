@@ -15,11 +15,13 @@ class Missing(enum.Enum):
 
     # A dynamic dim was compared at one size alone.
     DIM_NEVER_VARIED = enum.auto()
+    # The model's path or an output's shape changes at a size that could not be run.
+    EDGE = enum.auto()
     # An output of the graph was compared with nothing, and the user did not leave it out.
     GRAPH_OUTPUT = enum.auto()
     # A file of a script has no model to be compared with.
     REFERENCE = enum.auto()
-    # Every output was empty, not finite or one constant, on every input.
+    # Every output was empty, not finite or one constant, on every input; or the inputs hardly reach any output.
     INFORMATION = enum.auto()
     # Ctrl-C ended the search.
     END_OF_SEARCH = enum.auto()

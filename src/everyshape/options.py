@@ -280,5 +280,5 @@ def command_line(verb: str, model: Any, options: Mapping[str, Any], more: Iterab
 
 def _value_text(name: str, value: Any) -> str:
     if name == "dims" and isinstance(value, (list, tuple)):
-        return "..".join(str(end) for end in value)
+        return "..".join("" if end is None else str(end) for end in value)
     return repr(value) if name == "constants" else str(value)

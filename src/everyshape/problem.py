@@ -17,6 +17,8 @@ from everyshape.results.result import Assumption
 from everyshape.sources.base import ModelSource, ModelSpec
 from everyshape.sources.graph_file import GraphModel
 from everyshape.spec.case import ORIGINAL, Case, Definition, Workaround
+from everyshape.spec.domain import Domain, format_range
+from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
 from everyshape.spec.trees import is_within
 
@@ -24,11 +26,20 @@ from everyshape.spec.trees import is_within
 _FEWEST_UNDER_A_WILDCARD = 3
 
 
+class Bound(NamedTuple):
+    """The highest size of a dim, and in words `why` it ends there."""
+
+    size: int
+    why: str
+
+
 @dataclass(frozen=True)
 class InputSpec:
     """The one description of a model's inputs, and of which outputs count.
 
-    `samples` are real inputs. `assumptions` has each fact with its ground, where any was inferred.
+    `samples` are real inputs. `assumptions` has each fact with its ground, where any was inferred. The signature has
+    the near sizes, which are searched closely. Each dim in `beyond` goes on from there to that size, and `bounds` has
+    those that are known to end. `known_work` is the work of a run at some sizes.
     """
 
     signature: Signature
@@ -37,6 +48,9 @@ class InputSpec:
     ignore_padding: Mapping[str, str] = field(default_factory=dict)
     samples: Sequence[Tensors] = field(default=(), repr=False)
     assumptions: Sequence[Assumption] = ()
+    beyond: Mapping[str, int] = field(default_factory=dict)
+    bounds: Mapping[str, Bound] = field(default_factory=dict)
+    known_work: Sequence[tuple[Sizes, float]] = ()
     # The number of shapes that the model's cost allows, where that is fewer than usual.
     affordable_shapes: int | None = None
     share_of_shapes: float = 1.0
@@ -57,6 +71,16 @@ class InputSpec:
     def is_inferred(self) -> bool:
         return bool(self.assumptions)
 
+    @property
+    def example_work(self) -> float:
+        """The work of a run at the example, or 0 where that was not counted."""
+        return self.known_work[0][1] if self.known_work else 0.0
+
+    def whole_domain(self, signature: Signature | None = None) -> Domain:
+        """The near sizes and the far ones."""
+        signature = signature or self.signature
+        return signature.domain_up_to(self.beyond) if self.beyond else signature.domain
+
     def is_ignored(self, output: str) -> bool:
         return any(is_within(output, ignored) for ignored in self.ignore)
 
@@ -66,16 +90,13 @@ class InputSpec:
     def as_flags(self) -> list[str]:
         """The flags that would declare the same."""
         signature = self.signature
-        spans = signature.domain.ranges.items()
-        dims = [f"{name}={low}..{high}" if high > low else f"{name}={low}" for name, (low, high) in spans]
+        dims = [f"{name}={format_range(*span)}" for name, span in self.whole_domain().ranges.items()]
         specs = {name: tensor.text for name, tensor in signature.inputs.items()}
         pairs = [("--input", f"{name}={text}") for name, text in _grouped(specs)]
         if dims:
             pairs.append(("--dim", ",".join(dims)))
         pairs += [("--where", rule.text) for rule in signature.where]
         pairs += [("--ignore-padding", f"{output}={mask}") for output, mask in self.ignore_padding.items()]
-        if self.affordable_shapes:
-            pairs.append(("--shapes", str(self.affordable_shapes)))
         return [shlex.join(pair) for pair in pairs]
 
 

@@ -22,6 +22,7 @@ DECISIVE = (
     Missing.DIM_NEVER_VARIED,
     Missing.GRAPH_OUTPUT,
     Missing.INFORMATION,
+    Missing.EDGE,
 )
 
 

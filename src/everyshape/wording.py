@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+TABLE_ENDS = "where the model's position table ends"
+
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""

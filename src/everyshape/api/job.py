@@ -65,6 +65,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
             else:
                 results.append(result_of(key_without_cell(each.name, options), Evidence(each.known)))
         self._check_out(cells)
+        for flags in dict.fromkeys(
+            " ".join(cell.problem.inputs.as_flags()) for cell in cells if cell.problem.inputs.is_inferred
+        ):
+            workspace.emit(Notice(f"inferred {flags}"))
         return cells, results
 
     def run(self, cells: Sequence[Cell], others: Sequence[Result]) -> list[tuple[Cell | None, Result]]:
@@ -113,7 +117,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
     def _refuse_early(self, problem: Problem) -> None:
         """Bad input that would otherwise show only after an export."""
         check_memory(problem.inputs.signature, self._options.memory)
-        asked_replay(self._options, problem.inputs.signature)
+        asked_replay(self._options, problem.inputs)
         if type(problem.graph) is UserFile:
             with contextlib.suppress(Unavailable):  # Each cell is then skipped with the reason.
                 describe_file(self._workspace, problem.graph.path)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from everyshape.diagnose.formula import MOST_CONSTANTS, Formula, columns_of, simplest
-from everyshape.search.cover import Point
+from everyshape.search.lines import Point
 from everyshape.search.probe import Probe
 from everyshape.search.trials import Stopped, Trials
 from everyshape.spec.domain import Domain
@@ -68,7 +68,12 @@ def find_condition(trials: Trials, failing: Probe, constants: Sequence[int], mos
     except _NoCondition as reason:
         return ConditionResult(None, note=f"no condition: {reason}")
     except Stopped:
-        reason_text = "the runtime could not go on" if trials.ended else "the time for diagnosis ran out"
+        reason_text = (
+            "the time for diagnosis ran out"
+            if trials.ran_out_of_time
+            else "the runs that it may take were used up"
+        )
+        reason_text = "the runtime could not go on" if trials.ended else reason_text
         return ConditionResult(None, note=f"no condition: {reason_text} before one was confirmed")
 
 
@@ -92,7 +97,7 @@ class _ConditionSearch:
 
     def __init__(self, trials: Trials, failing: Probe, constants: Sequence[int], most: int) -> None:
         self._trials, self._failing, self._constants, self._most = trials, failing, constants, most
-        self._domain = trials.signature.domain
+        self._domain = trials.domain
         self._rng = random.Random(failing.seed)
         self._challenges = Challenges(self._domain, self._rng)
         self._whole = self._domain.points(most)

@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from everyshape.diagnose.condition import find_condition, separates
+from everyshape.diagnose.condition import ConditionResult, find_condition, separates
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.layer import find_layer
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
+from everyshape.diagnose.thresholds import find_thresholds
 from everyshape.diagnose.tools import blamed_tool, on_earlier
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.events import Diagnosing, Found
@@ -28,6 +29,8 @@ _TROUBLES = (NoPlace, LibraryError, WorkerLost, ReferenceLost, Unavailable, Inpu
 _MOST_LISTED = 12
 # A domain is tried whole where this many shapes a second would do it in the time allowed.
 _SHAPES_A_SECOND = 40
+# In multiplications, where the model's work is known.
+_WORK_FOR_A_CONDITION, _WORK_FOR_A_PICTURE = 6e11, 3e10
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ def diagnose(run: CellRun, until: float | None = None) -> Diagnosed:
     graph.workspace.emit(Diagnosing(str(run.cell.key)))
     with Experiments(run, graph, run.comparisons, time.monotonic() + seconds) as experiments:
         diagnosis = _Diagnosis(experiments)
+        diagnosis.start_from_edges()
         diagnosis.blame()
         diagnosis.delimit(int(_SHAPES_A_SECOND * options.diagnosis_seconds))
     cut_short = (
@@ -70,6 +74,27 @@ class _Diagnosis:
         self._experiments = experiments
         self.fields: dict[str, Any] = {}
         self.notes: list[str] = []
+        self._condition: ConditionResult | None = None
+        self._edge = Place()
+
+    def start_from_edges(self) -> None:
+        """Where runs are slow, or the finding lies at far sizes, the thousands that a general search takes are too many."""
+        experiments = self._experiments
+        trials, far, failing = experiments.trials, experiments.run.far, experiments.failing.probe
+        if (
+            trials is None
+            or far is None
+            or not experiments.cell.problem.inputs.beyond
+            or experiments.graph.swapped
+        ):
+            return
+        if experiments.graph.answers.is_costly or trials.domain is not trials.signature.domain:
+            trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 2
+            with self._trying("condition"), trials.limited(_WORK_FOR_A_CONDITION):
+                self._condition, self._edge = find_thresholds(trials, failing, far.edges.found) or (
+                    None,
+                    Place(),
+                )
 
     def blame(self) -> None:
         experiments, source = self._experiments, self._experiments.graph.before_tools
@@ -109,6 +134,8 @@ class _Diagnosis:
         with self._trying("place"):
             experiments.check_time()
             place, self.fields["operation"] = find_place(experiments, layer)
+        if not place.file and self._edge.file:
+            place = place._replace(file=self._edge.file, line=self._edge.line)
         file = place.file and short_name(place.file, experiments.cell.problem.path)
         self.fields["blame"] = Blame(
             layer=layer, node=place.node, module=place.module, file=file, line=place.line
@@ -125,10 +152,14 @@ class _Diagnosis:
                 *experiments.graph.guards.constants,
                 *experiments.graph.answers.survey.constants,
             ]
-            found = find_condition(trials, failing, [n for n in constants if n > 1], most)
+            with trials.limited(_WORK_FOR_A_CONDITION):
+                found = self._condition or find_condition(
+                    trials, failing, [n for n in constants if n > 1], most
+                )
             # A picture is not worth much of a slow model's time.
             trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 8
-            self.fields["region"] = map_region(trials, failing, found.dims)
+            with trials.limited(_WORK_FOR_A_PICTURE):
+                self.fields["region"] = map_region(trials, failing, found.dims)
             if found.condition is None or separates(found.condition, trials, failing):
                 self.fields["condition"] = found.condition
                 self.notes += [found.note] if found.note else []
@@ -136,6 +167,7 @@ class _Diagnosis:
                 self.notes.append("no condition: the one that was proposed proved wrong at some shape")
         # The counts, the list and the picture all come from the same trials.
         self.fields["shapes"] = {**(experiments.result.shapes or {}), **count_shapes(trials.by_shape())}
+        self.fields.update(experiments.run.reach())
         passing = trials.passing_near(failing)
         self.fields["nearest_pass"] = passing[0].sizes if passing else None
         if not self.fields.get("condition") and trials.signature.domain.dynamic:

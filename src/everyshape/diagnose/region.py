@@ -15,7 +15,7 @@ _WIDTH, _WIDTH_OF_TWO, _HEIGHT = 63, 32, 12
 
 def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> FailureMap | None:
     """The outcomes along one or two dims around a failing probe. `dims` are those that matter, if that is known."""
-    domain, centre = trials.signature.domain, failing.sizes
+    domain, centre = trials.domain, failing.sizes
     chosen = list(dims) or _dims_that_matter(trials, failing)
     if not chosen:
         return None
@@ -52,7 +52,7 @@ def map_region(trials: Trials, failing: Probe, dims: Sequence[str]) -> FailureMa
 
 def _dims_that_matter(trials: Trials, failing: Probe) -> list[str]:
     """The two dims along which a pass most often lies beside a failure. If there is none, the widest dim."""
-    domain, kinds = trials.signature.domain, trials.by_shape()
+    domain, kinds = trials.domain, trials.by_shape()
     passing = [dict(shape) for shape, kind in kinds.items() if kind == "pass"]
 
     def turns(name: str) -> int:

@@ -14,6 +14,7 @@ from everyshape.compare.usual import UsualNoise
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.engine.tables import with_table_ranges
 from everyshape.problem import InputSpec
+from everyshape.protocol.dry_run import DryRun, SizeTest
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
     PERTURBATIONS,
@@ -27,7 +28,7 @@ from everyshape.protocol.reference import (
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.results.result import EAGER, Result
 from everyshape.search.cover import Hints, cover
-from everyshape.search.probe import Probe, as_dtype, make_inputs, total_bytes
+from everyshape.search.probe import Probe, Shape, as_dtype, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
@@ -35,6 +36,8 @@ from everyshape.spec.errors import InputError
 # Of weights and tensors. Below the first a round trip costs as much as a run. Above the second a model is slow
 # enough to be spared optional runs, and above the third a second copy of it is worth avoiding.
 SMALL_BYTES, _COSTLY_BYTES, _HUGE_BYTES = 2**20, 16 * 2**20, 2**30
+# A model whose example takes more multiplications is as slow, whatever its weights.
+_COSTLY_WORK = 1e9
 # What the host may spend on answers that other cells will ask for again, and on those of a lone search.
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
 
@@ -159,13 +162,17 @@ class Answers:
         # After this time, a comparison that asks for a rerun raises TimeoutError.
         self.reruns_until = math.inf
         self.facts = reference.open()
-        self.is_costly = self.facts.weight_bytes > _COSTLY_BYTES
+        self.is_costly = self.facts.weight_bytes > _COSTLY_BYTES or spec.example_work > _COSTLY_WORK
         # Whether a second copy of the weights is worth avoiding, at the price of building the model again.
         self.is_huge = self.facts.weight_bytes >= _HUGE_BYTES
         if self.facts.follows_operators:
             self._declared = with_table_ranges(self._declared, seed, self.follow)
         self.example = self._find_example()
         self.signature = self._declared.with_example(self.example.probe.sizes)
+        # A graph that is its own reference has no second side to make dry runs of.
+        self.dry_runner = None if reference.checked_graph else reference.dry_runner(self.example.inputs)
+        self.dry_runs: dict[tuple[Shape, int], DryRun] = {}
+        self.size_tests: dict[Shape, list[SizeTest] | None] = {}
         self.survey = self._survey()
         followed = self.follow(self.example.probe)
         self.is_sized_by_data = bool(followed and followed.sized_by_data)

@@ -13,6 +13,7 @@ from everyshape.engine.binding import Binding
 from everyshape.engine.comparator import Comparisons
 from everyshape.engine.dims import broken_declaration
 from everyshape.engine.graphs.base import Graph
+from everyshape.engine.references.base import ReferenceLost
 from everyshape.processes.services import RuntimeService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
@@ -33,6 +34,11 @@ _BATCH_BYTES = 2 * 2**20
 _BATCH_PROBES = MOST_OFFERED // 2
 # Later probes are larger, so one quick batch does not vouch for a much longer one.
 _BATCH_GROWTH = 4
+
+# How torch, onnxruntime, numpy and C++ say that an allocation failed.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)(?:can't|cannot|failed to|unable to) allocate|bad_?alloc|out of memory|MemoryError"
+)
 
 Reply = TypeVar("Reply")
 
@@ -170,7 +176,7 @@ class Prober:
         if len(batch) > 1:
             outcomes = self._attempt_together(batch, probes[len(batch) :])
             self._singly = 0 if outcomes else len(batch)
-        outcomes = outcomes or [self.attempt_one(self._graph.answers.at(probes[0]))]
+        outcomes = outcomes or [self._attempt_alone(probes[0])]
         fitting = int(_BATCH_SECONDS * len(outcomes) / max(time.monotonic() - started, 1e-6))
         self._batch_size = max(1, min(_BATCH_GROWTH * len(outcomes), fitting, _BATCH_PROBES))
         return outcomes
@@ -190,13 +196,31 @@ class Prober:
         outputs = [] if isinstance(got, LibraryError) else self.session.binding.arrange(got, answer.outputs)
         return self._outcome(got, answer), outputs
 
+    def _attempt_alone(self, probe: Probe) -> Outcome:
+        """Far sizes are our choice, so where this machine cannot run one, that is no finding."""
+        if probe.sizes in self._graph.signature.domain:
+            return self.attempt_one(self._graph.answers.at(probe))
+        try:
+            outcome = self.attempt_one(self._graph.answers.at(probe))
+        except (ReferenceLost, MemoryError) as loss:
+            return Outcome("untried", str(loss) or "the inputs do not fit in memory", is_too_large=True)
+        if (outcome.kind == "crash" and self.session.transient) or _OUT_OF_MEMORY.search(outcome.message):
+            self.session.transient = False
+            return Outcome("untried", outcome.message, is_too_large=True)
+        return outcome
+
     def _batch_of(self, probes: Sequence[Probe]) -> tuple[Probe, ...]:
         """The first few, or none where the first is too large to share a round trip."""
         for batch in self._ahead:
             if batch == tuple(probes[: len(batch)]):
                 return batch
         sizes = (self._graph.signature.bytes_at(probe.sizes) for probe in probes[: self._batch_size])
-        return tuple(probes[: sum(total <= _BATCH_BYTES for total in itertools.accumulate(sizes))])
+        fitting = probes[: sum(total <= _BATCH_BYTES for total in itertools.accumulate(sizes))]
+        if self._graph.answers.spec.beyond:
+            fitting = list(
+                itertools.takewhile(lambda probe: probe.sizes in self._graph.signature.domain, fitting)
+            )
+        return tuple(fitting)
 
     def _attempt_together(self, probes: tuple[Probe, ...], later: Sequence[Probe]) -> list[Outcome] | None:
         """The outcomes, or None where a worker was lost: which probe did it is then found one by one."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from everyshape.engine.graphs.base import Graph
 from everyshape.processes.services import WatcherService
 from everyshape.processes.worker import Worker
-from everyshape.search.cover import Point
+from everyshape.search.lines import Point
 from everyshape.search.probe import Probe
 from everyshape.sources.base import ModelSpec
 

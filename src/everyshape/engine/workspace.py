@@ -21,7 +21,7 @@ from everyshape.processes.pool import WorkerPool
 from everyshape.processes.services import GraphService, RuntimeService
 from everyshape.processes.worker import Proxy, Worker, WorkerLimits
 from everyshape.protocol.errors import Unavailable, WorkerLost
-from everyshape.protocol.request import MethodCall
+from everyshape.protocol.request import MethodCall, Preload
 from everyshape.spec.files import users_path
 from everyshape.stacks.build import LOCK, acquire
 from everyshape.stacks.catalog import TORCH_STACKS, Runtime, cache_folder
@@ -38,7 +38,9 @@ logger = logging.getLogger(__name__)
 
 def usable_cores(asked: int | None = None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return asked or min(cores, _MOST_CORES)
+    # OpenMP takes a list, of which the first is for the outermost level.
+    allowed = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return asked or min(cores, _MOST_CORES, int(allowed) if allowed.isdecimal() and int(allowed) else cores)
 
 
 class Workspace(contextlib.AbstractContextManager["Workspace"]):
@@ -180,6 +182,10 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def graphs(self) -> GraphService:
         """The service that reads and rewrites ONNX files. Each call goes to a worker that is idle."""
         return cast(GraphService, Proxy(self._ask_graph_reader))
+
+    def start_graph_worker(self, service: str) -> Worker[Any]:
+        """A worker of its own, for a service that needs only onnx."""
+        return self.workers.start(self.interpreters.for_graphs(), service, Preload(GRAPH_READER))
 
     def _ask_graph_reader(self, call: MethodCall) -> Any:
         interpreter = self.interpreters.for_graphs()

@@ -121,7 +121,7 @@ def _with_tables(
     example = {dim: min(max(size, ranges[dim][0]), ranges[dim][1]) for dim, size in layout.example.items()}
     signature = Signature(specs, ranges, [], example)
     # A second shape tells a table of a fixed size from one that is as long as an input.
-    grown = {dim: min(size + layout.steps.get(dim, 1), ranges[dim][1]) for dim, size in example.items()}
+    grown = {dim: min(size + layout.step(dim), ranges[dim][1]) for dim, size in example.items()}
     learnt = with_table_ranges(
         signature, 0, lambda probe: follow(oracle, make_inputs(signature, probe)), [example, grown]
     )

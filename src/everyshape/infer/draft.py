@@ -12,7 +12,7 @@ from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 from everyshape.spec.trees import is_within
 
 # The names that exporters make up for a size, which say nothing to a person.
-_MADE_UP = re.compile(r"[su]\d+|unk__\d+|.*_dynamic_axes_\d+|\?|None|.*_dim_\d+")
+_MADE_UP = re.compile(r"[su]\d+|unk__\d+|.*_dynamic_axes_\d+|None|.*_dim_\d+")
 
 
 @dataclass

@@ -1,10 +1,12 @@
 """Name the dynamic axes of a draft, and tie those that their names or their roles tie."""
 
+import collections
 import contextlib
 import keyword
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from everyshape.infer.draft import Axis, Draft
 from everyshape.infer.roles import Place, cache_axis, role_of, token_axis
@@ -14,18 +16,31 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression, Sizes
 from everyshape.spec.names import as_path
 
+# So many like tensors, such as one for each layer, are too many to give each its own dims from the start.
+_LARGE_FAMILY = 5
+
+
+class Period(NamedTuple):
+    """Every `length` sizes from the example's, a size is taken, with so many `below` it and `above` it."""
+
+    length: int
+    below: int = 0
+    above: int = 0
+
 
 @dataclass
 class Layout:
     """An expression for each axis, and for each dim its size in the `example` and what was `declared` of it.
 
-    A dim in `steps` takes only every so many sizes from the example's. One in `locked` is never replaced.
+    A dim in `periods` takes only some sizes in each period. One in `locked` is never replaced. The axes of one in
+    `guessed` were tied for their likeness alone, and no experiment has yet borne that out.
     """
 
     axes: dict[str, list[str]]
     example: dict[str, int] = field(default_factory=dict)
     declared: dict[str, Dynamic] = field(default_factory=dict)
-    steps: dict[str, int] = field(default_factory=dict)
+    periods: dict[str, Period] = field(default_factory=dict)
+    guessed: set[str] = field(default_factory=set)
     locked: set[str] = field(default_factory=set)
     # The ground of each dim that was fixed, or replaced by others.
     assumptions: list[Assumption] = field(default_factory=list)
@@ -47,14 +62,11 @@ class Layout:
         inner = text if re.fullmatch(r"\w+", text) else f"({text})"
         for own in self.axes.values():
             own[:] = [text if old == dim else re.sub(rf"\b{dim}\b", inner, old) for old in own]
-        for table in (self.example, self.declared, self.steps):
+        for table in (self.example, self.declared, self.periods):
             table.pop(dim, None)
 
-    def is_batch(self, dim: str) -> bool:
-        leads = any(index == 0 and len(self.axes[path]) > 1 for path, index in self.places(dim))
-        return "batch" in dim.lower() or (
-            leads and not re.search(r"seq|len|time|node|point|^t$", dim.lower())
-        )
+    def step(self, dim: str) -> int:
+        return self.periods[dim].length if dim in self.periods else 1
 
     def add(self, wanted: str, size: int, declared: Dynamic) -> str:
         """A new dim, under a name that is free."""
@@ -73,6 +85,7 @@ def lay_out(draft: Draft) -> Layout:
         if axis.dynamic
     ]
     known: dict[object, str] = {}
+    families = collections.Counter(_family(*each) for each in dynamic)
     # The user's own names come first, so that they stay as they are, and expressions after the names in them.
     for path, index, axis in sorted(
         dynamic, key=lambda each: (_is_compound(each[2]), not draft[each[0]].given)
@@ -82,14 +95,18 @@ def lay_out(draft: Draft) -> Layout:
         label, given = axis.dynamic.name, draft[path].given
         text = _as_expression(layout, axis, bool(given)) if _is_compound(axis) else None
         if text is None:
-            # A layer's tensors of one size are the same dim as every other layer's.
-            family = (re.sub(r"\d+|keys?|values?", "", path), index, axis.size)
-            key = family if label is None else (label, axis.size)
+            family = _family(path, index, axis)
+            is_one_of_many = families[family] >= _LARGE_FAMILY or role_of(path, draft[path]) == "cache"
+            key: object = (label, axis.size)
+            if label is None:
+                key = family if is_one_of_many else (path, index, None)
             if given and label in layout.example:
                 known[key] = label
             if key not in known:
                 wanted = _plain_name(label) if label else _name_for(draft, path, index)
                 known[key] = layout.add(wanted, axis.size, axis.dynamic)
+            elif label is None:
+                layout.guessed.add(known[key])
             text = known[key]
         layout.axes[path][index] = text
         layout.locked |= Expression(text).names if given or not text.isidentifier() else set()
@@ -97,6 +114,11 @@ def lay_out(draft: Draft) -> Layout:
         if role_of(path, leaf) in ("mask", "padding", "positions", "lengths") and not leaf.given:
             _tie_to_tokens(layout, draft, path)
     return layout
+
+
+def _family(path: str, index: int, axis: Axis) -> tuple[str, int, int | None]:
+    """What the axes of one size in each layer's tensors share."""
+    return re.sub(r"\d+|keys?|values?", "", path), index, axis.size
 
 
 def expression_in(label: str | None) -> Expression | None:

@@ -1,4 +1,4 @@
-"""Choose each dim's range: from its declared bounds, the model's limits and thresholds, and what that would cost."""
+"""Choose each dim's near range, which is searched closely, and say where the dim goes on from there."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,33 +10,43 @@ from everyshape.infer.draft import Draft
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
 from everyshape.infer.roles import role_of
+from everyshape.problem import Bound
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import Measure
-from everyshape.spec.expression import Range
+from everyshape.spec.domain import MAX_SIZE
+from everyshape.spec.expression import Range, Sizes
+from everyshape.wording import TABLE_ENDS
 
 # In multiplications: the call at the highest corner, and the plain calls of one search.
-_CORNER_WORK, _SEARCH_WORK = 2e10, 4e11
+_CORNER_WORK, _SEARCH_WORK = 1.2e10, 2.5e11
 # The mean call of a search costs about this share of the way from the example's work to the corner's.
 _MEAN_SHARE = 1 / 6
-# However slow a model is, the corners and boundaries of a few dims take about this many.
-_FEWEST_SHAPES = 24
-# Where nothing says more. Most faults of shape show at small sizes, which are quick and shrink well.
-_USUAL_BATCH, _USUAL_SIZE = 4, 64
-# A limit or a branch is looked for up to the first, and a number in the model's code is passed up to the second.
-_FARTHEST, _LARGEST_CONSTANT = 4200, 256
-# A range goes this far past a threshold, and cost alone stretches one only up to the second.
-_BEYOND, _LONGEST_BY_COST = 8, 1024
-# A smaller limit is more likely a fault that happens to equal some weight's size than a table of positions.
-_SHORTEST_TABLE = 32
+# The corners and boundaries of a few dims take about the first. A model that is slow gets them for up to the third in
+# multiplications, and however slow it is, it gets the second.
+_CORNER_SHAPES, _FEWEST_SHAPES, _WORK_FOR_CORNERS = 24, 5, 6e11
+# Most faults of shape show at small sizes, which are quick and shrink well. A dim that is below the first in the
+# example is searched closely up to about there, and any other up to the second.
+_FEW, _USUAL_SIZE = 4, 64
+# A declared range is near as a whole up to this many times the usual one.
+_DECLARED_TIMES = 4
+# A minimum size is looked for one by one up to this many steps, since which sizes are taken may be uneven.
+_SMALLEST_TRIED = 8
+_DECLARED = "as declared"
 
 
 @dataclass
 class Ranges:
-    """The range of each dim, the number of `shapes` that their cost allows, and what a user should know of them."""
+    """The near range of each dim, the number of `shapes` that their cost allows, and what a user should know of them.
+
+    `beyond`, `bounds` and `known_work` are those of an `InputSpec`.
+    """
 
     spans: dict[str, Range] = field(default_factory=dict)
     shapes: int | None = None
     told: list[Gap | Note] = field(default_factory=list)
+    beyond: dict[str, int] = field(default_factory=dict)
+    bounds: dict[str, Bound] = field(default_factory=dict)
+    known_work: list[tuple[Sizes, float]] = field(default_factory=list)
     # For each dim whose highest size is the model's or the graph's own limit, which of the two showed that.
     limits: dict[str, Literal["experiment", "graph"]] = field(default_factory=dict)
 
@@ -44,137 +54,113 @@ class Ranges:
 class RangeFinder:
     """The ranges of one layout. `checked_graph` describes the reference where that is the very graph being checked."""
 
-    def __init__(
-        self,
-        draft: Draft,
-        layout: Layout,
-        oracle: Oracle,
-        constants: Sequence[int],
-        checked_graph: Artifact | None,
-    ) -> None:
-        self._draft, self._layout, self._oracle = draft, layout, oracle
-        self._constants, self._checked_graph = constants, checked_graph
-        self._example = oracle.measure(layout.shapes({}))
+    def __init__(self, draft: Draft, layout: Layout, oracle: Oracle, checked_graph: Artifact | None) -> None:
+        self._draft, self._layout, self._oracle, self._checked_graph = draft, layout, oracle, checked_graph
         self._found = Ranges()
+        self._example = self._at_sizes({})
 
     def find(self, given: Mapping[str, Range], needed: Sequence[Mapping[str, int]]) -> Ranges:
-        """`given` ranges are the user's, and stay. The others hold the sizes in `needed`."""
+        """`given` ranges are the user's, and those with an end stay. The others hold the sizes in `needed`."""
         layout, found = self._layout, self._found
-        free = [dim for dim in layout.example if dim not in given]
-        highs = {dim: self._highest(dim) for dim in free}
+        closed = {dim: span for dim, span in given.items() if span[1] < MAX_SIZE}
+        highs = {dim: self._highest(dim) for dim in layout.example if dim not in closed}
         while self._corner_work(highs) > _CORNER_WORK and (dim := self._next_to_lower(highs)):
             highs[dim] = self._on_grid(dim, max(self._least_high(dim), highs[dim] * 2 // 3))
         for dim in layout.example:
+            if dim in closed:
+                found.spans[dim], found.bounds[dim] = closed[dim], Bound(closed[dim][1], _DECLARED)
+                continue
             sizes = [layout.example[dim], *(each[dim] for each in needed)]
-            found.spans[dim] = given.get(dim) or (min(self._lowest(dim), *sizes), max(highs[dim], *sizes))
-            declared = layout.declared[dim].high
-            if (
-                dim in free
-                and declared
-                and found.spans[dim][1] < declared
-                and self._at(dim, self._next(dim, highs[dim]))
-            ):
-                low, high = found.spans[dim]
-                text = (
-                    f"{dim} is searched up to {high} of the {declared} declared, to fit the "
-                    f"model's cost: --dim {dim}={low}..{declared} searches it all"
-                )
-                found.told.append(Gap(Missing.SOME_SIZES, text))
+            low = given[dim][0] if dim in given else min(self._lowest(dim), *sizes)
+            found.spans[dim] = (
+                low,
+                max(highs[dim], low + layout.step(dim), *sizes) if dim in given else max(highs[dim], *sizes),
+            )
+            if (declared := layout.declared[dim].high) and dim not in given:
+                found.bounds.setdefault(dim, Bound(declared, _DECLARED))
+            end = found.bounds[dim].size if dim in found.bounds else MAX_SIZE
+            if self._example and end > found.spans[dim][1]:
+                found.beyond[dim] = end
         if self._example:
+            self._at_sizes({dim: low for dim, (low, _) in found.spans.items()})
             corner = self._corner_work({dim: high for dim, (_, high) in found.spans.items()})
-            mean = self._example.work + _MEAN_SHARE * (min(corner, 1e15) - self._example.work)
-            found.shapes = max(_FEWEST_SHAPES, int(_SEARCH_WORK / max(mean, 1)))
+            mean = max(self._example.work + _MEAN_SHARE * (min(corner, 1e15) - self._example.work), 1)
+            corners = min(_CORNER_SHAPES, int(_WORK_FOR_CORNERS / mean))
+            found.shapes = max(_FEWEST_SHAPES, corners, int(_SEARCH_WORK / mean))
         return found
 
+    def _at_sizes(self, sizes: Sizes) -> Measure | None:
+        measure, point = self._oracle.measure(self._layout.shapes(sizes)), {**self._layout.example, **sizes}
+        if measure and math.isfinite(measure.work) and (point, measure.work) not in self._found.known_work:
+            self._found.known_work.append((point, measure.work))
+        return measure
+
     def _at(self, dim: str, size: int) -> Measure | None:
-        return self._oracle.measure(self._layout.shapes({dim: size}))
+        return self._at_sizes({dim: size})
 
     def _on_grid(self, dim: str, size: int) -> int:
-        """The nearest size that is not higher, of those that the dim takes."""
-        return size - (size - self._layout.example[dim]) % self._layout.steps.get(dim, 1)
+        """The nearest size that is not higher, of those that are whole periods from the example's."""
+        return size - (size - self._layout.example[dim]) % self._layout.step(dim)
 
-    def _next(self, dim: str, size: int) -> int:
-        return size + self._layout.steps.get(dim, 1)
-
-    def _edge(self, dim: str, good: int, bad: int, path: int | None = None) -> int:
-        """The size nearest to `bad` that is taken, and that takes this path where one is given."""
+    def _last_taken(self, dim: str, good: int, bad: int) -> int:
+        """The size nearest to `bad` that is taken."""
         while (middle := self._on_grid(dim, (good + bad) // 2)) not in (good, bad) and min(
             good, bad
         ) < middle:
-            measure = self._at(dim, middle)
-            good, bad = (middle, bad) if measure and path in (None, measure.path) else (good, middle)
+            good, bad = (middle, bad) if self._at(dim, middle) else (good, middle)
         return good
 
     def _lowest(self, dim: str) -> int:
         layout = self._layout
-        example, step = layout.example[dim], layout.steps.get(dim, 1)
-        is_past = not layout.is_batch(dim) and all(
-            role_of(p, self._draft[p]) == "cache" for p, _ in layout.places(dim)
-        )
+        example, step = layout.example[dim], layout.step(dim)
         if layout.declared[dim].low is not None:
             return int(layout.declared[dim].low or 0)
+        is_past = all(role_of(path, self._draft[path]) == "cache" for path, _ in layout.places(dim))
         if is_past and layout.places(dim) and (self._checked_graph or self._at(dim, 0)):
             return 0
-        least = (example - 1) % step + 1
-        if self._checked_graph:
-            has_window = any(
-                "Conv" in name or "Pool" in name or name == "STFT" for name in self._checked_graph.operators
-            )
-            if layout.is_batch(dim) or not has_window:
+        lowest = least = (example - 1) % step + 1
+        if self._example and least < example and not self._at(dim, least):
+            if self._checked_graph and not self._oracle.has_window(
+                layout.shapes({}), layout.shapes({dim: 2 * example})
+            ):
                 return least
-        if not self._example or least >= example or self._at(dim, least):
-            return least
-        # Which sizes are taken may be uneven, so the bisection must not be left to step over the smallest.
-        lowest = next(
-            (n for n in range(least, min(example, least + 8 * step), step) if self._at(dim, n)), None
-        )
-        lowest = lowest or self._edge(dim, example, least)
-        if self._checked_graph:
-            self._found.told.append(
-                Note(f"{dim} starts at {lowest}: the graph has windows, and does not run below that")
+            smallest = range(least, min(example, least + _SMALLEST_TRIED * step), step)
+            lowest = next((n for n in smallest if self._at(dim, n)), None) or self._last_taken(
+                dim, example, least
             )
-        return lowest
+            if self._checked_graph:
+                self._found.told.append(
+                    Note(f"{dim} starts at {lowest}: the graph has windows, and does not run below that")
+                )
+        first = max(lowest - layout.periods[dim].below, 1) if dim in layout.periods else lowest
+        return first if first == lowest or self._at(dim, first) else lowest
 
     def _highest(self, dim: str) -> int:
         layout = self._layout
-        example, declared = layout.example[dim], layout.declared[dim].high
-        is_batch = layout.is_batch(dim)
+        example, declared, step = layout.example[dim], layout.declared[dim].high, layout.step(dim)
         usual = (
-            max(_USUAL_BATCH, example + 2)
-            if is_batch
-            else max(_USUAL_SIZE, 2 * example, example + 4 * layout.steps.get(dim, 1))
+            max(_FEW, example + 2 * step)
+            if 0 < example < _FEW
+            else max(_USUAL_SIZE, 2 * example, example + 4 * step)
         )
-        is_length = not is_batch and not any(self._is_image(path) for path, _ in layout.places(dim))
-        passed = [n + _BEYOND for n in self._constants if n <= _LARGEST_CONSTANT] if is_length else []
-        wanted = self._on_grid(dim, declared or max([usual, *passed]))
-        farthest = max(wanted, _FARTHEST) if is_length and not declared else wanted
-        size, measure, changes = example, self._example, []
-        while measure and size < farthest and measure.work < _CORNER_WORK / 2:
-            further = self._on_grid(
-                dim, min(max(2 * size, self._next(dim, size)), wanted if size < wanted else farthest)
-            )
-            if further <= size:
-                break
-            if (beyond := self._at(dim, further)) is None:
+        is_near = declared and declared <= _DECLARED_TIMES * max(usual, _USUAL_SIZE)
+        wanted = self._on_grid(dim, declared if declared and is_near else usual)
+        size, measure = example, self._example
+        while measure and size < wanted and measure.work < _CORNER_WORK / 2:
+            further = self._on_grid(dim, min(max(2 * size, size + step), wanted))
+            if (measure := self._at(dim, further)) is None:
                 return self._limit(dim, size, further) or min(wanted, max(usual, further))
-            changes += [(size, further, measure.path)] if beyond.path != measure.path else []
-            size, measure = further, beyond
-        # A model that is too slow to reach its limit is searched as far as can be afforded.
-        wanted = max(wanted, size) if size <= _LONGEST_BY_COST else wanted
-        # A loop over the dim changes the path at every size, and a threshold only here and there.
-        late = [change for change in changes if change[1] > wanted and change[0] > 1]
-        if 0 < len(late) < 3 and math.isfinite(measure.work if measure else 0):
-            return self._on_grid(
-                dim, min(self._edge(dim, *late[-1]) + max(_BEYOND, 2 * layout.steps.get(dim, 1)), size)
-            )
+            size = further
         return min(wanted, max(size, self._least_high(dim))) if self._example else wanted
 
     def _limit(self, dim: str, good: int, bad: int) -> int | None:
         """The highest size that is taken, where no higher one is. A graph alone may end only where a table does."""
-        unanswered = len(self._oracle.unanswered)
-        if not self._checked_graph and any(self._at(dim, self._next(dim, n)) for n in range(bad, bad + 3)):
+        unanswered, step = len(self._oracle.unanswered), self._layout.step(dim)
+        # A model that takes only some sizes mostly takes multiples of one that it has taken.
+        further = [*(n + step for n in range(bad, bad + 3)), 4 * good]
+        if not self._checked_graph and any(self._at(dim, size) for size in further):
             return None
-        limit = self._edge(dim, good, bad)
+        limit, why = self._last_taken(dim, good, bad), f"beyond which {self._oracle.reference.name} raises"
         if len(self._oracle.unanswered) > unanswered:
             text = f"{dim} is searched up to {limit}, since {self._oracle.unanswered[-1]}: raise --timeout or --memory"
             kind = Missing.SOME_SIZES if limit > self._lowest(dim) else Missing.DIM_NEVER_VARIED
@@ -187,24 +173,17 @@ class RangeFinder:
                 for size in shape
                 if size >= limit
             }
-            tables = {size - extra for size in self._checked_graph.weight_sizes for extra in (0, 1, 2)}
-            if limit < _SHORTEST_TABLE or tables.isdisjoint(reached):
+            if self._checked_graph.table_lengths.isdisjoint(reached):
                 return None
-            self._found.told.append(
-                Note(f"{dim} ends at {limit}: the graph does not run above that, where a table ends")
-            )
+            why = TABLE_ENDS
         self._found.limits[dim] = "graph" if self._checked_graph else "experiment"
+        self._found.bounds[dim] = Bound(limit, why)
         return limit
-
-    def _is_image(self, path: str) -> bool:
-        leaf = self._draft[path]
-        dynamic = [axis for axis in leaf.axes[1:] if axis.dynamic]
-        return role_of(path, leaf) == "data" and "int64" not in leaf.dtype and len(dynamic) > 1
 
     def _least_high(self, dim: str) -> int:
         """However slow the model is, each dim has some sizes above the example's."""
-        layout = self._layout
-        return layout.example[dim] + (1 if layout.is_batch(dim) else 2 * layout.steps.get(dim, 4))
+        example, step = self._layout.example[dim], self._layout.step(dim)
+        return example + (step if example < _FEW else max(2 * step, 2 * _FEW))
 
     def _growth(self, dim: str, high: int) -> float:
         """How many times the example's work this dim alone makes. Between two sizes that were tried, it is a power."""
@@ -234,10 +213,10 @@ class RangeFinder:
         )
 
     def _next_to_lower(self, highs: Mapping[str, int]) -> str | None:
-        """A batch shows little that one of three does not, so it goes first. Then the costliest dim does."""
+        """A dim with only a few sizes loses least, so it goes first. Then the costliest dim does."""
         open_dims = [dim for dim, high in highs.items() if high > self._least_high(dim)]
         return max(
             open_dims,
-            key=lambda dim: (self._layout.is_batch(dim), self._growth(dim, highs[dim])),
+            key=lambda dim: (0 < self._layout.example[dim] < _FEW, self._growth(dim, highs[dim])),
             default=None,
         )

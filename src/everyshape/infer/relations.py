@@ -1,5 +1,6 @@
 """Learn from what the reference accepts which dims can move alone, by what steps, and which only with others."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -8,7 +9,10 @@ from everyshape.evidence import Gap, Missing, Note
 from everyshape.infer.guesses import is_settled_by_weights
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
+from everyshape.infer.periods import find_period
 from everyshape.results.result import Assumption
+from everyshape.spec.domain import MAX_DIMS
+from everyshape.spec.tensors import MAX_RANK
 
 # Strides, patches and windows that models often have. The example's own size suggests others.
 _STEPS = (1, 2, 3, 4, 5, 7, 8, 14, 16, 28, 32, 64, 128)
@@ -35,6 +39,7 @@ def learn_relations(
     `ranged` dims have a range of the user's. Where a graph `is_own_reference`, its errors only tie dims.
     """
     base, unanswered = _off_one(layout, oracle), len(oracle.unanswered)
+    base = _untie(layout, oracle, base)
     alone = {dim: _smallest_step(layout, oracle, base, {dim: 1}, _STEPS) for dim in layout.example}
     stuck = [dim for dim, step in alone.items() if step is None]
     moves = [Move({dim: 1}, step) for dim, step in alone.items() if step]
@@ -46,8 +51,11 @@ def learn_relations(
     leads = [str(_lead(move, moves, layout)) for move in moves]
     _express(layout, dict(zip(leads, moves, strict=True)), base)
     for lead, move in zip(leads, moves, strict=True):
-        if not is_own_reference and (period := _period(layout, oracle, base, lead, move.step)) > 1:
-            layout.steps[lead] = period
+        takes = functools.partial(_takes, layout, oracle, base, {lead: 1})
+        if not is_own_reference and (
+            period := find_period(takes, base[lead], move.step, _is_quick(layout, oracle))
+        ):
+            layout.periods[lead] = period
     moved = {dim for move in moves for dim in move.factors}
     fixed = [dim for dim in stuck if dim not in moved and dim not in ranged]
     cause = oracle.unanswered[unanswered] if len(oracle.unanswered) > unanswered else None
@@ -82,9 +90,7 @@ def _rare_moves(
     layout: Layout, oracle: Oracle, base: Mapping[str, int], stuck: list[str], found: list[Move]
 ) -> list[Move]:
     """Before a declared dim is given up, try the steps that its size allows: alone, and with its equals."""
-    example = oracle.measure(layout.shapes({}))
-    is_quick = example is not None and example.work <= _QUICK_WORK
-    moves: list[Move] = []
+    is_quick, moves = _is_quick(layout, oracle), list[Move]()
     for size in dict.fromkeys(base[dim] for dim in stuck):
         equal = [dim for dim in stuck if base[dim] == size]
         # A size may be a multiple of its step, or have one more for a class token or a last sample.
@@ -103,11 +109,42 @@ def _rare_moves(
     return moves
 
 
+def _is_quick(layout: Layout, oracle: Oracle) -> bool:
+    example = oracle.measure(layout.shapes({}))
+    return example is not None and example.work <= _QUICK_WORK
+
+
+def _untie(layout: Layout, oracle: Oracle, base: Mapping[str, int]) -> dict[str, int]:
+    """Give its own dim to each axis that was tied by a guess, and that can move alone. Gives `base` with those."""
+    base = dict(base)
+
+    def moves_alone(path: str, index: int) -> bool:
+        shapes = layout.shapes(base)
+        moved = (
+            [*shapes[path][:index], shapes[path][index] + step, *shapes[path][index + 1 :]]
+            for step in _JOINT_STEPS
+        )
+        return any(oracle.measure({**shapes, path: shape}) for shape in moved)
+
+    for dim in [dim for dim in layout.example if dim in layout.guessed]:
+        for path, index in reversed(layout.places(dim)[1:]):
+            if len(layout.example) >= MAX_DIMS or not moves_alone(path, index):
+                layout.assumptions.append(
+                    Assumption(fact=f"{len(layout.places(dim))} like axes are all {dim}", ground="experiment")
+                )
+                break
+            own = layout.axes[path][index] = layout.add(dim, layout.example[dim], layout.declared[dim])
+            base[own] = base[dim]
+    return base
+
+
 def _off_one(layout: Layout, oracle: Oracle) -> dict[str, int]:
     """The example with no size of 1, where that is taken. Broadcasting lets a 1 pass beside any other size."""
     ones = [dim for dim, size in layout.example.items() if size == 1]
-    leading = [dim for dim in ones if layout.is_batch(dim)]
-    for dims in (ones, leading):
+    by_axis = [
+        [dim for dim in ones if any(i == axis for _, i in layout.places(dim))] for axis in range(MAX_RANK)
+    ]
+    for dims in (ones, *by_axis):
         if dims and oracle.measure(layout.shapes(dict.fromkeys(dims, 2))):
             return {**layout.example, **dict.fromkeys(dims, 2)}
     return dict(layout.example)
@@ -196,15 +233,3 @@ def _express(layout: Layout, leads: Mapping[str, Move], base: Mapping[str, int])
             text += f"{offset:+}" if offset else ""
             layout.assumptions.append(Assumption(fact=f"{dim} == {text}", ground="experiment"))
             layout.replace(dim, text)
-
-
-def _period(layout: Layout, oracle: Oracle, base: Mapping[str, int], dim: str, step: int) -> int:
-    """The distance between the sizes that are taken, where that is even. With other gaps, every size is tried."""
-    step = next(
-        (n for n in range(1, step) if step % n == 0 and _takes(layout, oracle, base, {dim: 1}, n)), step
-    )
-    if step == 1:
-        return 1
-    sign = 1 if _takes(layout, oracle, base, {dim: 1}, step) else -1
-    between = {sign * n for n in (step + 1, step + step // 2, 2 * step - 1)}
-    return 1 if any(_takes(layout, oracle, base, {dim: 1}, n) for n in between) else step

@@ -1,6 +1,5 @@
 """From a draft of the inputs to a whole input spec, by asking the reference."""
 
-import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
@@ -11,7 +10,7 @@ from everyshape.evidence import Gap, Note
 from everyshape.infer.contents import follow, write_specs
 from everyshape.infer.draft import Draft
 from everyshape.infer.guesses import guess_sizes
-from everyshape.infer.layout import Layout, lay_out
+from everyshape.infer.layout import Layout, Period, lay_out
 from everyshape.infer.oracle import Oracle
 from everyshape.infer.ranges import RangeFinder, Ranges
 from everyshape.infer.relations import learn_relations
@@ -19,11 +18,10 @@ from everyshape.infer.roles import is_about_padding, role_of
 from everyshape.infer.samples import Sample
 from everyshape.options import DEFAULT_SHAPES, Options
 from everyshape.problem import InputSpec
-from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensor
 from everyshape.results.result import Assumption
 from everyshape.spec.case import ALL_OUTPUTS
-from everyshape.spec.domain import format_sizes, parse_range
+from everyshape.spec.domain import MAX_SIZE, format_range, format_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import Expression
 from everyshape.spec.signature import Signature
@@ -45,7 +43,14 @@ def infer(
     reference: Reference, draft: Draft, options: Options, samples: Sequence[Sample]
 ) -> tuple[InputSpec, list[Gap | Note]]:
     """The spec, and what finding it has left out or has to tell. The reference is open. Raises InputError."""
-    oracle, checked_graph = Oracle(reference, draft), reference.checked_graph
+    with Oracle(reference, draft) as oracle:
+        return _infer(oracle, draft, options, samples)
+
+
+def _infer(
+    oracle: Oracle, draft: Draft, options: Options, samples: Sequence[Sample]
+) -> tuple[InputSpec, list[Gap | Note]]:
+    checked_graph = oracle.reference.checked_graph
     given = {name: parse_range(name, span) for name, span in options.dims.items()}
     _size_by_samples(draft, samples)
     runs = guess_sizes(draft, oracle, given, options.example)
@@ -57,16 +62,12 @@ def infer(
     for name in [*given, *options.example]:
         if name not in layout.example:
             raise InputError(f"the inputs have no dim {name!r}: {hint(name, layout.example)}")
-    constants: Sequence[int] = ()
-    if runs and reference.cell.problem.has_torch_model:
-        with contextlib.suppress(LibraryError):
-            constants = reference.survey(inputs).constants
     sizes = [sizes_of_sample(sample, _shapes_only(draft, layout)) for sample in samples]
-    ranges = RangeFinder(draft, layout, oracle, constants, checked_graph).find(given, sizes)
+    ranges = RangeFinder(draft, layout, oracle, checked_graph).find(given, sizes)
 
     periods = _conditions(layout, options.where, ranges.spans)
     specs, where = write_specs(draft, layout, oracle, ranges.spans), (*options.where, *periods)
-    dims = {**ranges.spans, **options.dims}
+    dims = {**ranges.spans, **{dim: options.dims[dim] for dim, span in given.items() if span[1] < MAX_SIZE}}
     example = Signature(specs, dims, where).domain.nearest(layout.example) if runs else None
     whole = options.but(
         inputs=specs,
@@ -75,12 +76,14 @@ def infer(
         example={**(example or {}), **options.example},
         ignore_padding=options.ignore_padding or _padding(draft),
     )
-    is_slow = options.shapes is None and ranges.shapes is not None and ranges.shapes < DEFAULT_SHAPES
     spec = InputSpec.declared_by(
         whole,
         samples=[sample.tensors for sample in samples],
         assumptions=list(_assumptions(options, whole, draft, layout, ranges, oracle.indices)),
-        affordable_shapes=ranges.shapes if is_slow else None,
+        beyond=ranges.beyond,
+        bounds=ranges.bounds,
+        known_work=ranges.known_work,
+        affordable_shapes=ranges.shapes if ranges.shapes and ranges.shapes < DEFAULT_SHAPES else None,
     )
     if not layout.example:
         told.append(Note("no axis of any input is dynamic, so there is only one shape to check"))
@@ -107,9 +110,12 @@ def _assumptions(
         else:
             yield Assumption(fact=f"{path} is {text}", ground="experiment" if path in indices else "guess")
     for dim, (low, high) in ranges.spans.items():
-        is_declared = dim in given.dims or high == layout.declared[dim].high
-        fact = f"{dim}={low}..{high}"
-        yield Assumption(fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "guess"))
+        end = ranges.beyond.get(dim, high)
+        is_declared = dim in given.dims or end == layout.declared[dim].high
+        fact = f"{dim}={format_range(low, end)}"
+        yield Assumption(
+            fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "experiment")
+        )
     yield from layout.assumptions
     for text in whole.where:
         yield Assumption(fact=text, ground="declared" if text in given.where else "experiment")
@@ -169,7 +175,15 @@ def _conditions(layout: Layout, given: Sequence[str], ranges: dict[str, tuple[in
     """A condition of the user's on a dim takes the place of ours."""
     spoken = {name for text in given for name in Expression(text).names}
     return [
-        f"{dim} % {step} == {layout.example[dim] % step}"
-        for dim, step in layout.steps.items()
+        _periodic(dim, layout.example[dim], period)
+        for dim, period in layout.periods.items()
         if dim not in spoken and ranges[dim][0] < ranges[dim][1]
     ]
+
+
+def _periodic(dim: str, size: int, period: Period) -> str:
+    length, below, above = period
+    if not (below or above):
+        return f"{dim} % {length} == {size % length}"
+    shift = (below - size) % length
+    return f"{f'({dim} + {shift})' if shift else dim} % {length} <= {below + above}"

@@ -96,6 +96,8 @@ class Operator(NamedTuple):
     is_view: bool
     writes: bool
     is_pointwise: bool
+    # Whether it only asks a tensor for its device, its layout or its sizes.
+    is_query: bool = False
 
     def argument(self, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The value that a call gives a parameter, or its default; None where there is no such parameter."""
@@ -133,7 +135,8 @@ def _describe(function: Any) -> Operator:
     writes = any(alias.is_write for alias in aliases)
     is_view = (bool(aliases) and not writes) or torch.Tag.inplace_view in function.tags
     name = schema.name.rpartition("::")[2].strip("_")
-    return Operator(function, name, is_view, writes, torch.Tag.pointwise in function.tags)
+    is_query = schema.name.startswith(("prim::", "aten::sym_"))
+    return Operator(function, name, is_view, writes, torch.Tag.pointwise in function.tags, is_query)
 
 
 def storage_address(tensor: torch.Tensor) -> int:

@@ -15,6 +15,7 @@ from everyshape.protocol.example import Example, ModelInterface
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.tensor import Tensors
 from everyshape.sources.base import ModelSource
+from everyshape.spec.domain import MAX_SIZE, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.names import as_path
 from everyshape.spec.tensors import parse_tensor
@@ -53,12 +54,13 @@ def infer_module(
 
 
 def _says_everything(options: Options) -> bool:
-    """Whether the options give every input and the range of every dim."""
+    """Whether the options give every input and both ends of every dim."""
     try:
         names = [name for text in options.inputs.values() for name in parse_tensor(text).names]
     except InputError:
         return True  # Declaring the inputs will say what is wrong, and with which.
-    return bool(options.inputs) and all(name in options.dims for name in names)
+    is_open = any(parse_range(name, span)[1] == MAX_SIZE for name, span in options.dims.items())
+    return bool(options.inputs) and all(name in options.dims for name in names) and not is_open
 
 
 def _draft_without_example(

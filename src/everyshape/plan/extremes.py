@@ -50,6 +50,7 @@ def _caveats(prober: Prober, trials: Trials) -> Iterator[Caveat]:
     """At a few of the shapes that have passed."""
     session, graph = prober.session, prober.session.graph
     passed = [dict(shape) for shape, kind in trials.by_shape().items() if kind == "pass"]
+    passed = [point for point in passed if point in graph.signature.domain] or passed
     example, smallest, middling, _ = telling_shapes(graph.signature, passed)
     points = [smallest, example, *([] if graph.answers.is_costly else [middling])]
     shapes = dict.fromkeys(tuple(point.items()) for point in points)

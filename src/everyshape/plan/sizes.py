@@ -9,9 +9,11 @@ from everyshape.engine.watcher import watching_branches
 from everyshape.options import Options
 from everyshape.plan.extremes import safe_classes
 from everyshape.plan.values import Steering, probes_of_samples, steer, with_other_values
+from everyshape.problem import InputSpec
 from everyshape.protocol.errors import LibraryError, WorkerLost
-from everyshape.search.cover import Hints, Point, breaking, cover, other_paths
+from everyshape.search.cover import Hints, breaking, cover, other_paths
 from everyshape.search.generate import generate
+from everyshape.search.lines import Point
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
 from everyshape.search.recipes import ALL_INPUTS, ValueHints, extreme_classes, ordinary_classes
 from everyshape.search.run import ProbePlan
@@ -25,9 +27,9 @@ _DRAWN_EVERY = 3
 def plan_probes(
     signature: Signature, most: int, seed: int, hints: Hints, replay: Sequence[Probe] = ()
 ) -> ProbePlan:
-    """The probes of a search of at `most` this many shapes."""
+    """The probes of a search of at `most` this many shapes. Those to `replay` may lie beyond the near sizes."""
     points, is_whole = cover(signature, _covered_share(most), seed, hints)
-    given = [probe for probe in [*replay, *hints.samples] if probe.sizes in signature.domain]
+    given = [*replay, *(probe for probe in hints.samples if probe.sizes in signature.domain)]
     padded = dict.fromkeys(
         Probe.at(signature.example, seed, mask_rows(signature, rows)) for rows in MASK_ROWS
     )
@@ -42,14 +44,23 @@ def plan_probes(
     )
 
 
-def asked_replay(options: Options, signature: Signature) -> list[Probe]:
+def asked_replay(options: Options, spec: InputSpec) -> list[Probe]:
     """The probe that the `--replay` flags describe, if they were given. Raises InputError."""
     if not (
         options.replay or options.replay_mask or options.replay_values or options.replay_seed is not None
     ):
         return []
+    signature = spec.signature
+    far = {
+        name: size
+        for name, size in options.replay.items()
+        if name in spec.beyond and size <= spec.beyond[name]
+    }
+    ranges = {
+        name: (low, max(high, far.get(name, 0))) for name, (low, high) in signature.domain.ranges.items()
+    }
     try:
-        sizes = signature.with_example(options.replay).example
+        sizes = Signature(**{**signature.to_json(), "dims": ranges}).with_example(options.replay).example
     except InputError as error:
         raise InputError(str(error).replace("the example", "--replay")) from None
     masks = [name for name, tensor in signature.inputs.items() if tensor.is_mask]
@@ -81,8 +92,11 @@ class HintFinder:
         self._steering = self._steering or steer(graph.answers)
         return self._steering
 
-    def find(self, graph: Graph, dims: DimReport, is_reduced: bool) -> Hints:
-        """Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that."""
+    def find(self, graph: Graph, dims: DimReport, is_reduced: bool, edges: Sequence[Point] | None) -> Hints:
+        """`edges` are points beside the model's branches on sizes, where a symbolic run has found those.
+
+        Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that.
+        """
         signature, options, answers = graph.signature, graph.workspace.options, graph.answers
         constants = [*answers.survey.constants, *(n for n in graph.guards.constants if n > 1)]
         values = self.steering(graph).hints
@@ -96,12 +110,12 @@ class HintFinder:
         covered = _covered_share(answers.spec.most_shapes(options))
         if options.budget is None and signature.domain.points(covered) is not None:
             return hints  # Every shape will be tried.
-        if self._other_paths is None:
+        if self._other_paths is None and edges is None:
             # Tracing the module takes a second copy of its weights.
             is_traced = graph.cell.problem.has_torch_model and not answers.is_huge
             self._other_paths = _other_sides_of_branches(graph) if is_traced else []
         unguarded = breaking(signature.domain, signature.example, graph.guards.guards)
-        return dataclasses.replace(hints, points=[*unguarded, *self._other_paths])
+        return dataclasses.replace(hints, points=[*unguarded, *(edges or self._other_paths or ())])
 
 
 def _covered_share(most: int) -> int:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from everyshape.engine.answers import Answers
 from everyshape.engine.comparator import Constants, constant_outputs
 from everyshape.protocol.reference import DataTest
-from everyshape.search.cover import Hints, Point
+from everyshape.search.cover import Hints
+from everyshape.search.lines import Point
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
 from everyshape.search.recipes import (
     ALL_INPUTS,

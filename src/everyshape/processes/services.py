@@ -3,15 +3,17 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from everyshape.worker import examples, graph, minimal_copy, tools, watching
+    from everyshape.worker import dry_run, examples, graph, graph_dry_run, minimal_copy, tools, watching
     from everyshape.worker.exporters import base as exporters
     from everyshape.worker.references import eager
     from everyshape.worker.runtimes import base as runtimes
 
 ExampleService: TypeAlias = "examples.Service"
 ExporterService: TypeAlias = "exporters.ExporterService"
+GraphDryRunService: TypeAlias = "graph_dry_run.Service"
 GraphService: TypeAlias = "graph.Service"
 MinimalCopyService: TypeAlias = "minimal_copy.Service"
+ModelDryRunService: TypeAlias = "dry_run.Service"
 ReferenceService: TypeAlias = "eager.Service"
 RuntimeService: TypeAlias = "runtimes.RuntimeService"
 ToolService: TypeAlias = "tools.Service"

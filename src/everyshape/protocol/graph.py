@@ -7,6 +7,11 @@ from typing import NamedTuple
 
 from everyshape.protocol.place import Place
 
+# A smaller limit is more likely a fault that happens to equal some weight's size than a table of positions.
+SHORTEST_TABLE = 32
+# A table may keep this many rows for padding, as RoBERTa's does.
+_SPARE_ROWS = 2
+
 
 class GraphInput(NamedTuple):
     """An input as a graph declares it. Each dim is a size, a name or None; `dims` is None for an unknown rank."""
@@ -40,6 +45,12 @@ class Artifact:
     weight_count: int = 0
     weight_sizes: frozenset[int] = frozenset()
     tables: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def table_lengths(self) -> frozenset[int]:
+        """The lengths that it would end at, if one of its weights were a table of positions."""
+        lengths = (size - spare for size in self.weight_sizes for spare in range(_SPARE_ROWS + 1))
+        return frozenset(length for length in lengths if length >= SHORTEST_TABLE)
 
 
 @dataclass(frozen=True)

@@ -42,13 +42,12 @@ class Survey:
 
 
 class Measure(NamedTuple):
-    """What one call costs, in multiplications or their like, and a digest of the operators that ran.
+    """What one call costs, in multiplications or their like.
 
     `precision` is as a graph's, and `is_finite` says whether the outputs are free of NaN.
     """
 
     work: float
-    path: int
     precision: str
     is_finite: bool
 

@@ -13,7 +13,7 @@ from everyshape.search.cover import breaking
 from everyshape.search.probe import Shape
 from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression
+from everyshape.spec.expression import Expression, negated
 
 # Each region costs an export and adds a copy of the nodes, so these trade coverage against time and file size.
 # Regions for the paths through the model's branches.
@@ -90,7 +90,7 @@ class Splitter:
             attempt = self._attempts(self.best.plan, with_condition=True)
             # A condition that was only fitted to a sample may be wrong elsewhere, so the branches guard too.
             is_sure = self._signature.domain.points(len(attempt.passing) + len(attempt.failing)) is not None
-            tests = [_negated(attempt.condition)] if attempt.condition else []
+            tests = [negated(attempt.condition)] if attempt.condition else []
             if not is_sure:
                 tests += self._tests_never_broken(attempt.passing)
             with contextlib.suppress(InputError):
@@ -122,7 +122,7 @@ class Splitter:
         ):
             while tests := self._decisive(tests_at(dict(shape)), shape):
                 regions.append(RegionExport(_all_of(tests), shape))
-                rest = self._attempts.domain(*(_negated(region.condition) for region in regions))
+                rest = self._attempts.domain(*(negated(region.condition) for region in regions))
                 following = shape_in(self._signature, rest)
                 if following is None:
                     return tuple(regions)
@@ -202,22 +202,6 @@ def _equal(terms: Sequence[str], values: Sequence[int]) -> str:
 
 def _all_of(tests: Sequence[str]) -> str:
     return ast.unparse(Expression(" and ".join(f"({test})" for test in dict.fromkeys(tests))).tree)
-
-
-def _negated(condition: str) -> str:
-    opposite = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
-    opposite.update({after: before for before, after in opposite.items()})
-
-    def negation(tree: ast.expr) -> ast.expr:
-        if isinstance(tree, ast.BoolOp):
-            return ast.BoolOp(
-                ast.Or() if isinstance(tree.op, ast.And) else ast.And(), [*map(negation, tree.values)]
-            )
-        if isinstance(tree, ast.Compare) and len(tree.ops) == 1:
-            return ast.Compare(tree.left, [opposite[type(tree.ops[0])]()], tree.comparators)
-        return ast.UnaryOp(ast.Not(), tree)
-
-    return ast.unparse(negation(Expression(condition).tree))
 
 
 def _differences(condition: str | None) -> list[str]:

@@ -4,9 +4,10 @@ import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from everyshape.results.result import EAGER, Caveat, Result, Shapes, Target
+from everyshape.results.result import EAGER, Caveat, Reach, Result, Shapes, Target
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.domain import format_sizes
+from everyshape.wording import some_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WORDS = {
@@ -123,10 +124,14 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     calls = result.calls
     if calls and "shown" in calls:
         yield "call", calls["shown"]
+    if result.only_up_to:
+        sizes = " or ".join(f"{dim} <= {size}" for dim, size in result.only_up_to.items())
+        yield "only at", f"sizes far below the example's: every shape that failed has {sizes}"
     yield from _counterexample(result)
     if result.message:
         yield "why" if result.status in ("skip", "inconclusive") else "what", result.message
     yield from _failing_shapes(result)
+    yield from _reach(result)
     yield from _comparison(result)
     yield from _blame(result)
     for other in result.other_failures:
@@ -151,6 +156,8 @@ def _counterexample(result: Result) -> Iterator[tuple[str, str]]:
     masks = (result.replay or {}).get("masks", {})
     rows = "".join(f", with {name} rows {' '.join(pattern)}" for name, pattern in masks.items())
     yield "fails at", format_sizes(result.counterexample) + rows
+    if result.nearest_failure:
+        yield "and at", format_sizes(result.nearest_failure)
     if result.values:
         yield "with", result.values
     if result.simplest_values:
@@ -176,6 +183,33 @@ def _failing_shapes(result: Result) -> Iterator[tuple[str, str]]:
     elif others := [sizes for sizes in result.failing_sizes if sizes != result.counterexample]:
         more = (result.shapes or {}).get("failed", 0) - len(others) - 1
         yield "also at", "; ".join(map(format_sizes, others)) + (f"; and {more} more" if more > 0 else "")
+
+
+def _reach(result: Result) -> Iterator[tuple[str, str]]:
+    if ceilings := [f"{each['ceiling']:,} {dim}" for dim, each in result.reach.items() if "ceiling" in each]:
+        yield "ceiling", f"right up to {' and '.join(ceilings)}"
+    if result.is_finding or not any(each["run"] for each in result.reach.values()):
+        return
+    width = max(map(len, result.reach))
+    yield "reach", "\n".join(f"{dim:<{width}}  {_reach_text(each)}" for dim, each in result.reach.items())
+    if result.largest:
+        yield "together", format_sizes(result.largest)
+
+
+def _reach_text(reach: Reach) -> str:
+    run, traced, end, edges = reach["run"] or 0, reach["traced"] or 0, reach.get("end"), reach.get("edges")
+    text = f"compared up to {run:,}"
+    if edges:
+        text += f", and where the path changes at {some_of([f'{size:,}' for size in edges])}"
+    if traced > run:
+        text += f"; {'no other' if edges else 'same'} path up to {traced:,}"
+    if end is None:
+        return text
+    return (
+        f"{text}, {reach['why']}"
+        if end == max(run, traced)
+        else f"{text}; it ends at {end:,}, {reach['why']}"
+    )
 
 
 def _comparison(result: Result) -> Iterator[tuple[str, str]]:

@@ -192,6 +192,20 @@ class Assumption(TypedDict):
     ground: Literal["declared", "graph", "experiment", "guess"]
 
 
+class Reach(TypedDict):
+    """For one dim: the largest size at which values agreed in a real `run`, and the largest that was `traced` dry."""
+
+    run: int | None
+    traced: int | None
+    # Where the dim is known to end, and why.
+    end: NotRequired[int]
+    why: NotRequired[str]
+    # The sizes at which the model takes another path, of which both sides agreed.
+    edges: NotRequired[list[int]]
+    # For a finding that shows only beyond some size: the last one that is right.
+    ceiling: NotRequired[int]
+
+
 class FailureMap(TypedDict):
     """A slice through the counterexample. Each row has a character per size in `xs`, and stands for one in `ys`.
 
@@ -319,6 +333,13 @@ class Result:
     unfinished: bool = False
     # What was inferred of the inputs. A case of the registry declares everything, and has none.
     assumptions: list[Assumption] = field(default_factory=list)
+    reach: dict[str, Reach] = field(default_factory=dict)
+    # The passing shape that is large in the most dims at once, where far sizes were searched.
+    largest: dict[str, int] | None = None
+    # The failing shape that is nearest to the example, or is a common one, where that is not the counterexample.
+    nearest_failure: dict[str, int] | None = None
+    # Where only degenerate sizes fail: each failing shape has one of these dims at or below its size here.
+    only_up_to: dict[str, int] | None = None
 
     @functools.cached_property
     def target(self) -> Target:

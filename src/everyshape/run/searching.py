@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from everyshape.compare.precision import Closeness
 from everyshape.engine.cell import Cell
@@ -19,6 +20,8 @@ from everyshape.plan.sizes import plan_probes
 from everyshape.protocol.reference import DataTest
 from everyshape.results.result import Precision, Result
 from everyshape.run import gaps
+from everyshape.run.far import FarSearch
+from everyshape.run.reach import degenerate_sizes, largest_pass, reach_of, try_common_sizes, where_it_fails
 from everyshape.run.result import count_shapes, result_of
 from everyshape.search.cover import Hints
 from everyshape.search.probe import Probe, Shape
@@ -29,7 +32,7 @@ from everyshape.search.trials import Outcome, Trials
 from everyshape.verdict import verdict
 
 # Finding which values matter is a help, and must not hold the verdict up for long.
-_SECONDS_FOR_VALUES = 15
+_SECONDS_FOR_VALUES, _WORK_FOR_VALUES = 15, 5e10
 # After a slow export, the search still gets this share of the time budget.
 LEAST_SHARE_OF_BUDGET = 0.25
 _HIDDEN_BY_INT8 = (
@@ -49,6 +52,7 @@ class CellRun:
     session: RuntimeSession | None = None
     trials: Trials | None = None
     hints: Hints = field(default_factory=Hints)
+    far: FarSearch | None = None
     # Set once the evidence is whole. Diagnosis and repair then add to it.
     finished: Result | None = None
 
@@ -56,6 +60,21 @@ class CellRun:
     def result(self) -> Result:
         assert self.finished is not None
         return self.finished
+
+    def reach(self) -> dict[str, Any]:
+        """The fields of a result that say at which sizes it holds, as far as the trials have come."""
+        trials, far = self.trials, self.far
+        if trials is None or far is None:
+            return {}
+        reach = reach_of(trials, far.edges.traced, far.bounds)
+        for edge in far.crossed(trials):
+            reach[edge.line.lead].setdefault("edges", []).append(edge.after[edge.line.lead])
+        fields: dict[str, Any] = {"reach": reach}
+        if not self.cell.problem.inputs.is_inferred:
+            return fields
+        if failure := verdict(self.evidence).failure:
+            return {**fields, **where_it_fails(trials, failure.probe)}
+        return {**fields, "largest": largest_pass(trials) if self.cell.problem.inputs.beyond else None}
 
     def so_far(self) -> Result:
         """The result of a run that Ctrl-C has cut short."""
@@ -83,7 +102,12 @@ class GraphSearch:
         self._run, self._session, self._graph, self._until = run, session, session.graph, until
         self._options = options = session.graph.workspace.options
         self._most = session.graph.answers.spec.most_shapes(options)
-        self._plan = plan_probes(self._graph.signature, self._most, options.seed, run.hints, replay)
+        # A runtime that keeps its graph to itself is bound to nothing, and gets its far sizes here.
+        self._far = far = run.far = run.far or FarSearch(self._graph, session.binding)
+        near = self._most - far.planned if options.shapes else self._most
+        self._most = near + far.planned
+        plan = plan_probes(self._graph.signature, near, options.seed, run.hints, replay)
+        self._plan = plan._replace(try_edges=far.try_edges, go_further=self._go_further)
         self._tried: set[Shape] = set()
 
     def run(self, comparator: Comparator, one_sided: Sequence[DataTest]) -> None:
@@ -106,7 +130,27 @@ class GraphSearch:
             self._add_failure(prober, trials, searched)
         else:
             self._add_gaps(prober, trials, searched, stepped.agreed, one_sided)
-        evidence.describe(transient=self._session.transient)
+        evidence.describe(transient=self._session.transient, **self._run.reach())
+
+    def _go_further(self, trials: Trials) -> None:
+        """The ladder, unless a failure at sizes that matter makes it moot. Failures are then followed wherever they lie."""
+        spec, whole = self._graph.answers.spec, self._far.domain
+        failing = [probe for probe, outcome in trials.outcomes.items() if outcome.failed]
+        try:
+            if spec.beyond and self._far.most:
+                if failing:
+                    try_common_sizes(trials, whole, min(failing, key=trials.order))
+                if not failing or degenerate_sizes(trials):
+                    self._far.climb(trials)
+        finally:
+            failing = [probe for probe, outcome in trials.outcomes.items() if outcome.failed]
+            if far := [probe.sizes for probe in failing if probe.sizes not in trials.signature.domain]:
+                near = trials.signature.domain.highest
+                highest = {
+                    dim: min(whole.highest[dim], max(near[dim], *(2 * sizes[dim] for sizes in far)))
+                    for dim in whole.dynamic
+                }
+                trials.domain = trials.signature.domain_up_to(highest)
 
     def _search(self, comparisons: Comparisons) -> tuple[Prober, Trials, SearchResult]:
         prober = Prober(self._session, comparisons)
@@ -118,7 +162,7 @@ class GraphSearch:
             self._graph.workspace.emit(progress)
             return outcomes
 
-        trials, seconds = Trials(self._graph.signature, attempt_and_tell), None
+        trials, seconds = Trials(self._graph.signature, attempt_and_tell, self._far.estimate), None
         self._run.trials, self._run.comparisons = trials, comparisons
         if self._until is not None:
             seconds = max(self._until - time.monotonic(), (self._options.budget or 0) * LEAST_SHARE_OF_BUDGET)
@@ -144,7 +188,7 @@ class GraphSearch:
             *(Tried(probe, each) for probe, each in trials.outcomes.items() if probe.shape in searched.shapes)
         )
         ties = sum(outcome.ties for outcome in trials.outcomes.values())
-        is_exhaustive = searched.exhaustive and not counts["untried"]
+        is_exhaustive = searched.exhaustive and not counts["untried"] and not self._graph.answers.spec.beyond
         evidence.describe(
             shapes={**counts, "exhaustive": is_exhaustive, "generated": searched.generated, "ties": ties}
         )
@@ -175,9 +219,11 @@ class GraphSearch:
             return
         if not graph.answers.at(failing).outputs:
             return
-        trials, now = Trials(graph.signature, prober.attempt), time.monotonic()
+        trials, now = Trials(graph.signature, prober.attempt, self._far.estimate), time.monotonic()
         trials.deadline = min(max(self._until or math.inf, now + 1), now + _SECONDS_FOR_VALUES)
-        if cause := find_value_cause(trials, failing, hints.values.thresholds if hints.values else ()):
+        with trials.limited(_WORK_FOR_VALUES):
+            cause = find_value_cause(trials, failing, hints.values.thresholds if hints.values else ())
+        if cause:
             self._run.evidence.describe(values=cause.matters, simplest_values=cause.simplest)
 
     def _add_gaps(
@@ -193,6 +239,7 @@ class GraphSearch:
         evidence.add(
             *gaps.dim_gaps(graph.signature.domain, outcomes, graph.example.name, searched.out_of_time),
             *gaps.output_gaps(graph, binding, comparator, outcomes),
+            *self._far.gaps(trials),
         )
         if verdict(evidence).status != "pass":
             return

@@ -20,6 +20,7 @@ from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.results.platforms import this_platform
 from everyshape.results.private import without_home
 from everyshape.results.result import EAGER, Result, Stage
+from everyshape.run.far import FarSearch
 from everyshape.run.result import result_of
 from everyshape.run.searching import CellRun, GraphSearch
 from everyshape.search.probe import Probe
@@ -95,7 +96,11 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         """The whole check of one cell."""
         cell, evidence = run.cell, run.evidence
         self._require_its_parts(run)
-        replay = [*asked_replay(self._workspace.options, cell.problem.inputs.signature), *replay]
+        domain = cell.problem.inputs.whole_domain()
+        replay = [
+            *asked_replay(self._workspace.options, cell.problem.inputs),
+            *(p for p in replay if p.sizes in domain),
+        ]
 
         graph = run.graph = self._graph_for(cell)
         comparator = Comparator.of(graph)
@@ -187,7 +192,8 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         dims = compare_dims(graph.signature, graph.described, session.binding, graph.guards.ranges)
         run.evidence.note([*graph.notes, *dims.notes])
         run.evidence.describe(graph_dims=dims.declared)
-        run.hints = self._hints.find(graph, dims, comparator.reduced is not None)
+        far = run.far = FarSearch(graph, session.binding)
+        run.hints = self._hints.find(graph, dims, comparator.reduced is not None, far.near_points())
         return comparator
 
     def _has_fault_before_tools(

@@ -6,14 +6,13 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from everyshape.search.lines import Point
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import Classes, ValueHints
 from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 from everyshape.spec.signature import Signature
-
-Point = dict[str, int]
 
 # All the corners of five dims. More dims have too many, so a sample is taken.
 _MOST_CORNERS = 32

@@ -1,5 +1,6 @@
 """A probe: the sizes, seed and mask contents from which one set of inputs can be made again."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from everyshape.protocol.dry_run import Blank, DryInputs
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.recipes import EMPTY_ROW, Values, apply, origin, values_of, widest
 from everyshape.spec.errors import InputError
@@ -100,6 +102,17 @@ def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] =
             start = _draw(tensor, sizes, own, ()) if seeds else drawn[name]
             drawn[name] = as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
     return {name: Tensor(signature.inputs[name].dtype, array) for name, array in drawn.items()}
+
+
+def make_dry_inputs(signature: Signature, probe: Probe, most_known: int) -> DryInputs:
+    """Inputs without values, but for those of up to `most_known` integers."""
+    sizes = probe.sizes
+    rng, inputs = np.random.default_rng([probe.seed, *sizes.values()]), DryInputs()
+    for name, tensor in signature.inputs.items():
+        inputs[name] = Blank(tensor.dtype, shape := tensor.shape_at(sizes))
+        if "float" not in tensor.dtype and math.prod(shape) <= most_known:
+            inputs[name] = Tensor(tensor.dtype, _draw(tensor, sizes, rng, ()))
+    return inputs
 
 
 def tiled(array: Any, shape: Sequence[int]) -> Any:

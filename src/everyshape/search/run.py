@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,10 +13,14 @@ from everyshape.search.trials import FailureId, Kind, Stopped, Trials
 
 # A mismatch is the worst verdict, and each one costs eager's reruns, so a phase may end after this many.
 _ENOUGH_MISMATCHES = 24
+# For a model that is slow to run, it ends once they stand for this many multiplications.
+_WORK_FOR_MISMATCHES = 4e10
 # More distinct failures than this make a report that nobody reads.
 _MOST_FAILURES = 6
 # Under a time budget, the share of it by which each kind of probe must end, so that every kind gets some.
-_SHARE_FOR_SIZES, _SHARE_WITH_VALUES, _SHARE_WITH_DRAWS = 0.6, 0.75, 0.85
+_SHARE_FOR_EDGES, _SHARE_FOR_SIZES, _SHARE_WITH_VALUES, _SHARE_WITH_DRAWS = 0.3, 0.6, 0.75, 0.85
+# In multiplications, where a model's work is known. Each is several seconds on two cores.
+_WORK_FOR_VALUES, _WORK_FOR_SHRINKING = 1.2e11, 2e11
 _LEAST_SHARE_FOR_SHRINKING = 1 / 8
 # Even after a search of one shape, a counterexample is worth making small.
 _LEAST_SHRINK_PROBES = 400
@@ -35,6 +39,9 @@ class ProbePlan(NamedTuple):
     is_whole: bool
     other_values: Sequence[Probe]
     drawn: Sequence[Probe]
+    # What tries the edges, after the first probes; and what goes on to far sizes, after the last.
+    try_edges: Callable[[Trials], None] = lambda trials: None
+    go_further: Callable[[Trials], None] = lambda trials: None
 
 
 class SearchResult(NamedTuple):
@@ -55,6 +62,7 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
     started, budget, first = time.monotonic(), plan.most_shapes, plan.first
     drawn = sorted(plan.drawn, key=trials.order)
     seen: set[Shape] = set()
+    example_work = trials.estimate.at(trials.signature.example)
 
     def run(probes: Iterable[Probe], share: float | None, enough: float) -> bool:
         """Whether it got through in its share of the time."""
@@ -69,22 +77,29 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
             for probe, outcome in zip(allowed, trials.each(allowed), strict=True):
                 seen.add(probe.shape)
                 mismatches += outcome.kind == "mismatch"
-                if mismatches >= enough:
+                if mismatches >= enough or (mismatches and mismatches * example_work > _WORK_FOR_MISMATCHES):
                     break
             return True
         return trials.ended
 
     run(first, None, math.inf)
+    trials.deadline = None if seconds is None else started + _SHARE_FOR_EDGES * seconds
+    with contextlib.suppress(Stopped):
+        plan.try_edges(trials)
     covering = [*plan.padded, *plan.covering]
     covered = run(covering, _SHARE_FOR_SIZES, math.inf if plan.is_whole else _ENOUGH_MISMATCHES)
     # Once plain draws have shown a wrong answer, other values could only confuse its picture.
     if any(outcome.kind == "mismatch" for outcome in trials.outcomes.values()):
         drawn = list(dict.fromkeys(replace(probe, values=()) for probe in drawn))
     else:
-        run(plan.other_values, _SHARE_WITH_VALUES, _ENOUGH_MISMATCHES)
+        with trials.limited(max(_WORK_FOR_VALUES, example_work)):
+            run(plan.other_values, _SHARE_WITH_VALUES, _ENOUGH_MISMATCHES)
     run(drawn, _SHARE_WITH_DRAWS, _ENOUGH_MISMATCHES // 3)
     if not covered and not any(outcome.failed for outcome in trials.outcomes.values()):
         covered = run(covering, 1.0, _ENOUGH_MISMATCHES)
+    trials.deadline = None if seconds is None else started + seconds
+    with contextlib.suppress(Stopped):
+        plan.go_further(trials)
     shapes = trials.by_shape()
     generated = sum(probe in trials.outcomes for probe in drawn)
     exhaustive = plan.is_whole and all(probe.shape in shapes for probe in plan.covering)
@@ -94,7 +109,8 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
         if seconds is None
         else max(started + seconds, time.monotonic() + seconds * _LEAST_SHARE_FOR_SHRINKING)
     )
-    failures, minimal = _smallest_failures(trials, reach=max(2 * budget, _LEAST_SHRINK_PROBES))
+    with trials.limited(_WORK_FOR_SHRINKING):
+        failures, minimal = _smallest_failures(trials, reach=max(2 * budget, _LEAST_SHRINK_PROBES))
     trials.deadline = None
     return SearchResult(shapes, generated, exhaustive, not covered, failures, minimal)
 

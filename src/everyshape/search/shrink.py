@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyshape.internals.hypothesis import shrink_number
+from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.search.recipes import Recipe, declared_ends, describe, free_inputs, step, values_of
 from everyshape.search.trials import Stopped, Trials
@@ -55,7 +56,7 @@ class _Shrinker:
     def __init__(self, trials: Trials, start: Probe, reach: int) -> None:
         self.best, self.proven = start, True
         self._trials, self._reach = trials, reach
-        self._domain, self._failure = trials.signature.domain, trials(start).failure
+        self._domain, self._failure = trials.domain, trials(start).failure
 
     def run(self) -> None:
         previous = None
@@ -94,7 +95,12 @@ class _Shrinker:
         )
 
     def _lower(self, name: str) -> None:
-        lowest = self._domain.lowest[name]
+        lowest, near = self._domain.lowest[name], self._trials.signature.domain.highest[name]
+        if self.best.sizes[name] > near:
+            self._lower_from_afar(name, near)
+        if self.best.sizes[name] > near:
+            self.proven = False
+            return
         if self.best.sizes[name] - lowest <= self._reach:
             self._try_sizes(name, lowest, self.best.sizes[name])
             return
@@ -108,6 +114,19 @@ class _Shrinker:
         top = self.best.sizes[name]
         self._try_sizes(name, max(lowest, top - _SIZES_BELOW_BISECTION), top)
         self.proven = False
+
+    def _lower_from_afar(self, name: str, near: int) -> None:
+        """Far sizes are slow, so they are only bisected. At an edge, the size before it settles that at once."""
+        line = Line(self._domain, self.best.sizes, name)
+
+        def is_lower(point: Point) -> bool:
+            return self._accept(self.best.resized(point))
+
+        before, start = line.beside(self.best.sizes, near), line.at(near)
+        if before and start and is_lower(before) and not is_lower(start):
+            line.bisect(
+                start, self.best.sizes, is_lower, {probe.sizes[name] for probe in self._trials.outcomes}
+            )
 
     def _plainer_masks(self) -> Iterator[Probe]:
         masks = dict(self.best.masks)

@@ -1,13 +1,16 @@
 """What has been tried so far, how it came out, and when two failures are the same one."""
 
+import contextlib
 import functools
 import itertools
+import math
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from everyshape.search.cost import WorkEstimate
 from everyshape.search.probe import Probe, Shape
 from everyshape.spec.signature import Signature
 
@@ -56,6 +59,8 @@ class Outcome:
     constants: tuple[tuple[str, float | None], ...] = ()
     # Nothing more can be tried after this, as after a time-out.
     final: bool = False
+    # Whether it is untried because this machine lacks the memory or the time.
+    is_too_large: bool = False
     # How near a graph of reduced precision came, as a `compare.precision.Closeness`.
     closeness: Any = None
 
@@ -81,17 +86,24 @@ class Outcome:
 
 
 class Stopped(Exception):
-    """Time is up, or the runtime is gone."""
+    """The time or the work that was allowed is used up, or the runtime is gone."""
 
 
 class Trials:
     """The probes that were tried, each once, and their outcomes. Call it with a probe to get its outcome.
 
-    `attempt` is given some probes, and returns the outcomes of the first one or more of them.
+    `attempt` is given some probes, and returns the outcomes of the first one or more of them. `domain` is where
+    a failure is followed: the signature's, until one lies beyond that.
     """
 
-    def __init__(self, signature: Signature, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
-        self.signature = signature
+    def __init__(
+        self,
+        signature: Signature,
+        attempt: Callable[[Sequence[Probe]], Sequence[Outcome]],
+        estimate: WorkEstimate | None = None,
+    ) -> None:
+        self.signature, self.domain = signature, signature.domain
+        self.estimate, self._work_left = estimate or WorkEstimate(signature), math.inf
         self.outcomes: dict[Probe, Outcome] = {}
         self.deadline: float | None = None
         self.ended = self.ran_out_of_time = False
@@ -105,6 +117,10 @@ class Trials:
             self.ran_out_of_time |= late
             if self.ended or late:
                 raise Stopped
+            if self._work_left < math.inf:
+                if (work := self.estimate.at(probe.sizes)) > self._work_left:
+                    raise Stopped
+                self._work_left -= work
             if probe not in self._early:
                 fresh = (
                     p for p in upcoming if p != probe and p not in self.outcomes and p not in self._early
@@ -114,6 +130,15 @@ class Trials:
             self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final
         return self.outcomes[probe]
+
+    @contextlib.contextmanager
+    def limited(self, work: float) -> Iterator[None]:
+        """A block in which a probe raises Stopped where it would take the work of those so far past a limit."""
+        self._work_left = work
+        try:
+            yield
+        finally:
+            self._work_left = math.inf
 
     def each(self, probes: Sequence[Probe]) -> Iterator[Outcome]:
         """The outcomes in order. Cheap probes are sent ahead together, which saves most of their cost."""

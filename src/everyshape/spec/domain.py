@@ -19,6 +19,7 @@ _SOLVER_STEPS = 100_000
 # Steps times the nodes of the conditions, so that long conditions are given up on as quickly as short ones.
 _SOLVER_WORK = 3_000_000
 _RANGE = re.compile(r"([(\[]?)\s*(\d{1,20})\s*(?:(?:\.{2,3}|[-\u2013\u2026:,]|to)\s*(\d{1,20}))?\s*([)\]]?)")
+_OPEN = re.compile(r"(\d{1,20})\s*\.\.")
 _LIST = re.compile(r"\d{1,10}(?:\s*,\s*\d{1,10})+")
 # Listed sizes become one condition, `h == 224 or h == 256`, which must fit in an expression's length.
 _MAX_LISTED = 24
@@ -42,10 +43,15 @@ def listed_sizes(name: str, given: object) -> list[int] | None:
 
 
 def parse_range(name: str, given: object) -> Range:
-    """The lowest and highest size in `(4, 40)`, `"4..40"`, `"4-40"`, `"[4,41)"`, a list, or a fixed `32`."""
+    """The lowest and highest size in `(4, 40)`, `"4..40"`, `"4-40"`, `"[4,41)"`, a list, or a fixed `32`.
+
+    `"4.."` and `(4, None)` have no end, and give MAX_SIZE.
+    """
     ends: Sequence[object] = ()
     if listed := listed_sizes(name, given):
         ends = [listed[0], listed[-1]]
+    elif isinstance(given, str) and (open_ended := _OPEN.fullmatch(given.strip().replace("_", ""))):
+        ends = [int(open_ended[1]), MAX_SIZE]
     elif isinstance(given, str):
         if match := _RANGE.fullmatch(given.strip().replace("_", "")):
             # Two round brackets are a Python tuple, which includes both ends. One of each is half-open.
@@ -60,6 +66,7 @@ def parse_range(name: str, given: object) -> Range:
         ends = [given.start, given.stop - 1]
     else:
         ends = given if isinstance(given, (tuple, list)) else [given, given]
+        ends = [ends[0], MAX_SIZE] if len(ends) == 2 and ends[1] is None else ends
     sizes = [end.__index__() for end in ends if hasattr(end, "__index__") and not isinstance(end, bool)]
     if len(ends) != 2 or len(sizes) != 2:
         raise InputError(f"cannot read the range {given!r} of dim {name!r}: write 4..40, or 32 to fix it")
@@ -69,6 +76,12 @@ def parse_range(name: str, given: object) -> Range:
     if low < 0 or high > MAX_SIZE:
         raise InputError(f"the range {low}..{high} of dim {name!r} must lie within 0..{MAX_SIZE}")
     return low, high
+
+
+def format_range(low: int, high: int) -> str:
+    if high == MAX_SIZE:
+        return f"{low}.."
+    return f"{low}..{high}" if high > low else str(low)
 
 
 def format_sizes(sizes: Sizes) -> str:

@@ -60,6 +60,10 @@ class Expression:
         """Evaluate. Division by zero raises ZeroDivisionError."""
         return int(self._evaluate(sizes))
 
+    def evaluate(self, sizes: Mapping[str, Any]) -> Any:
+        """The same for sizes of any type that has arithmetic, such as torch's symbolic ones."""
+        return self._evaluate(sizes)
+
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
@@ -120,6 +124,25 @@ class Expression:
         divides = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
         advice = "sizes are integers, so write // for /" if divides else f"use only {_LANGUAGE}"
         raise InputError(f"cannot read the expression {self.text!r}: {advice}")
+
+
+def negated(condition: str) -> str:
+    """The opposite of a condition, with `not` only where nothing plainer says it."""
+    opposite: dict[type, type] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
+    opposite.update({after: before for before, after in opposite.items()})
+
+    def negation(tree: ast.expr) -> ast.expr:
+        if isinstance(tree, ast.BoolOp):
+            return ast.BoolOp(
+                ast.Or() if isinstance(tree.op, ast.And) else ast.And(), [*map(negation, tree.values)]
+            )
+        if isinstance(tree, ast.Compare) and len(tree.ops) == 1:
+            return ast.Compare(tree.left, [opposite[type(tree.ops[0])]()], tree.comparators)
+        if isinstance(tree, ast.UnaryOp) and isinstance(tree.op, ast.Not):
+            return tree.operand
+        return ast.UnaryOp(ast.Not(), tree)
+
+    return ast.unparse(negation(Expression(condition).tree))
 
 
 def _degree(node: ast.expr) -> int:

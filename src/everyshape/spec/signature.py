@@ -9,7 +9,7 @@ from typing import Any
 
 from everyshape.spec.domain import Domain, format_sizes, listed_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
-from everyshape.spec.expression import Expression, Sizes, bounds
+from everyshape.spec.expression import Expression, Range, Sizes, bounds
 from everyshape.spec.tensors import ITEM_BYTES, TensorSpec, parse_tensor
 from everyshape.spec.trees import check_input_paths, unflatten
 
@@ -57,8 +57,7 @@ class Signature:
         for name, given in dims.items():
             if sizes := listed_sizes(name, given):
                 self.where += (Expression(" or ".join(f"{name} == {size}" for size in sizes)),)
-        implied = [rule for rule in self._implied() if bounds(rule.tree, ranges)[0] == 0]
-        self.domain = Domain(ranges, [*self.where, *implied])
+        self.domain = self._domain_of(ranges)
         if self.domain.nearest(self.domain.lowest) is None:
             rules = " and ".join(rule.text for rule in self.domain.conditions)
             spans = ", ".join(f"{name}={low}..{high}" for name, (low, high) in ranges.items())
@@ -86,6 +85,11 @@ class Signature:
         if not isinstance(sizes, Mapping):
             raise InputError("an example must map dims to sizes, like {'h': 16}")
         return Signature(**{**self.to_json(), "example": {**self.example, **sizes}})
+
+    def domain_up_to(self, highest: Sizes) -> Domain:
+        """The domain in which these dims go on to other highest sizes."""
+        ranges = {name: (low, highest.get(name, high)) for name, (low, high) in self.domain.ranges.items()}
+        return self._domain_of(ranges)
 
     def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int] | None:
         """The sizes, in range or not, at which these inputs have these shapes. None where there are none."""
@@ -153,6 +157,10 @@ class Signature:
             moved = ({**point, name: point[name] + offset} for offset in offsets)
             point = min([point, *(sizes for sizes in moved if sizes in self.domain)], key=self.coincidences)
         return point
+
+    def _domain_of(self, ranges: Mapping[str, Range]) -> Domain:
+        implied = [rule for rule in self._implied() if bounds(rule.tree, ranges)[0] == 0]
+        return Domain(ranges, [*self.where, *implied])
 
     def _implied(self) -> Iterator[Expression]:
         for tensor in self.inputs.values():

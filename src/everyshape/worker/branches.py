@@ -6,89 +6,23 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
 
 from everyshape.sources.user_code import installed_name, is_model_code
 from everyshape.worker.errors import calls_torch
+from everyshape.worker.spelling import LONGEST, SPELLINGS, Ratio
 
 # The usual strides of a convolutional network. A size may be an axis divided by one of them.
 _STRIDES = (2, 4, 8, 16, 32)
-# Text can double with each operation, so an expression of more characters is dropped.
-_LONGEST = 300
-# A float becomes the nearest fraction with at most this denominator, so that 0.333333333 is 1/3.
-_LARGEST_DENOMINATOR = 10**6
 _ITEM = torch.Tensor.item
 # Tensors lack these, so `math.ceil`, `floor` and `trunc` would take a plain number out of the trace.
 _NEW: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "__ceil__": lambda x: x.double().ceil().long(),
     "__floor__": lambda x: x.double().floor().long(),
     "__trunc__": lambda x: x.long(),
-}
-
-
-class Ratio(NamedTuple):
-    """A fraction of two expressions, since the spec language has only integers. `under` is taken to be positive."""
-
-    over: str
-    under: str = "1"
-
-    @classmethod
-    def of(cls, number: float) -> Ratio | None:
-        if not math.isfinite(number):
-            return None
-        exact = Fraction(repr(number)).limit_denominator(_LARGEST_DENOMINATOR)
-        return cls(f"({exact.numerator})", str(exact.denominator))
-
-
-def _times(a: str, b: str) -> str:
-    if b == "1":
-        return a
-    if a == "1":
-        return b
-    return f"({a} * {b})"
-
-
-def _crossed(sign: str, keeps_scale: bool) -> Callable[[Ratio, Ratio], Ratio]:
-    """An operator on two ratios that are brought to one denominator."""
-
-    def spell(a: Ratio, b: Ratio) -> Ratio:
-        over = f"({_times(a.over, b.under)} {sign} {_times(b.over, a.under)})"
-        return Ratio(over, _times(a.under, b.under) if keeps_scale else "1")
-
-    return spell
-
-
-def _swapped(spell: Callable[[Ratio, Ratio], Ratio]) -> Callable[[Ratio, Ratio], Ratio]:
-    return lambda a, b: spell(b, a)
-
-
-def _floor(a: Ratio) -> Ratio:
-    return a if a.under == "1" else Ratio(f"({a.over} // {a.under})")
-
-
-_ARITHMETIC: dict[str, Callable[[Ratio, Ratio], Ratio]] = {
-    "add": _crossed("+", keeps_scale=True),
-    "sub": _crossed("-", keeps_scale=True),
-    "mod": _crossed("%", keeps_scale=True),
-    "floordiv": _crossed("//", keeps_scale=False),
-    "mul": lambda a, b: Ratio(_times(a.over, b.over), _times(a.under, b.under)),
-    "truediv": lambda a, b: Ratio(_times(a.over, b.under), _times(a.under, b.over)),
-}
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-
-# By the name of the special method.
-SPELLINGS: dict[str, Callable[..., Ratio]] = {
-    **{f"__{name}__": spell for name, spell in _ARITHMETIC.items()},
-    **{f"__r{name}__": _swapped(spell) for name, spell in _ARITHMETIC.items()},
-    **{f"__{name}__": _crossed(sign, keeps_scale=False) for name, sign in _COMPARISONS.items()},
-    "__neg__": lambda a: Ratio(f"(0 - {a.over})", a.under),
-    "__floor__": _floor,
-    "__trunc__": _floor,
-    "__ceil__": lambda a: _floor(Ratio(f"({a.over} + {a.under} - 1)", a.under)),
 }
 
 
@@ -133,7 +67,7 @@ class Branches:
             if _is_number(result):
                 ratios = [self._ratio(operand) for operand in operands]
                 ratio = SPELLINGS[name](*ratios) if all(ratios) else None
-                self._texts[id(result)] = ratio if ratio and len("".join(ratio)) < _LONGEST else None, result
+                self._texts[id(result)] = ratio if ratio and len("".join(ratio)) < LONGEST else None, result
             return result
 
         return method
@@ -149,7 +83,7 @@ class Branches:
 
 @contextlib.contextmanager
 def symbolic_sizes(module: torch.nn.Module) -> Iterator[None]:
-    """Shadow `len`, `int` and `float` in the model's own code, so that under the tracer they leave sizes as tensors."""
+    """Shadow `len`, `int` and `float` in the model's own code, so that they leave traced and symbolic sizes so."""
     loaded = [vars(each) for each in list(sys.modules.values()) if type(each) is type(sys)]
     local = [names for names in loaded if not installed_name(str(names.get("__file__")))]
     defining = [
@@ -184,6 +118,9 @@ class _StandIn(type):
     """The type of a stand-in for `int` or `float` that leaves a traced size in the trace."""
 
     def __call__(cls, *arguments: Any) -> Any:
+        if len(arguments) == 1 and type(arguments[0]).__name__ in ("SymInt", "SymFloat"):
+            convert: Any = torch.sym_int if issubclass(cls, int) else torch.sym_float
+            return calls_torch(convert, arguments[0])
         if len(arguments) != 1 or not _is_number(arguments[0]) or arguments[0].dtype == torch.bool:
             return calls_torch(cls.__bases__[0], *arguments)
         is_cut = issubclass(cls, int) and arguments[0].is_floating_point()

@@ -151,9 +151,11 @@ def _declared(value: onnx.ValueInfoProto) -> GraphInput:
     """The dtype and dims of an input or output. Anything but a tensor has the dtype "undefined"."""
     tensor = value.type.tensor_type
     dtype = onnx.TensorProto.DataType.Name(tensor.elem_type)
-    # Some tools write -1 for a size that is not known.
+    # Some tools write -1 or "?" for a size that is not known. Two such sizes have nothing to do with each other.
     dims = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dim.dim_param.strip("?") or None
         for dim in tensor.shape.dim
     ]
     return GraphInput(_DTYPES.get(dtype, dtype.lower()), dims if tensor.HasField("shape") else None)

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from everyshape.internals.torch import Operator, has_function_modes
+from everyshape.protocol.dry_run import CALL_WORK, ELEMENT_WORK
 from everyshape.protocol.reference import modes_in
 from everyshape.sources.user_code import is_model_code
 from everyshape.worker import operators
@@ -25,10 +25,10 @@ from everyshape.worker.trees import dtype_name
 _MOST = 200
 # A larger number stands for infinity, and is no size or threshold.
 _LARGEST_NUMBER = 1e30
-# Multiplications in a matrix product that take as long as writing one element, and as calling one operator.
-_ELEMENT, _CALL = 24, 200_000
 # Rough multiplications for one output element: per key in attention, and per input feature in a recurrent layer.
-_PER_KEY, _PER_FEATURE = 3, 8
+_PER_KEY, _PER_FEATURE = 2, 8
+# The scores of attention are written, masked and put through a softmax.
+_PASSES_OVER_SCORES = 2
 
 
 class ConstantCollector:
@@ -107,23 +107,32 @@ def noting_functions() -> Iterator[dict[str, list[str]]]:
 class WorkCounter:
     """Counts the work of the operators that it intercepts. Unlike a time, the count is the same at every run.
 
-    `path` is a digest of the operators that ran, and `dtypes` are those of their results.
+    `largest` is the bytes of the largest tensor that they make, and `dtypes` are those of their results.
     """
 
     def __init__(self) -> None:
-        self.work, self.path = 0.0, 0
+        self.work, self.largest = 0.0, 0
         self.dtypes: set[str] = set()
 
     def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         result = calls_torch(operator.function, *arguments, **keywords)
-        made, name = operators.tensors_in(result), operator.name
-        if made and not operator.is_view:
-            self.work += _CALL + made[0].numel() * (_ELEMENT + _terms(name, operators.tensors_in(arguments)))
-            self.dtypes.add("int8" if "quantize" in name else dtype_name(made[0]))
-            # Whether a reshape has to copy depends on sizes, and is no branch of the model's.
-            if name not in ("clone", "unsafe_view"):
-                self.path = zlib.crc32(name.encode(), self.path)
+        self.add(operator, arguments, result)
         return result
+
+    def add(self, operator: Operator, arguments: Sequence[Any], result: Any) -> None:
+        made, name = operators.tensors_in(result), operator.name
+        if not made or operator.is_view:
+            return
+        given = operators.tensors_in(arguments)
+        # A lookup reads no more than it writes, and a reduction writes far less than it reads.
+        elements = max(made[0].numel(), given[0].numel() if name in operators.SUMS else 0)
+        self.work += CALL_WORK + elements * ELEMENT_WORK + made[0].numel() * _terms(name, given)
+        if "attention" in name and len(given) > 1:
+            # A graph holds all the scores at once, which torch's kernel never does.
+            elements = max(elements, math.prod(given[0].shape[:-1]) * given[1].shape[-2])
+            self.work += _PASSES_OVER_SCORES * elements * ELEMENT_WORK
+        self.largest = max(self.largest, elements * made[0].element_size())
+        self.dtypes.add("int8" if "quantize" in name else dtype_name(made[0]))
 
 
 def _terms(name: str, given: Sequence[Any]) -> int:

@@ -19,6 +19,7 @@ class CopiedGraph(Graph):
     """A copy of a user's file and its data."""
 
     source: UserFile
+    answers_for_its_shapes = True
     _binding: Binding | None = None
 
     def make(self) -> None:
@@ -26,7 +27,6 @@ class CopiedGraph(Graph):
         self.exporter, self.opset = EXPORTERS[self.source.exporter_name or info.exporter], info.opset
         model = self.cell.problem.model
         is_alone = isinstance(model, GraphModel)
-        self.answers_for_its_shapes = isinstance(model, GraphModel) and model.is_own_reference
         self.path = copy_graph(self.workspace, self.source.path, info, self.path.parent, is_alone)
         if info.random_nodes:
             named = some_of(info.random_nodes)

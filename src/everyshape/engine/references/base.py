@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from everyshape.engine.cell import Cell
+from everyshape.engine.dry_runs import DryRunner
 from everyshape.engine.workspace import Workspace
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Artifact
@@ -99,6 +100,10 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
 
     def measure(self, inputs: Tensors) -> Measure | None:
         """What a call costs, or None where it rejects the inputs."""
+        return None
+
+    def dry_runner(self, example: Tensors) -> DryRunner | None:
+        """What makes dry runs of it, if anything can. The caller ends it."""
         return None
 
     def functions(self, inputs: Tensors) -> dict[str, list[str]]:

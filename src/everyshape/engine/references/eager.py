@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
+from everyshape.engine.dry_runs import DryRunner, ModelDryRunner
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.processes.services import ReferenceService
 from everyshape.processes.worker import Worker
@@ -98,6 +99,9 @@ class EagerReference(Reference):
     def measure(self, inputs: Tensors) -> Measure | None:
         (reply,) = self._ask(lambda model, given: model.measure(given), [inputs])
         return None if isinstance(reply, LibraryError) else reply
+
+    def dry_runner(self, example: Tensors) -> DryRunner | None:
+        return ModelDryRunner(self.workspace, self.cell, example)
 
     def functions(self, inputs: Tensors) -> dict[str, list[str]]:
         (reply,) = self._ask(lambda model, given: model.list_functions(given), [inputs])

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from everyshape.engine.dry_runs import DryRunner, GraphDryRunner
 from everyshape.engine.graphs.files import copy_graph, describe_file
 from everyshape.engine.references.base import Reference
 from everyshape.processes.services import RuntimeService
 from everyshape.processes.worker import Worker
+from everyshape.protocol.dry_run import transfer_work
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import (
@@ -150,7 +152,14 @@ class GraphReference(Reference):
         weights = self.artifact.weight_count
         work = max(guess_work(weights, inputs), weights * max(signals, default=0) / _OUTPUTS_A_TOKEN)
         is_finite = not any(np.isnan(tensor.array).any() for tensor in outputs.values())
-        return Measure(work, 0, self.artifact.precision, is_finite)
+        return Measure(
+            work + transfer_work([*inputs.values(), *outputs.values()]), self.artifact.precision, is_finite
+        )
+
+    def dry_runner(self, example: Tensors) -> DryRunner | None:
+        return GraphDryRunner(
+            self.workspace, self._path, self._paths, {name: name for name in self.artifact.outputs}
+        )
 
     def fingerprints(self) -> list[Fingerprint]:
         return self.workspace.graphs.fingerprint(str(self._path))

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -25,10 +25,10 @@ from everyshape.spec.expression import Expression
 from everyshape.worker.errors import library_call
 from everyshape.worker.exporters.base import ExporterService
 from everyshape.worker.server import rare_collections
+from everyshape.worker.spelling import spell
 
 # How to declare an axis that is dynamic, and no multiple of one dim.
 _UNNAMED = "DYNAMIC" if hasattr(torch.export.Dim, "DYNAMIC") else "AUTO"
-_SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "Mod": "%", "PythonMod": "%", "And": "and", "Or": "or"}
 
 
 class Service(ExporterService):
@@ -195,11 +195,11 @@ def _guard_constants(program: Any) -> list[int]:
 
 def _spelled_guards(program: Any, axes: Sequence[Sequence[str]]) -> list[str]:
     """The guards that the spec language can express, given the text of each axis of each input."""
-    texts, spelled = _by_symbol(program, axes), []
-    for guard in [*internals.guards_of(program), *internals.deferred_asserts_of(program)]:
-        with contextlib.suppress(KeyError):
-            spelled.append(_spell(guard, texts))
-    return list(dict.fromkeys(spelled))
+    texts, guards = (
+        _by_symbol(program, axes),
+        [*internals.guards_of(program), *internals.deferred_asserts_of(program)],
+    )
+    return list(dict.fromkeys(filter(None, (spell(guard, texts) for guard in guards))))
 
 
 def _broken_guards(program: Any, shapes: Sequence[Sequence[int]]) -> Iterator[tuple[str, int]]:
@@ -223,18 +223,6 @@ def _by_symbol(program: Any, per_axis: Sequence[Sequence[Any]]) -> dict[Any, Any
             if (symbol := internals.first_symbol_of(size)) is not None:
                 values[symbol] = value
     return values
-
-
-def _spell(term: Any, texts: Mapping[Any, str]) -> str:
-    """A sympy term in the spec language. Raises KeyError for a symbol or a function that has no spelling."""
-    if term.is_Symbol:
-        return f"({texts[term]})"
-    if getattr(term, "is_Integer", False):
-        return f"({term})"
-    kind, parts = type(term).__name__, [_spell(part, texts) for part in term.args]
-    if kind in ("Min", "Max"):
-        return f"{kind.lower()}({', '.join(parts)})"
-    return "(" + f" {getattr(term, 'rel_op', None) or _SIGNS[kind]} ".join(parts) + ")"
 
 
 def _full_path(ending: str) -> str | None:

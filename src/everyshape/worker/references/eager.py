@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from everyshape.internals.torch import can_intercept_operators, intercepting, storage_address
+from everyshape.protocol.dry_run import TRANSFER_WORK
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.reference import (
     DataReport,
@@ -134,7 +135,8 @@ class Service:
             dtypes.add("int8")
         work = counter.work or guess_work(sum(weight.numel() for weight in module.parameters()), inputs)
         is_finite = not any(output.isnan().any() for output in tensors_in(outputs))
-        return Measure(work, counter.path, narrowest(dtypes), is_finite)
+        work += TRANSFER_WORK * sum(map(torch.numel, [*leaves, *tensors_in(outputs)]))
+        return Measure(work, narrowest(dtypes), is_finite)
 
     def run(self, inputs: Tensors, after: Tensors | None = None) -> ReferenceOutputs:
         """Compute the outputs, and check whether an earlier call, on these inputs or those in `after`, changes them."""

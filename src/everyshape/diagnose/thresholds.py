@@ -1,0 +1,137 @@
+"""A condition from the edges of the model: where a finding begins at them, few runs confirm it."""
+
+import contextlib
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from everyshape.diagnose.condition import ConditionResult, separates
+from everyshape.plan.edges import Change, Edge
+from everyshape.protocol.place import Place
+from everyshape.search.lines import Line, Point
+from everyshape.search.probe import Probe
+from everyshape.search.trials import Stopped, Trials
+from everyshape.spec.expression import Expression, negated
+
+# Points on each side of a threshold that must bear it out, beside the two neighbours that show it.
+_CHALLENGES = 3
+# Failures that no edge accounts for are each traced to a threshold of their own, up to this many.
+_MOST_BISECTED = 4
+# A test of more characters reads worse than no condition.
+_LONGEST_TEST = 80
+
+
+class Threshold(NamedTuple):
+    """Two neighbours on a line between which a failure begins, and the `text` of the side that fails."""
+
+    text: str
+    line: Line
+    passing: Point
+    failing: Point
+    place: Place
+
+
+def find_thresholds(
+    trials: Trials, failing: Probe, edges: Sequence[Edge]
+) -> tuple[ConditionResult, Place] | None:
+    """A condition, and the model's line behind the counterexample. None where thresholds do not account for all."""
+    with contextlib.suppress(Stopped):
+        found = _Thresholds(trials, failing).find(edges)
+        condition = " or ".join(sorted(each.text for each in found))
+        if found and separates(condition, trials, failing):
+            dims = [name for name in trials.domain.dynamic if name in Expression(condition).names]
+            place = next(each.place for each in found if Expression(each.text).holds(failing.sizes))
+            note = "the condition is right at every shape tried; the ranges hold more"
+            return ConditionResult(condition, dims, note), place
+    return None
+
+
+class _Thresholds:
+    """The search for the thresholds of one finding."""
+
+    def __init__(self, trials: Trials, failing: Probe) -> None:
+        self._trials, self._failing, self._found = trials, failing, list[Threshold]()
+
+    def find(self, edges: Sequence[Edge]) -> list[Threshold]:
+        # The nearest edges first: once a threshold is known, those behind it need no run.
+        def remoteness(edge: Edge) -> int:
+            return abs(edge.after[edge.line.lead] - self._trials.signature.example[edge.line.lead])
+
+        for edge in sorted((edge for edge in edges if edge.change is not Change.LIMIT), key=remoteness):
+            if not self._is_covered(edge.after):
+                with contextlib.suppress(Stopped):
+                    self._add(edge.line, edge.before, edge.after, edge)
+        for _ in range(_MOST_BISECTED):
+            left = [
+                p.sizes
+                for p, each in self._trials.outcomes.items()
+                if each.failed and not self._is_covered(p.sizes)
+            ]
+            if not left or not self._bisect(min(left, key=self._trials.signature.order)):
+                break
+        for threshold in self._found:
+            self._challenge(threshold)
+        return self._found
+
+    def _add(self, line: Line, before: Point, after: Point, edge: Edge | None = None) -> bool:
+        """Keep the first wording of what lies beyond two neighbours that holds at no shape which has passed."""
+        lead, is_upward = line.lead, after[line.lead] > before[line.lead]
+        texts = [f"{lead} > {before[lead]}" if is_upward else f"{lead} < {before[lead]}"]
+        if edge and edge.condition and len(negation := negated(edge.condition)) <= _LONGEST_TEST:
+            # The test says more where it is about several dims, or about single sizes.
+            texts.insert(len(Expression(negation).names) < 2, negation)
+        texts = [text for text in texts if not self._holds_at_a_pass(text)]
+        if not texts or not self._fails(after) or self._fails(before):
+            return False
+        self._found.append(Threshold(texts[0], line, before, after, edge.place if edge else Place()))
+        return True
+
+    def _bisect(self, point: Point) -> bool:
+        """Look for a threshold along each dim that, put back to the example's size, makes a failure go."""
+        example = self._trials.signature.example
+        for dim in (dim for dim in self._trials.domain.dynamic if point[dim] != example[dim]):
+            line = Line(self._trials.domain, point, dim)
+            if (start := line.at(example[dim])) and self._outcome_is(start, "pass"):
+                sizes = [p.sizes[dim] for p in self._trials.outcomes if {**p.sizes, dim: point[dim]} == point]
+                if self._add(line, *line.bisect(start, point, self._fails, sizes)):
+                    return True
+        return False
+
+    def _challenge(self, threshold: Threshold) -> None:
+        """Try sizes on both sides, the other dims as in the example, and other values."""
+        rng, lead, example = (
+            random.Random(self._failing.seed),
+            threshold.line.lead,
+            self._trials.signature.example,
+        )
+        inside, outside = threshold.passing[lead], threshold.failing[lead]
+        sizes = [rng.randint(*sorted([inside, example[lead]])) for _ in range(_CHALLENGES)]
+        beyond = outside + outside // 4 if outside > inside else self._trials.domain.lowest[lead]
+        sizes += [
+            outside + (outside - inside),
+            *(rng.randint(*sorted([outside, beyond])) for _ in range(_CHALLENGES - 1)),
+        ]
+        points = [
+            *map(threshold.line.at, sizes),
+            *map(replace(threshold.line, base=example).at, (inside, outside)),
+        ]
+        for point in filter(None, points):
+            with contextlib.suppress(Stopped):
+                self._trials(replace(self._failing.resized(point), seed=rng.randrange(2**31)))
+
+    def _holds_at_a_pass(self, text: str) -> bool:
+        expression, outcomes = Expression(text), self._trials.outcomes.items()
+        return any(
+            each.kind == "pass" and p.values == self._failing.values and expression.holds(p.sizes)
+            for p, each in outcomes
+        )
+
+    def _is_covered(self, point: Point) -> bool:
+        return any(Expression(each.text).holds(point) for each in self._found)
+
+    def _fails(self, point: Point) -> bool:
+        return self._trials(self._failing.resized(point)).failed
+
+    def _outcome_is(self, point: Point, kind: str) -> bool:
+        return self._trials(self._failing.resized(point)).kind == kind

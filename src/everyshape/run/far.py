@@ -1,0 +1,287 @@
+"""Search beyond the near sizes: both sides of each edge, and then the ladder. What cannot be run is a gap."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from everyshape.engine.binding import Binding
+from everyshape.engine.graphs.base import Graph
+from everyshape.engine.sizing import Cost, Sizing
+from everyshape.engine.watcher import watching_branches
+from everyshape.events import Planning
+from everyshape.evidence import Gap, Missing
+from everyshape.options import DEFAULT_SHAPES
+from everyshape.plan.edges import Change, Edge, EdgeFinder, Edges, limits_of
+from everyshape.plan.ladder import Ladder, Rung
+from everyshape.problem import Bound
+from everyshape.protocol.dry_run import SizeTest
+from everyshape.protocol.errors import LibraryError, WorkerLost
+from everyshape.protocol.graph import SHORTEST_TABLE
+from everyshape.protocol.place import Place
+from everyshape.search.cost import WorkEstimate
+from everyshape.search.lines import Line, Point
+from everyshape.search.probe import Probe
+from everyshape.search.trials import Outcome, Stopped, Trials
+from everyshape.sources.user_code import short_name
+from everyshape.spec.domain import Domain, format_sizes
+from everyshape.wording import TABLE_ENDS
+
+# In multiplications. An edge that goes unrun leaves no verdict, so one run may take two minutes, and all of them four.
+_WORK_FOR_AN_EDGE, _WORK_FOR_EDGES = 2.5e12, 5e12
+# For a run that could only add to the picture: the example's side of an edge, or an edge that a right graph has too.
+_WORK_FOR_AN_EXTRA = 1e11
+# For finding where a limit lies that only a real run has shown.
+_WORK_FOR_A_LIMIT = 3e11
+# With `--shapes`, far sizes get one in so many.
+_SHARE_OF_SHAPES = 3
+
+
+class FarSearch:
+    """The far sizes of one graph. Making one finds its edges and lays out its ladder, which takes dry runs alone.
+
+    `bounds` has each dim that is known to end, and grows as real runs confirm the model's limits.
+    """
+
+    def __init__(self, graph: Graph, binding: Binding) -> None:
+        self._graph, self._options, spec = graph, graph.workspace.options, graph.answers.spec
+        self._signature, self.domain = graph.signature, spec.whole_domain(graph.signature)
+        self.estimate = WorkEstimate(graph.signature, spec.known_work)
+        self.edges, self.bounds = Edges(), dict(spec.bounds)
+        self.most = self._options.shapes // _SHARE_OF_SHAPES if self._options.shapes else DEFAULT_SHAPES
+        self._rungs: list[Rung] = []
+        self._costs: dict[Probe, Cost] = {}
+        self._refused: set[str] = set()
+        self._table_ends: set[Probe] = set()
+        self._is_alone = graph.answers.reference.checked_graph is not None
+        self._tables = graph.artifact.table_lengths if graph.artifact else frozenset()
+        if spec.beyond and self.most and graph.example.outputs:
+            graph.workspace.emit(Planning(str(graph.cell.key)))
+            if graph.answers.is_huge:
+                graph.answers.reference.release()
+            with Sizing(graph, binding, self.estimate) as sizing:
+                self._plan(sizing)
+
+    @property
+    def planned(self) -> int:
+        """About how many shapes it will try."""
+        return min(self.most, 2 * len(self._far_edges()) + len(self._rungs))
+
+    def near_points(self) -> list[Point] | None:
+        """Both sides of the edges that lie among the near sizes. None where the model's tests were not read."""
+        if not self.edges.has_tests:
+            return None
+        near = [edge for edge in self.edges.found if edge.after in self._signature.domain]
+        return [point for edge in near for point in (edge.after, edge.before)]
+
+    def try_edges(self, trials: Trials) -> None:
+        """The cheapest first. Raises Stopped."""
+        left = _WORK_FOR_EDGES
+        for edge in sorted(self._far_edges(), key=lambda edge: self._cost(edge.after).work):
+            if edge.change is Change.LIMIT:
+                self._confirm_limit(trials, edge)
+                continue
+            if self._is_alone and self._probe(edge.after) in self._table_ends:
+                self.bounds[edge.line.lead] = Bound(edge.before[edge.line.lead], TABLE_ENDS)
+                continue
+            is_wrong = any(outcome.kind == "mismatch" for outcome in trials.outcomes.values())
+            most = _WORK_FOR_AN_EDGE if _must_run(edge) and not is_wrong else _WORK_FOR_AN_EXTRA
+            if self._is_within_bounds(edge.after) and (
+                outcome := self._try(trials, edge.after, min(most, left))
+            ):
+                left -= self._cost(edge.after).work
+                self._try(trials, edge.before, most if outcome.failed else _WORK_FOR_AN_EXTRA)
+                self._excuse_a_table_end(trials, edge.line, edge.before, edge.after)
+
+    def climb(self, trials: Trials) -> None:
+        """Up to the first rung that fails. A line ends where the model, or this machine, cannot go on. Raises Stopped."""
+        ended: set[tuple[str, bool]] = set()
+        for line, point, work in self._rungs:
+            name = line.lead, bool(line.follow)
+            outcome = (
+                None if name in ended or not self._is_within_bounds(point) else self._try(trials, point, work)
+            )
+            if outcome is None or outcome.kind == "pass":
+                continue
+            if outcome.kind == "untried" and outcome.is_too_large:
+                ended.add(name)
+            elif not line.follow and (
+                outcome.kind == "rejected" or (self._is_alone and outcome.kind == "error")
+            ):
+                self._find_limit(trials, line, point)
+            if trials(self._probe(point)).failed:
+                return
+
+    def crossed(self, trials: Trials) -> list[Edge]:
+        """The far edges of the model's path beyond which the graph agrees, in ascending order."""
+        outcomes = ((edge, trials.outcomes.get(self._probe(edge.after))) for edge in self._far_edges())
+        passed = [
+            edge
+            for edge, outcome in outcomes
+            if edge.change is Change.PATH and outcome and outcome.kind == "pass"
+        ]
+        return sorted(passed, key=lambda edge: edge.after[edge.line.lead])
+
+    def gaps(self, trials: Trials) -> Iterator[Gap]:
+        """For a search that found nothing."""
+        for edge in filter(_must_run, self._far_edges()):
+            outcome, probe = trials.outcomes.get(self._probe(edge.after)), self._probe(edge.after)
+            sizes = [outcome for tried, outcome in trials.outcomes.items() if tried.shape == probe.shape]
+            if any(each.kind in ("pass", "rejected") for each in sizes) or not self._is_within_bounds(
+                edge.after
+            ):
+                continue
+            lead, what = edge.line.lead, edge.what or f"{self._graph.example.name} takes another path"
+            if edge.place.file:
+                what += f" ({short_name(edge.place.file, self._graph.cell.problem.path)}:{edge.place.line})"
+            yield Gap(
+                Missing.EDGE,
+                f"at {format_sizes(edge.after)} {what}, and {self._why_not_run(edge.after, outcome, trials)}. If "
+                f"no such size is served, say so with --dim {lead}={self.domain.lowest[lead]}..{edge.before[lead]}",
+            )
+
+    def _plan(self, sizing: Sizing) -> None:
+        likely = {size + step for size in self._tables for step in (0, 1)}
+        self.edges = EdgeFinder(sizing, self._signature, self.domain, likely, self._other_tests).find()
+        for edge in self._far_edges():
+            for point in (edge.before, edge.after):
+                self._costs[self._probe(point)] = sizing.cost(point)
+            if sizing.graph(edge.after).ends_a_table and edge.before[edge.line.lead] >= SHORTEST_TABLE:
+                self._table_ends.add(self._probe(edge.after))
+            if edge.change is Change.LIMIT and (
+                sizing.model(edge.after).is_refusal or sizing.model(edge.after).ends_a_table
+            ):
+                self._refused.add(edge.line.lead)
+        ends = {
+            dim: edge.before[dim]
+            for dim, edge in limits_of(self.edges.found).items()
+            if dim in self._refused
+            or self._probe(edge.after) in self._table_ends
+            or edge.before[dim] in self._tables
+        }
+        ends |= {
+            e.line.lead: e.before[e.line.lead]
+            for e in self._far_edges()
+            if self._is_alone and self._probe(e.after) in self._table_ends
+        }
+        ranges = {dim: (low, ends.get(dim, high)) for dim, (low, high) in self.domain.ranges.items()}
+        share = min(
+            1,
+            (self._options.shapes or DEFAULT_SHAPES)
+            / (self._graph.answers.spec.affordable_shapes or DEFAULT_SHAPES),
+        )
+        ladder = Ladder(
+            sizing, self._signature, Domain(ranges, self.domain.conditions), self._options.memory, share
+        )
+        self._rungs = ladder.rungs(self.most)
+        self._costs.update({self._probe(rung.point): sizing.cost(rung.point) for rung in self._rungs})
+
+    def _other_tests(self, has_symbolic_run: bool) -> Sequence[SizeTest]:
+        """Where there is no symbolic run, the tests that a traced run shows."""
+        graph, conditions = self._graph, list[str]()
+        if not has_symbolic_run and graph.cell.problem.has_torch_model:
+            with contextlib.suppress(LibraryError, WorkerLost), watching_branches(graph) as tests_at:
+                conditions += tests_at(self._signature.example)
+        return [SizeTest(condition, Place()) for condition in conditions]
+
+    def _far_edges(self) -> list[Edge]:
+        return [
+            edge
+            for edge in self.edges.found
+            if edge.after not in self._signature.domain and edge.change is not Change.INDEX_WIDTH
+        ]
+
+    def _confirm_limit(self, trials: Trials, edge: Edge) -> None:
+        """A dry run also raises where only fake tensors are at fault, so a real run has the last word."""
+        lead = edge.line.lead
+        small = replace(edge.line, base=self.domain.lowest).at(edge.after[lead])
+        is_cheap = (
+            self._cost(edge.before).work <= _WORK_FOR_AN_EDGE
+            and self._cost(edge.before).memory <= self._options.memory
+        )
+        outcome = self._try(trials, edge.after, _WORK_FOR_AN_EDGE) if is_cheap else None
+        if outcome.kind == "rejected" if outcome else lead in self._refused:
+            # The limit may be on several dims together, and then a smaller rest takes this one further.
+            if small and small != edge.after and is_cheap and trials(self._probe(small)).kind != "rejected":
+                return
+            is_table = self._probe(edge.after) in self._table_ends or edge.before[lead] in self._tables
+            self.bounds[lead] = Bound(
+                edge.before[lead],
+                TABLE_ENDS if is_table else f"beyond which {self._graph.example.name} raises",
+            )
+
+    def _find_limit(self, trials: Trials, line: Line, beyond: Point) -> None:
+        """Where a rung is rejected, or a graph alone raises: look for the last size that is taken."""
+        lead, kind = line.lead, trials(self._probe(beyond)).kind
+        taken = [
+            p.sizes[lead]
+            for p, each in trials.outcomes.items()
+            if each.kind == "pass" and p.sizes[lead] < beyond[lead]
+        ]
+        start = line.at(max(taken, default=0))
+        with contextlib.suppress(Stopped), trials.limited(_WORK_FOR_A_LIMIT):
+            if start is None or trials(self._probe(start)).kind != "pass":
+                return
+            likely = {size + step for size in self._tables for step in (0, 1)}
+            before, after = line.bisect(
+                start, beyond, lambda point: trials(self._probe(point)).kind == kind, likely
+            )
+            self._excuse_a_table_end(trials, line, before, after)
+            # A model that takes only some sizes may well take twice the last one.
+            further = [line.at(before[lead] * times) for times in (2, 4)]
+            if kind == "rejected" and all(
+                not p or p == before or trials(self._probe(p)).kind == kind for p in further
+            ):
+                is_table = before[lead] in self._tables
+                self.bounds[lead] = Bound(
+                    before[lead],
+                    TABLE_ENDS if is_table else f"beyond which {self._graph.example.name} raises",
+                )
+
+    def _excuse_a_table_end(self, trials: Trials, line: Line, before: Point, after: Point) -> None:
+        """With no model to say what it takes, a graph may end where one of its tables does."""
+        outcome, lead = trials.outcomes.get(self._probe(after)), line.lead
+        sizes = {
+            size
+            for tensor in self._signature.inputs.values()
+            for size in tensor.shape_at(before)
+            if size >= before[lead]
+        }
+        if self._is_alone and outcome and outcome.kind == "error" and not self._tables.isdisjoint(sizes):
+            self.bounds[lead] = Bound(before[lead], TABLE_ENDS)
+            for probe, each in trials.outcomes.items():
+                if each.kind == "error" and probe.sizes[lead] > before[lead]:
+                    trials.outcomes[probe] = Outcome("rejected", each.message)
+
+    def _try(self, trials: Trials, point: Point, most_work: float) -> Outcome | None:
+        """None where it costs too much."""
+        probe, cost = self._probe(point), self._cost(point)
+        far = {tried.shape for tried in trials.outcomes if tried.sizes not in self._signature.domain}
+        if probe not in trials.outcomes and (
+            cost.work > most_work or cost.memory > self._options.memory or len(far) >= self.most
+        ):
+            return None
+        return trials(probe)
+
+    def _why_not_run(self, point: Point, outcome: Outcome | None, trials: Trials) -> str:
+        cost = self._cost(point)
+        if outcome:
+            return f"nothing could be compared there: {outcome.message}"
+        if cost.memory > self._options.memory:
+            return f"a run there would take about {cost.memory / 2**30:.3g} GiB, which is above --memory"
+        if trials.ran_out_of_time:
+            return "the time ran out before a run there: raise --budget"
+        replay = f"--replay {format_sizes(point).replace(' ', '')}"
+        return f"a run there is beyond the search's budget, at {cost.work:.1g} multiplications: {replay} makes it"
+
+    def _is_within_bounds(self, point: Point) -> bool:
+        return all(point[dim] <= bound.size for dim, bound in self.bounds.items())
+
+    def _cost(self, point: Point) -> Cost:
+        return self._costs[self._probe(point)]
+
+    def _probe(self, point: Point) -> Probe:
+        return Probe.at(point, self._graph.answers.seed)
+
+
+def _must_run(edge: Edge) -> bool:
+    return edge.change in (Change.PATH, Change.SHAPE)

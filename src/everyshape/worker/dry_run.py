@@ -1,0 +1,326 @@
+"""The worker that runs a model on fake tensors, which have shapes and no values.
+
+It has a copy of the model to itself, since a cache that kept a fake tensor would spoil the reference.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+
+from everyshape.internals import fake_tensors
+from everyshape.internals.torch import Operator, expression_of, intercepting
+from everyshape.protocol.dry_run import MOST_KNOWN_ELEMENTS, Blank, DryInputs, DryRun, SizeTest
+from everyshape.protocol.place import Place
+from everyshape.protocol.tensor import Tensors
+from everyshape.sources.base import ModelSpec
+from everyshape.sources.user_code import is_model_code
+from everyshape.worker import operators
+from everyshape.worker.branches import symbolic_sizes
+from everyshape.worker.errors import root_cause
+from everyshape.worker.model import BuiltModel
+from everyshape.worker.spelling import spell
+from everyshape.worker.state import InitialState, StateLost
+from everyshape.worker.survey import WorkCounter
+from everyshape.worker.trees import to_torch
+
+# A loop over a dim would go on for hours at a far size. A run ends once it has so many times the operators of the
+# example, and so many more: by then the loop has shown.
+_TIMES_THE_EXAMPLE, _SPARE_OPERATORS = 2, 200
+# The first run, and the lines of Python in any, have limits of their own. Each stands for about ten seconds.
+_MOST_OPERATORS, _MOST_LINES = 30_000, 5_000_000
+# A symbolic operator takes a few milliseconds. Later layers mostly repeat the tests of the earlier ones.
+_MOST_SYMBOLIC_OPERATORS = 1500
+_MOST_TESTS = 64
+
+_Line = tuple[str, int]
+# One call of an operator: its name, the model's line, and how often that line has called it.
+_Call = tuple[str, _Line, int]
+
+
+class _Stop(BaseException):
+    """Ends a run early. It is no Exception, so that the model cannot catch it."""
+
+
+class _NeedsExample(_Stop):
+    """An operator depends on data."""
+
+
+class Service:
+    """A copy of the model, which is given fake tensors."""
+
+    def open(self, model: ModelSpec, threads: int) -> bool:
+        """Build the model, and say whether this torch has fake tensors."""
+        if not fake_tensors.has_fake_tensors():
+            return False
+        torch.set_num_threads(threads)
+        self._model = BuiltModel(model)
+        self._state = InitialState(self._model.module)
+        self._mode, self._most_operators = fake_tensors.fake_mode(), 0
+        self._example_results: dict[_Call, Any] | None = None
+        return True
+
+    def learn_example(self, inputs: Tensors) -> None:
+        """Run the example for real. Whatever depends on data is then taken to come out as it did there."""
+        lines = _Lines()
+        recorder = _Recorder(lines)
+        self._call(self._model.leaves(inputs), lines, recorder)
+        self._example_results = recorder.results
+
+    def dry_run(self, inputs: DryInputs, most_known: int) -> DryRun:
+        """Tensors of up to `most_known` elements keep any values. The first run must be at the example."""
+        lines = _Lines()
+        faker = _Faker(
+            self._mode, lines, self._example_results, self._most_operators or _MOST_OPERATORS, most_known
+        )
+        leaves = [
+            faker.blank(each.dtype, each.shape) if isinstance(each, Blank) else to_torch(each)
+            for each in (inputs[name] for name in self._model.names)
+        ]
+        outputs, error = self._call(leaves, lines, faker)
+        if isinstance(error, _NeedsExample):
+            return DryRun(needs_example=True)
+        self._most_operators = self._most_operators or _TIMES_THE_EXAMPLE * faker.count + _SPARE_OPERATORS
+        shapes = {name: tuple(leaf.shape) for name, leaf in outputs.items() if _is_plain_tensor(leaf)}
+        has_raised = isinstance(error, Exception)
+        return DryRun(
+            path={Place.at(line): count for line, count in lines.counts.items()},
+            shapes={} if faker.took_a_shape else shapes,
+            work=faker.counter.work,
+            largest=faker.counter.largest,
+            is_whole=error is None,
+            error=root_cause(error) if error and has_raised else None,
+            is_refusal=has_raised and not faker.has_raised and _is_raised_by_the_model(error),
+            ends_a_table=faker.ends_a_table,
+        )
+
+    def find_tests(self, sizes: dict[str, int]) -> list[SizeTest] | None:
+        """The tests on sizes that the model makes in a symbolic run at these. None where that run fails."""
+        signature, lines = self._model.signature, _Lines()
+        tests: dict[str, SizeTest] = {}
+        try:
+            environment, symbols = fake_tensors.symbolic_sizes_at(
+                {name: sizes[name] for name in signature.domain.dynamic}
+            )
+            mode = fake_tensors.fake_mode(environment)
+            faker = _Faker(
+                mode, lines, self._example_results or {}, _MOST_SYMBOLIC_OPERATORS, MOST_KNOWN_ELEMENTS
+            )
+            leaves = [
+                faker.blank(tensor.dtype, [axis.evaluate({**sizes, **symbols}) for axis in tensor.shape])
+                for tensor in signature.inputs.values()
+            ]
+        except Exception:
+            return None  # These are torch's internals, and differ by version.
+        with symbolic_sizes(self._model.module), _noting_tests(tests):
+            _, error = self._call(leaves, lines, faker)
+        return None if isinstance(error, Exception) and not tests else list(tests.values())[:_MOST_TESTS]
+
+    def _call(
+        self, leaves: Sequence[torch.Tensor], lines: _Lines, handler: Any
+    ) -> tuple[Mapping[str, Any], BaseException | None]:
+        """The outputs, or why there are none. Any error may be one of fake tensors, so none is a verdict."""
+        try:
+            with self._model.inference(), intercepting(handler), lines.counting():
+                returned = self._model.call(leaves)
+            return self._model.outputs(returned), None
+        except (Exception, SystemExit, _Stop) as error:
+            return {}, error
+        finally:
+            with contextlib.suppress(StateLost):
+                self._state.restore()
+
+
+class _Lines:
+    """Counts how often each line of the model's own code runs."""
+
+    def __init__(self) -> None:
+        self.counts: collections.Counter[_Line] = collections.Counter()
+        self.is_paused = False
+        self._latest: _Line = ("", 0)
+        self._total = 0
+        self._calls: collections.Counter[tuple[str, _Line]] = collections.Counter()
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        previous = sys.gettrace()
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+
+    def name_call(self, operator: Operator) -> _Call:
+        """A name for this call of an operator, which stands for the same call at other sizes."""
+        self._calls[operator.name, self._latest] += 1
+        return operator.name, self._latest, self._calls[operator.name, self._latest]
+
+    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
+        return self._on_line if not self.is_paused and is_model_code(frame.f_code.co_filename) else None
+
+    def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
+        if event == "line":
+            self._latest = frame.f_code.co_filename, frame.f_lineno
+            self.counts[self._latest] += 1
+            self._total += 1
+            if self._total > _MOST_LINES:
+                raise _Stop
+        return self._on_line
+
+
+class _Recorder:
+    """Intercepts the operators of a real run, and keeps each number, and the form of each tensor, that they give."""
+
+    def __init__(self, lines: _Lines) -> None:
+        self.results: dict[_Call, Any] = {}
+        self._lines = lines
+
+    def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        result = operator.function(*arguments, **keywords)
+        name, line, count = self._lines.name_call(operator)
+        # Count 0 has the latest, for a loop that runs longer at another size.
+        self.results[name, line, count] = self.results[name, line, 0] = _without_values(result)
+        return result
+
+
+class _Faker:
+    """Intercepts operators, and makes their results fake. Results of real operands stay real up to `most_known` elements.
+
+    Where a result depends on data it takes the one in `example`, and `took_a_shape` says whether a shape may follow.
+    """
+
+    def __init__(
+        self, mode: Any, lines: _Lines, example: Mapping[_Call, Any] | None, most: int, most_known: int
+    ) -> None:
+        self.counter, self.count = WorkCounter(), 0
+        self.took_a_shape = self.ends_a_table = self.has_raised = False
+        self._mode, self._lines, self._example, self._most, self._most_known = (
+            mode,
+            lines,
+            example,
+            most,
+            most_known,
+        )
+
+    def blank(self, dtype: str, shape: Sequence[Any]) -> torch.Tensor:
+        with self._mode:
+            return torch.empty(list(shape), dtype=getattr(torch, dtype))
+
+    def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if operator.is_query:
+            return operator.function(*arguments, **keywords)
+        self.count += 1
+        if self.count > self._most:
+            raise _Stop
+        self._lines.is_paused = True
+        try:
+            result = self._result(operator, arguments, keywords)
+        except Exception:
+            self.has_raised = True
+            raise
+        finally:
+            self._lines.is_paused = False
+        if not self._mode.shape_env:
+            self.counter.add(operator, arguments, result)
+        return result
+
+    def _result(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        call, operands = self._lines.name_call(operator), operators.tensors_in([arguments, keywords])
+        is_real = not any(map(fake_tensors.is_fake, operands)) and not _has_symbols([arguments, keywords])
+        # A view costs nothing, and what depends on data has no fake result.
+        if is_real and (
+            operator.is_view
+            or (fake_tensors.depends_on_data(operator.function) and self._are_small(operands[-1:]))
+        ):
+            return operator.function(*arguments, **keywords)
+        self._check_table(operator, arguments)
+        try:
+            with self._mode:
+                result = operator.function(*arguments, **keywords)
+        except Exception as error:
+            if not fake_tensors.needs_values(error):
+                raise
+            return self._as_in_the_example(call)
+        is_worth_computing = is_real and not operators.is_product(operator.name)
+        if is_worth_computing and self._are_small([*operators.tensors_in(result), *operands[-1:]]):
+            return operator.function(*arguments, **keywords)
+        return result
+
+    def _are_small(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return all(tensor.numel() <= self._most_known for tensor in tensors)
+
+    def _check_table(self, operator: Operator, arguments: Sequence[Any]) -> None:
+        """A fake lookup takes any index."""
+        if operator.name == "embedding" and not fake_tensors.is_fake(arguments[1]):
+            table, index = arguments[:2]
+            if index.numel() and self._are_small([index]) and int(index.max()) >= len(table):
+                self.ends_a_table = True
+                raise IndexError("index out of range in self")
+
+    def _as_in_the_example(self, call: _Call) -> Any:
+        if self._example is None:
+            raise _NeedsExample
+        known = self._example.get(call, self._example.get((*call[:2], 0)))
+        if known is None:
+            raise _Stop
+        self.took_a_shape |= not isinstance(known, bool)
+        return self._with_blanks(known)
+
+    def _with_blanks(self, known: Any) -> Any:
+        if isinstance(known, Blank):
+            return self.blank(*known)
+        return type(known)(map(self._with_blanks, known)) if isinstance(known, (tuple, list)) else known
+
+
+def _without_values(result: Any) -> Any:
+    if isinstance(result, torch.Tensor):
+        return Blank(str(result.dtype).removeprefix("torch."), tuple(result.shape))
+    return type(result)(map(_without_values, result)) if isinstance(result, (tuple, list)) else result
+
+
+def _has_symbols(value: Any) -> bool:
+    if isinstance(value, (tuple, list, dict)):
+        return any(map(_has_symbols, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def _is_plain_tensor(leaf: object) -> bool:
+    return isinstance(leaf, torch.Tensor) and not leaf.is_complex()
+
+
+def _is_raised_by_the_model(error: Any) -> bool:
+    """Whether the innermost frame is the model's, and is a `raise` or an `assert`."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return is_model_code(last.filename) and (last.line or "").startswith(("raise", "assert"))
+
+
+@contextlib.contextmanager
+def _noting_tests(tests: dict[str, SizeTest]) -> Iterator[None]:
+    """A block in which each symbolic condition that the model's own code decides is added to `tests`."""
+
+    def watched(kind: type, as_condition: Any) -> Any:
+        truth = kind.__bool__  # type: ignore[attr-defined]
+
+        def decide(value: Any) -> bool:
+            taken, caller = bool(truth(value)), sys._getframe(1)
+            if is_model_code(caller.f_code.co_filename) and (
+                text := spell(expression_of(as_condition(value)))
+            ):
+                condition = text if taken else f"not {text}"
+                tests.setdefault(
+                    condition, SizeTest(condition, Place.at((caller.f_code.co_filename, caller.f_lineno)))
+                )
+            return taken
+
+        return mock.patch.object(kind, "__bool__", decide)
+
+    with watched(torch.SymBool, lambda test: test), watched(torch.SymInt, lambda size: size != 0):
+        yield
