@@ -3,8 +3,8 @@
 import torch
 
 
-def calibrated(model, size):
-    """Give each batch norm the statistics of its inputs. With the initial ones, the signal dies out within a few layers."""
+def calibrated(model: torch.nn.Module, size: int) -> torch.nn.Module:
+    """Give each batch norm the statistics of its inputs. With the initial ones, the signal soon dies out."""
     for part in model.modules():
         if isinstance(part, torch.nn.BatchNorm2d):
             part.momentum = 1.0

@@ -69,6 +69,10 @@ def receive_descriptors(connection: socket.socket, count: int) -> list[int]:
     return socket.recv_fds(connection, 1, count)[1]
 
 
+def can_share_memory(connection: socket.socket) -> bool:
+    return hasattr(os, "memfd_create") and connection.family == getattr(socket, "AF_UNIX", None)
+
+
 def fork() -> int:
     return os.fork()
 

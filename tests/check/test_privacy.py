@@ -89,11 +89,11 @@ def home(tmp_path, write, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "flags",
-    [[], pytest.param(["--exporter", "dynamo"], marks=pytest.mark.slow)],
+    ("flags", "fault"),
+    [([], "FAULT: "), pytest.param(["--exporter", "dynamo"], "invalid dimensions", marks=pytest.mark.slow)],
     ids=["its file", "exported anew"],
 )
-def test_no_planted_token_or_home_path_is_in_any_byte_and_the_fault_still_shows(command, home, flags):
+def test_no_planted_token_or_home_path_is_in_any_byte_and_the_fault_still_shows(command, home, flags, fault):
     written = home / "written"
     ran = command(home / "project" / "export.py", "--shapes", 20, "--junit", written / "junit.xml", *flags)
     (written / "results.json").write_text(json.dumps(ran.results))
@@ -105,7 +105,7 @@ def test_no_planted_token_or_home_path_is_in_any_byte_and_the_fault_still_shows(
     folder = Path(found["reproducer"]).expanduser()
     assert np.float32(1234.5).tobytes() not in (folder / "model.pickle").read_bytes()
     done = subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True, cwd=home)
-    assert (done.returncode, "FAULT: " in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, fault in done.stderr) == (1, True), done.stderr
 
     listing = (
         (folder / "report.md").read_text().partition("## What the folder holds")[2].partition("\n## ")[0]

@@ -36,8 +36,13 @@ class Eager:
                 moved = (x * (1 + np.finfo(x.dtype).eps * rng.uniform(-1, 1, x.shape))).astype(x.dtype)
             yield Rerun({"0": Tensor.of(self._function(moved))}, self._can_jump, orders=False)
 
+    is_slow = False
+
     def usual_noise(self, name):
         return self._usual
+
+    def note_rounding(self, name, got, places):
+        pass
 
     def is_sized_by_data(self):
         return self._can_jump

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from everyshape.compare.suspects import Suspects, own_rounding
-from everyshape.compare.usual import UsualNoise, typical_size
+from everyshape.compare.usual import UsualNoise, beyond, joined, typical_size
 from everyshape.protocol.reference import PERTURBATIONS, Rerun
 from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 from everyshape.spec.trees import output_label
@@ -30,12 +30,17 @@ class Expected(Protocol):
     outputs: Outputs
     # What messages call the reference.
     name: str
+    # Whether one rerun takes about a second or more.
+    is_slow: bool
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
         """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
 
     def usual_noise(self, name: str) -> UsualNoise | None:
         """What is known of an output's noise without a rerun."""
+
+    def note_rounding(self, name: str, got: Tensor, places: Any) -> None:
+        """Hear that reruns have shown the errors at these flat places of an output to be rounding."""
 
     def is_sized_by_data(self) -> bool:
         """Whether the inputs' values can decide an output's shape."""
@@ -102,9 +107,12 @@ def compare(
             magnitudes = np.abs(suspects.expected.array.reshape(-1)[suspects.places].astype(np.float64))
             suspects.allowed = tolerance.atol + tolerance.rtol * magnitudes
             return _differ(suspects, reference.name)
+    doubted = [suspects.places for suspects in found]
     if found:
         _explain(found, reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"], expects_ties)
-    for suspects in found:
+    for suspects, places in zip(found, doubted, strict=True):
+        if not (len(suspects) or suspects.ties):
+            reference.note_rounding(suspects.name, suspects.got, places)
         if not len(suspects) and suspects.repeats_a_choice():
             message = f"{output_label(suspects.name)} has an index twice in a row, where {reference.name} has each once"
             return Comparison("differ", message, suspects.name, aspect="values")
@@ -162,26 +170,22 @@ def _suspicious(
     name: str, got: Tensor, expected: Tensor, counted: Any, reference: Expected, tolerance: Tolerance | None
 ) -> Any:
     """The flat places of the elements that cannot be accepted at sight."""
-    ours, theirs = np.atleast_1d(got.array), np.atleast_1d(expected.array)
     if not expected.is_float:
-        return np.flatnonzero((ours != theirs) & counted)
-    if theirs.dtype == np.float16:
-        ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+        return np.flatnonzero((got.array != expected.array) & counted)
     relative, absolute = (tolerance.rtol, tolerance.atol) if tolerance else own_rounding(expected.dtype)
-    with np.errstate(all="ignore"):
-        errors, sizes = np.abs(ours - theirs), np.abs(theirs)
-        doubtful = ~(errors <= np.minimum(relative * sizes + absolute, np.finfo(errors.dtype).max))
-        if tolerance is None and doubtful.any() and (usual := reference.usual_noise(name)):
-            doubtful = usual.doubts(errors, expected, doubtful & counted)
-    # Equal infinities, and NaN on both sides, leave no number to compare.
-    return np.flatnonzero(doubtful & counted & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
+    blocks = beyond(got, expected, counted, relative, absolute)
+    first = list(itertools.islice(blocks, 1))
+    if first and tolerance is None and (usual := reference.usual_noise(name)):
+        return usual.doubts(got, expected, counted, relative, absolute)
+    return joined(itertools.chain(first, blocks))
 
 
 def _explain(
     found: Sequence[Suspects], reference: Expected, indices: Sequence[Tensor], expects_ties: bool
 ) -> None:
     """Rerun the reference until every suspect is explained, or no more can be."""
-    if any(suspects.may_be_random() for suspects in found):
+    is_hasty = reference.is_slow and not expects_ties
+    if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
     can_jump = False
     for count, rerun in enumerate(itertools.islice(reference.reruns(indices), MOST_RERUNS), 1):
@@ -195,7 +199,7 @@ def _explain(
         if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
             return
         is_pinned = all(suspects.may_be_pinned() for suspects in found if len(suspects))
-        is_patient = count < _LEAST_RERUNS or (expects_ties and (can_jump or is_pinned))
+        is_patient = (count < _LEAST_RERUNS and not is_hasty) or (expects_ties and (can_jump or is_pinned))
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
             return
     for suspects in found:

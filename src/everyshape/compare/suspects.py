@@ -37,6 +37,8 @@ _FINEST_SHARE = 64
 _SAME_CHOICE_SHARE = 1 / 8
 # More suspects than this make each rerun slow to take in, so a sample stands for them.
 _MOST_FOLLOWED = 1 << 16
+# Of more than this, only the worst among each few neighbours is taken up at all.
+_MOST_TAKEN_UP = 1 << 20
 # Where this share of the suspects is still left, reruns are explaining too few to be worth following all.
 _UNEXPLAINED_SHARE = 0.9
 # float16's smallest subnormal number, and float64's smallest normal one.
@@ -58,16 +60,18 @@ class Suspects:
     """
 
     def __init__(self, name: str, got: Tensor, expected: Tensor, places: Any) -> None:
+        self._is_float = expected.is_float
+        self._typical = typical_size(expected.array) if self._is_float else 0.0
+        # How many elements each one stands for, where only a sample is followed.
+        self.stands_for = len(places) // _MOST_TAKEN_UP + 1 if self._is_float else 1
+        if self.stands_for > 1:
+            places = _worst_of_each(self.stands_for, places, got, expected, self._typical)
         self.name, self.got, self.expected, self.places = name, got, expected, places
         self.ties, self._at_first = 0, len(places)
-        # How many elements each one stands for, where only a sample is followed.
-        self.stands_for = 1
-        self._is_float = expected.is_float
         kind = np.float64 if self._is_float else expected.array.dtype
         self._ours, self._theirs = (t.array.reshape(-1)[places].astype(kind) for t in (got, expected))
         self.errors = distance(self._ours, self._theirs)
         self._size = np.zeros(len(places))
-        self._typical = typical_size(expected.array) if self._is_float else 0.0
         self.allowed = np.zeros(len(places))
         if self._is_float:
             magnitudes = np.nan_to_num(np.abs(self._theirs), nan=0, posinf=0)
@@ -192,6 +196,15 @@ class Suspects:
         for name in ("places", "errors", "allowed", "_own", "_ours", "_theirs", "_size"):
             setattr(self, name, getattr(self, name)[which])
         self._jumps = [jump[which] for jump in self._jumps]
+
+
+def _worst_of_each(count: int, places: Any, got: Tensor, expected: Tensor, typical: float) -> Any:
+    """Of each `count` places in a row, the one whose error is the largest beside its size."""
+    groups = np.pad(places, (0, -len(places) % count), "edge").reshape(-1, count)
+    ours, theirs = (tensor.array.reshape(-1)[groups] for tensor in (got, expected))
+    with np.errstate(all="ignore"):
+        worst = np.argmax(np.abs(ours - theirs) / np.maximum(np.abs(theirs), typical), 1)
+    return groups[np.arange(len(groups)), worst]
 
 
 def distance(a: Any, b: Any) -> Any:

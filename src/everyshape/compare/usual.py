@@ -1,7 +1,7 @@
-"""Accept an error without a rerun where it is below the least noise that was measured at the example."""
+"""Accept errors in one pass over an output, and without a rerun, by the noise that was measured at the example."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ _DEVIATIONS = 8
 _MOST_RELATIVE_STEPS = 128
 # A movement above sqrt(eps) of an element is a tie, not noise. The least noise is capped at this share of that.
 _SHARE_OF_A_JUMP = 1 / 4
+# A model that is slow to run and has no ties may have this many times as much, as resizing a photo gives.
+_JUMPS_WITHOUT_TIES = 8
 # About this many elements give an output's typical size. A prime, so that the stride seldom lines up with an axis.
 _SAMPLE = 509
 # Among millions of elements, a few lie in the tail of some kernel's error. A fault is either larger or more common.
@@ -22,67 +24,166 @@ _ELEMENTS_PER_STRAY = 256
 # In a model that is slow to run, this share of the elements may reach the greatest noise at their place. A smaller
 # share would send more inputs to reruns.
 _NOISIER_SHARE = 1 / 16
+# Such a model's noise is measured on this many elements of an output.
+_MEASURED = 2**17
+# Its places lie along the axis whose noise varies most, if by more than the first, with the second at each place.
+_CHANNEL_SPREAD, _FEWEST_AT_A_PLACE = 4, 32
+# Errors that reruns have explained widen it, up to this many times.
+_MOST_WIDENED = 64
+# This many elements stay in the processor's cache through all the steps of a comparison.
+_BLOCK = 2**15
+
+
+def beyond(
+    got: Tensor, expected: Tensor, counted: Any, relative: float, absolute: float, floor: Any = 0.0
+) -> Iterator[Any]:
+    """Block by block, the flat places of the `counted` floats whose error exceeds both the `floor` and a tolerance."""
+    dtype = np.result_type(got.array, expected.array, np.float32)
+    floor, largest = np.asarray(floor, dtype), np.finfo(dtype).max
+    blocks = np.nditer(
+        [got.array, expected.array, floor, np.asarray(counted)],
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[dtype, dtype, dtype, np.dtype(bool)],
+        order="C",
+        buffersize=_BLOCK,
+    )
+    lowest, start = floor.min(), 0
+    for ours, theirs, floors, counts in blocks:
+        start += len(ours)
+        with np.errstate(all="ignore"):
+            errors = np.abs(ours - theirs)
+            if errors.max() <= lowest:
+                continue
+            allowed = np.maximum(np.minimum(relative * np.abs(theirs) + absolute, largest), floors)
+        places = np.flatnonzero(~(errors <= allowed))
+        # Equal infinities, and NaN on both sides, leave no number to compare.
+        a, b = ours[places], theirs[places]
+        if len(places := places[counts[places] & (a != b) & ~(np.isnan(a) & np.isnan(b))]):
+            yield places + (start - len(ours))
+
+
+def joined(blocks: Iterator[Any]) -> Any:
+    return np.concatenate([np.zeros(0, np.intp), *blocks])
 
 
 @dataclass(frozen=True)
 class UsualNoise:
-    """The least noise of one output at the example: `absolute` for each place on its last axis, and `relative`.
+    """The noise of one output at the example: `low` for each place along an `axis`, and `relative`.
 
-    `typical` is the size of its smaller elements there. `most` is the greatest noise at each place, which is kept only
-    for a model that is slow to run.
+    `elsewhere` stands for those places where the axis has another size. `typical` is the size of the output's smaller
+    elements. `most` is the greatest noise at each place, which is kept only for a model that is slow to run.
     """
 
-    absolute: Any
+    low: Any
+    elsewhere: float
     relative: float
     typical: float
+    # A larger movement is taken for a tie.
+    jump: float
+    axis: int = -1
     most: Any = None
+    grows: bool = False
 
     @classmethod
     def measure(
-        cls, expected: Tensor, reruns: Sequence[Tensor], is_costly: bool = False
+        cls, expected: Tensor, reruns: Sequence[Tensor], is_costly: bool = False, can_jump: bool = True
     ) -> "UsualNoise | None":
-        """None where the reruns show too little."""
+        """The least noise, or for a model that is slow to run the lower quartile. None where reruns show too little."""
         if not (expected.is_float and reruns and expected.array.size):
             return None
         if any(rerun.array.shape != expected.array.shape for rerun in reruns):
             return None
-        exact = np.atleast_1d(expected.array).astype(np.float64)
+        shape, size = np.atleast_1d(expected.array).shape, expected.array.size
+        places = np.arange(size)
+        if is_costly and size > _MEASURED:
+            places = np.sort(np.random.default_rng(0).integers(size, size=_MEASURED))
+        exact = expected.array.reshape(-1)[places].astype(np.float64)
         with np.errstate(all="ignore"):
-            noise = _DEVIATIONS * np.sqrt(sum((rerun.array - exact) ** 2 for rerun in reruns) / len(reruns))
+            squares = sum((rerun.array.reshape(-1)[places] - exact) ** 2 for rerun in reruns)
+            noise = _DEVIATIONS * np.sqrt(squares / len(reruns))
             # A zero that stays one, as after a ReLU, says nothing of the elements beside it.
-            noise = np.where(np.isfinite(noise) & ((exact != 0) | (noise > 0)), noise, np.inf)
-            relative = float(np.fmin.reduce(noise / np.abs(exact), None, initial=np.inf))
-        least = noise.reshape(-1, exact.shape[-1]).min(0)
-        if not np.isfinite(least).any():
+            telling = np.isfinite(noise) & ((exact != 0) | (noise > 0))
+            places, noise, shares = places[telling], noise[telling], (noise / np.abs(exact))[telling]
+        if not len(places):
             return None
-        epsilon, typical = epsilon_of(expected.dtype), typical_size(exact)
+        rank, indices = 1 / 4 if is_costly else 0, np.unravel_index(places, shape)
+        axis = _noisiest_axis(noise, indices, shape) if is_costly else -1
+        epsilon, typical = epsilon_of(expected.dtype), typical_size(expected.array)
         # Movement beyond these limits comes from ties, which excuse no error but another valid choice.
-        absolute = np.minimum(
-            np.where(np.isfinite(least), least, least.min()), epsilon**0.5 * typical * _SHARE_OF_A_JUMP
-        )
+        jump = epsilon**0.5 * typical * (_JUMPS_WITHOUT_TIES if is_costly and not can_jump else 1)
+        low = np.minimum(_ranked(noise, indices[axis], shape[axis], rank), jump * _SHARE_OF_A_JUMP)
+        elsewhere = min(float(np.quantile(noise, rank, method="lower")), jump * _SHARE_OF_A_JUMP)
+        relative = float(np.quantile(shares, rank, method="lower"))
         relative = min(relative, _MOST_RELATIVE_STEPS * epsilon, epsilon**0.5 * _SHARE_OF_A_JUMP)
         most = None
         if is_costly and most_strays(expected):
-            most = np.where(np.isfinite(noise), noise, 0).reshape(-1, exact.shape[-1]).max(0)
-            most = np.minimum(most, epsilon**0.5 * typical)
-        return cls(absolute, relative, typical, most)
+            most = np.minimum(_ranked(noise, indices[axis], shape[axis], 1), jump)
+        return cls(low, elsewhere, relative, typical, jump, axis, most)
 
-    def doubts(self, errors: Any, expected: Tensor, doubtful: Any) -> Any:
-        """Which of the `doubtful` errors still need reruns."""
-        sizes = np.abs(np.atleast_1d(expected.array).astype(errors.dtype, copy=False))
-        # The noise shrinks with the output, and never grows.
-        shrunk = min(1.0, typical_size(sizes) / self.typical) if self.typical else 0.0
+    def widened(self, times: float, grows: bool) -> "UsualNoise":
+        """This many times as much, as far as a tie. One that `grows` does so with the size of the output's elements."""
+        times = min(max(times, 1), _MOST_WIDENED)
+        low, elsewhere = (
+            np.minimum(each * times, np.maximum(each, self.jump)) for each in (self.low, self.elsewhere)
+        )
+        return replace(self, low=low, elsewhere=elsewhere, grows=grows)
 
-        def at_each_place(noise: Any) -> Any:
-            return ((noise if sizes.shape[-1:] == noise.shape else noise.min()) * shrunk).astype(errors.dtype)
+    def doubts(self, got: Tensor, expected: Tensor, counted: Any, relative: float, absolute: float) -> Any:
+        """The flat places of the errors that need reruns, being beyond this noise and beyond a tolerance."""
+        floor = (
+            self.low.reshape(-1, *[1] * (-1 - self.axis)) if self._has_places(expected) else self.elsewhere
+        )
+        relative = max(relative, self.relative)
+        left = joined(beyond(got, expected, counted, relative, absolute, floor * self._scale(expected)))
+        is_rare = self.most is not None and len(left) <= expected.array.size * _NOISIER_SHARE
+        if not len(left) or not (is_rare or len(left) <= most_strays(expected)):
+            return left
+        times = self._times(got, expected, left, self.most if is_rare else self.low)
+        is_few = np.count_nonzero(~(times < 1)) <= most_strays(expected)
+        return left[:0] if is_few and (times < MARGIN).all() else left
 
-        allowed = np.maximum(at_each_place(self.absolute), self.relative * sizes)
-        left = beyond = doubtful & ~(errors < allowed)
-        if self.most is not None and np.count_nonzero(left) <= left.size * _NOISIER_SHARE:
-            allowed = np.maximum(allowed, at_each_place(self.most))
-            beyond = left & ~(errors < allowed)
-        is_few = np.count_nonzero(beyond) <= most_strays(expected)
-        return np.zeros_like(left) if is_few and (errors[beyond] < MARGIN * allowed[beyond]).all() else left
+    def excess(self, got: Tensor, expected: Tensor, places: Any) -> float:
+        """How many times the low noise the largest of some errors is."""
+        return float(self._times(got, expected, places, self.low).max(initial=0))
+
+    def _times(self, got: Tensor, expected: Tensor, places: Any, noise: Any) -> Any:
+        if self._has_places(expected):
+            floor = np.maximum(noise, self.low)[np.unravel_index(places, expected.array.shape)[self.axis]]
+        else:
+            floor = self.elsewhere if noise is self.low else max(np.median(noise), self.elsewhere)
+        ours, theirs = (tensor.array.reshape(-1)[places].astype(np.float64) for tensor in (got, expected))
+        with np.errstate(all="ignore"):
+            return np.abs(ours - theirs) / np.maximum(
+                floor * self._scale(expected), self.relative * np.abs(theirs)
+            )
+
+    def _has_places(self, expected: Tensor) -> bool:
+        shape = expected.array.shape
+        return bool(-len(shape) <= self.axis and shape[self.axis] == len(self.low))
+
+    def _scale(self, expected: Tensor) -> float:
+        scale = typical_size(expected.array) / self.typical if self.typical else 0.0
+        return scale if self.grows else min(scale, 1.0)
+
+
+def _ranked(values: Any, places: Any, count: int, rank: float) -> Any:
+    """For each of `count` places, the value at this share of the way up its own. One with none gets the least."""
+    ordered, counts = values[np.lexsort((values, places))], np.bincount(places, minlength=count)
+    chosen = np.cumsum(counts) - counts + (rank * np.maximum(counts - 1, 0)).astype(int)
+    return np.where(counts > 0, ordered[np.minimum(chosen, len(values) - 1)], values.min())
+
+
+def _noisiest_axis(noise: Any, indices: Sequence[Any], shape: Sequence[int]) -> int:
+    """The axis of the channels, as where a detector has its boxes beside its scores, or else the last."""
+    spreads = {-1: float(_CHANNEL_SPREAD)}
+    for axis in (
+        axis for axis in range(-len(shape), 0) if 1 < shape[axis] <= len(noise) / _FEWEST_AT_A_PLACE
+    ):
+        middling = _ranked(noise, indices[axis], shape[axis], 1 / 2)
+        spreads[axis] = max(
+            spreads.get(axis, 0), middling.max() / max(middling.min(), np.finfo(np.float32).tiny)
+        )
+    return max(spreads, key=spreads.__getitem__)
 
 
 def most_strays(expected: Tensor) -> int:

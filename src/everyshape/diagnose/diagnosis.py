@@ -12,7 +12,7 @@ from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.layer import find_layer
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
-from everyshape.diagnose.thresholds import find_thresholds
+from everyshape.diagnose.thresholds import bears_out, find_thresholds
 from everyshape.diagnose.tools import blamed_tool, on_earlier
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.events import Diagnosing, Found
@@ -21,7 +21,7 @@ from everyshape.protocol.place import Place
 from everyshape.results.result import Blame, Layer, Result
 from everyshape.run.result import count_shapes
 from everyshape.run.searching import LEAST_SHARE_OF_BUDGET, CellRun
-from everyshape.search.trials import FAILURES
+from everyshape.search.trials import FAILURES, Stopped, Trials
 from everyshape.sources.user_code import short_name
 from everyshape.spec.errors import InputError
 
@@ -55,9 +55,10 @@ def diagnose(run: CellRun, until: float | None = None) -> Diagnosed:
     graph.workspace.emit(Diagnosing(str(run.cell.key)))
     with Experiments(run, graph, run.comparisons, time.monotonic() + seconds) as experiments:
         diagnosis = _Diagnosis(experiments)
-        diagnosis.start_from_edges()
+        most = int(_SHAPES_A_SECOND * options.diagnosis_seconds)
+        diagnosis.start_from_edges(most)
         diagnosis.blame()
-        diagnosis.delimit(int(_SHAPES_A_SECOND * options.diagnosis_seconds))
+        diagnosis.delimit(most)
     cut_short = (
         experiments.cut_short
         or (run.trials and run.trials.ran_out_of_time)
@@ -77,24 +78,18 @@ class _Diagnosis:
         self._condition: ConditionResult | None = None
         self._edge = Place()
 
-    def start_from_edges(self) -> None:
-        """Where runs are slow, or the finding lies at far sizes, the thousands that a general search takes are too many."""
+    def start_from_edges(self, most: int) -> None:
+        """Edges give a condition in few runs. A quick model with up to `most` shapes is tried whole instead."""
         experiments = self._experiments
         trials, far, failing = experiments.trials, experiments.run.far, experiments.failing.probe
-        if (
-            trials is None
-            or far is None
-            or not experiments.cell.problem.inputs.beyond
-            or experiments.graph.swapped
-        ):
+        if not (trials and far and experiments.cell.problem.inputs.beyond) or experiments.graph.swapped:
             return
-        if experiments.graph.answers.is_costly or trials.domain is not trials.signature.domain:
+        is_slow = experiments.graph.answers.is_costly or failing.sizes not in trials.signature.domain
+        if is_slow or trials.domain.points(most) is None:
             trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 2
             with self._trying("condition"), trials.limited(_WORK_FOR_A_CONDITION):
-                self._condition, self._edge = find_thresholds(trials, failing, far.edges.found) or (
-                    None,
-                    Place(),
-                )
+                if found := find_thresholds(trials, failing, far.edges.found, may_bisect=is_slow):
+                    self._condition, self._edge = found
 
     def blame(self) -> None:
         experiments, source = self._experiments, self._experiments.graph.before_tools
@@ -160,7 +155,7 @@ class _Diagnosis:
             trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 8
             with trials.limited(_WORK_FOR_A_PICTURE):
                 self.fields["region"] = map_region(trials, failing, found.dims)
-            if found.condition is None or separates(found.condition, trials, failing):
+            if found.condition is None or self._stands(found.condition, trials):
                 self.fields["condition"] = found.condition
                 self.notes += [found.note] if found.note else []
             else:
@@ -173,6 +168,13 @@ class _Diagnosis:
         if not self.fields.get("condition") and trials.signature.domain.dynamic:
             shapes = [dict(shape) for shape, kind in trials.by_shape().items() if kind in FAILURES]
             self.fields["failing_sizes"] = sorted(shapes, key=trials.signature.order)[:_MOST_LISTED]
+
+    def _stands(self, condition: str, trials: Trials) -> bool:
+        """Whether the shapes of the picture agree with it too."""
+        failing, trials.deadline = self._experiments.failing.probe, self._experiments.until
+        with contextlib.suppress(Stopped):
+            return (bears_out if self._condition else separates)(condition, trials, failing)
+        return False
 
     @contextlib.contextmanager
     def _trying(self, what: str) -> Iterator[None]:

@@ -2,16 +2,17 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from everyshape.diagnose.condition import ConditionResult, separates
+from everyshape.diagnose.condition import ConditionResult
 from everyshape.plan.edges import Change, Edge
 from everyshape.protocol.place import Place
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe
-from everyshape.search.trials import Stopped, Trials
+from everyshape.search.trials import FAILURES, Stopped, Trials
 from everyshape.spec.expression import Expression, negated
 
 # Points on each side of a threshold that must bear it out, beside the two neighbours that show it.
@@ -19,7 +20,10 @@ _CHALLENGES = 3
 # Failures that no edge accounts for are each traced to a threshold of their own, up to this many.
 _MOST_BISECTED = 4
 # A test of more characters reads worse than no condition.
-_LONGEST_TEST = 80
+_LONGEST_TEST = 200
+# Beyond a threshold, some values may agree by chance, as where nothing is detected. Such a shape gets the first number
+# of other draws, as long as there is one such shape to the second number of failing ones.
+_OTHER_DRAWS, _FAILURES_PER_CHANCE = 12, 3
 
 
 class Threshold(NamedTuple):
@@ -33,18 +37,41 @@ class Threshold(NamedTuple):
 
 
 def find_thresholds(
-    trials: Trials, failing: Probe, edges: Sequence[Edge]
+    trials: Trials, failing: Probe, edges: Sequence[Edge], may_bisect: bool
 ) -> tuple[ConditionResult, Place] | None:
     """A condition, and the model's line behind the counterexample. None where thresholds do not account for all."""
     with contextlib.suppress(Stopped):
-        found = _Thresholds(trials, failing).find(edges)
+        found = _Thresholds(trials, failing).find(edges, may_bisect)
         condition = " or ".join(sorted(each.text for each in found))
-        if found and separates(condition, trials, failing):
+        condition = re.sub(r"\b(\w+) < (\d+) or \1 > \2\b", r"\1 != \2", condition)
+        if found and bears_out(condition, trials, failing):
             dims = [name for name in trials.domain.dynamic if name in Expression(condition).names]
             place = next(each.place for each in found if Expression(each.text).holds(failing.sizes))
             note = "the condition is right at every shape tried; the ranges hold more"
             return ConditionResult(condition, dims, note), place
     return None
+
+
+def bears_out(condition: str, trials: Trials, failing: Probe) -> bool:
+    """Whether it holds at every shape that has failed, and at none that passes with every draw. Raises Stopped."""
+    expression = Expression(condition)
+    if not all(expression.holds(probe.sizes) for probe, each in trials.outcomes.items() if each.failed):
+        return False
+    return _fails_throughout(expression, trials, failing)
+
+
+def _fails_throughout(expression: Expression, trials: Trials, failing: Probe) -> bool:
+    failed = {probe.shape for probe, each in trials.outcomes.items() if each.failed}
+    passed = {
+        p.shape for p, each in trials.outcomes.items() if each.kind == "pass" and p.values == failing.values
+    }
+    inside = sorted(shape for shape in passed - failed if expression.holds(dict(shape)))
+    if len(inside) * _FAILURES_PER_CHANCE > len(failed):
+        return False
+    draws = range(failing.seed + 1, failing.seed + 1 + _OTHER_DRAWS)
+    return all(
+        any(trials(replace(failing, shape=shape, seed=seed)).failed for seed in draws) for shape in inside
+    )
 
 
 class _Thresholds:
@@ -53,7 +80,7 @@ class _Thresholds:
     def __init__(self, trials: Trials, failing: Probe) -> None:
         self._trials, self._failing, self._found = trials, failing, list[Threshold]()
 
-    def find(self, edges: Sequence[Edge]) -> list[Threshold]:
+    def find(self, edges: Sequence[Edge], may_bisect: bool) -> list[Threshold]:
         # The nearest edges first: once a threshold is known, those behind it need no run.
         def remoteness(edge: Edge) -> int:
             return abs(edge.after[edge.line.lead] - self._trials.signature.example[edge.line.lead])
@@ -62,7 +89,7 @@ class _Thresholds:
             if not self._is_covered(edge.after):
                 with contextlib.suppress(Stopped):
                     self._add(edge.line, edge.before, edge.after, edge)
-        for _ in range(_MOST_BISECTED):
+        for _ in range(_MOST_BISECTED if may_bisect else 0):
             left = [
                 p.sizes
                 for p, each in self._trials.outcomes.items()
@@ -75,16 +102,20 @@ class _Thresholds:
         return self._found
 
     def _add(self, line: Line, before: Point, after: Point, edge: Edge | None = None) -> bool:
-        """Keep the first wording of what lies beyond two neighbours that holds at no shape which has passed."""
+        """Keep the first wording of what lies beyond two neighbours that fits the shapes tried so far."""
         lead, is_upward = line.lead, after[line.lead] > before[line.lead]
         texts = [f"{lead} > {before[lead]}" if is_upward else f"{lead} < {before[lead]}"]
         if edge and edge.condition and len(negation := negated(edge.condition)) <= _LONGEST_TEST:
             # The test says more where it is about several dims, or about single sizes.
             texts.insert(len(Expression(negation).names) < 2, negation)
-        texts = [text for text in texts if not self._holds_at_a_pass(text)]
-        if not texts or not self._fails(after) or self._fails(before):
+        fitting = (text for text in texts if _fails_throughout(Expression(text), self._trials, self._failing))
+        if (text := next(fitting, None)) is None or self._fails(before):
             return False
-        self._found.append(Threshold(texts[0], line, before, after, edge.place if edge else Place()))
+        self._fails(after)
+        is_borne_out = _fails_throughout(Expression(text), self._trials, self._failing)
+        if not is_borne_out or self._trials.by_shape()[tuple(after.items())] not in FAILURES:
+            return False
+        self._found.append(Threshold(text, line, before, after, edge.place if edge else Place()))
         return True
 
     def _bisect(self, point: Point) -> bool:
@@ -119,13 +150,6 @@ class _Thresholds:
         for point in filter(None, points):
             with contextlib.suppress(Stopped):
                 self._trials(replace(self._failing.resized(point), seed=rng.randrange(2**31)))
-
-    def _holds_at_a_pass(self, text: str) -> bool:
-        expression, outcomes = Expression(text), self._trials.outcomes.items()
-        return any(
-            each.kind == "pass" and p.values == self._failing.values and expression.holds(p.sizes)
-            for p, each in outcomes
-        )
 
     def _is_covered(self, point: Point) -> bool:
         return any(Expression(each.text).holds(point) for each in self._found)

@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from everyshape.problem import InputSpec
 from everyshape.protocol.dry_run import DryRun, SizeTest
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
+    MARGIN,
     PERTURBATIONS,
     PLAIN_PERTURBATIONS,
     DataReport,
@@ -27,6 +29,7 @@ from everyshape.protocol.reference import (
 )
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.results.result import EAGER, Result
+from everyshape.search.cost import WorkEstimate
 from everyshape.search.cover import Hints, cover
 from everyshape.search.probe import Probe, Shape, as_dtype, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
@@ -38,6 +41,10 @@ from everyshape.spec.errors import InputError
 SMALL_BYTES, _COSTLY_BYTES, _HUGE_BYTES = 2**20, 16 * 2**20, 2**30
 # A model whose example takes more multiplications is as slow, whatever its weights.
 _COSTLY_WORK = 1e9
+# A rerun takes about a second from this many multiplications on, or from this many bytes of inputs and outputs.
+_SLOW_WORK, _SLOW_BYTES = 1.5e10, 16 * 2**20
+# The usual noise comes from as many reruns as this much work allows, and from no fewer than the second.
+_WORK_FOR_USUAL_NOISE, _FEWEST_RERUNS = 1e10, 3
 # What the host may spend on answers that other cells will ask for again, and on those of a lone search.
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
 
@@ -66,6 +73,7 @@ class Answer:
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
         self._is_repeatable = self.one_pass_variance = False
+        self.is_slow = answers.estimate.at(probe.sizes) > _SLOW_WORK or self.bytes > _SLOW_BYTES
 
     def with_one_pass_variance(self) -> "Answer":
         """The same answer, whose reruns round as an older layer norm does."""
@@ -76,7 +84,7 @@ class Answer:
     def has_numbers(self) -> bool:
         """Whether there is anything but NaN to compare. An empty output counts: it has a shape."""
         arrays = [tensor.array for tensor in self.outputs.values() if tensor.array.size]
-        return bool(self.outputs) and (not arrays or any((array == array).any() for array in arrays))
+        return bool(self.outputs) and (not arrays or any(map(_has_a_number, arrays)))
 
     def reruns(
         self, preferred: Sequence[Tensor], perturbations: Sequence[Perturbation] = PERTURBATIONS
@@ -113,7 +121,23 @@ class Answer:
         return next((reply.outputs for reply in replies if not isinstance(reply, LibraryError)), {})
 
     def usual_noise(self, name: str) -> UsualNoise | None:
-        return self._answers.usual_noise().get(name)
+        answers, usual = self._answers, self._answers.usual_noise().get(name)
+        if usual is None or not (answers.is_costly or self.is_slow):
+            return usual
+        margin = MARGIN if self.is_slow and name in answers.explained else 1
+        return usual.widened(answers.explained.get(name, 1) * margin, grows=self.is_slow)
+
+    def note_rounding(self, name: str, got: Tensor, places: Any) -> None:
+        answers = self._answers
+        # Special values can make a model far noisier than it is.
+        if (
+            answers.is_costly
+            and got.is_float
+            and not self.probe.values
+            and (usual := answers.usual_noise().get(name))
+        ):
+            excess = usual.excess(got, self.outputs[name], places)
+            answers.explained[name] = max(answers.explained.get(name, 1), excess)
 
     def is_sized_by_data(self) -> bool:
         return self._answers.is_sized_by_data
@@ -158,6 +182,9 @@ class Answers:
         # Whether a second search may ask for the same answers. If not, few are worth keeping.
         self.are_reused = True
         self._usual_noise: dict[str, UsualNoise | None] | None = None
+        # For each output of a costly model, the largest error that reruns have explained, in times its usual noise.
+        self.explained: dict[str, float] = {}
+        self.estimate = WorkEstimate(spec.signature, spec.known_work)
         self._earlier_call: Tensors | None = None
         # After this time, a comparison that asks for a rerun raises TimeoutError.
         self.reruns_until = math.inf
@@ -174,8 +201,8 @@ class Answers:
         self.dry_runs: dict[tuple[Shape, int], DryRun] = {}
         self.size_tests: dict[Shape, list[SizeTest] | None] = {}
         self.survey = self._survey()
-        followed = self.follow(self.example.probe)
-        self.is_sized_by_data = bool(followed and followed.sized_by_data)
+        self.followed = self.follow(self.example.probe)
+        self.is_sized_by_data = bool(self.followed and self.followed.sized_by_data)
         self._look_for_state()
 
     def at(self, probe: Probe) -> Answer:
@@ -214,10 +241,13 @@ class Answers:
     def usual_noise(self) -> Mapping[str, UsualNoise | None]:
         """Each output's noise at the example. It is measured there alone, so that no order of probes changes it."""
         if self._usual_noise is None:
-            reruns = [rerun.outputs for rerun in self.example.reruns((), PLAIN_PERTURBATIONS)]
+            affordable = int(_WORK_FOR_USUAL_NOISE / max(self.spec.example_work, 1))
+            perturbations = PLAIN_PERTURBATIONS[: max(_FEWEST_RERUNS, affordable)]
+            made = list(self.example.reruns((), perturbations))
+            reruns, can_jump = [rerun.outputs for rerun in made], any(rerun.can_jump for rerun in made)
             self._usual_noise = {
                 name: UsualNoise.measure(
-                    tensor, [each[name] for each in reruns if name in each], self.is_costly
+                    tensor, [each[name] for each in reruns if name in each], self.is_costly, can_jump
                 )
                 for name, tensor in self.example.outputs.items()
             }
@@ -308,6 +338,10 @@ class Answers:
                 f"the model is not deterministic: it took the inputs at {format_sizes(self.example.probe.sizes)}, "
                 f"and then rejected them: {error}"
             ) from None
+
+
+def _has_a_number(array: Any) -> bool:
+    return bool(not np.isnan(array.flat[0]) or (array == array).any())
 
 
 @contextlib.contextmanager

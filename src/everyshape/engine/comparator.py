@@ -16,6 +16,7 @@ from everyshape.engine.graphs.base import Graph
 from everyshape.engine.padding import Padding
 from everyshape.problem import InputSpec
 from everyshape.protocol.tensor import PRECISIONS, SHAPE_ONLY, Tensor
+from everyshape.search.probe import total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import at_least
@@ -26,10 +27,11 @@ ONE_PASS_NOISE = (
     "this runtime's layer norm takes its variance in one pass, and so is far less exact than eager's where an input's "
     "mean is large beside its spread. That was allowed for"
 )
-# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed.
+# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed. One whose reruns are slow is taken so from the start.
 _MISMATCHES_BEFORE_HASTE = 3
 # Most outputs differ within their first few elements, which spares a pass over the rest.
 _GLANCE = 16
+_MOST_HASHED = 4 * 2**20
 
 # For each output that does not vary within itself: its one finite value, or None where it has none.
 Constants = Mapping[str, float | None]
@@ -171,19 +173,21 @@ class Comparisons:
         comparator = self.comparator
         if comparator.reduced or comparator.missing:
             return comparator.compare(got, answer)
-        # Graphs at other opsets mostly give the very same bytes.
+        # Graphs at other opsets mostly give the very same bytes. Large ones are compared sooner than hashed.
         digest = hashlib.sha256(repr((comparator.one_pass_variance, comparator.lacking)).encode())
-        for tensor in got:
+        is_hashed = total_bytes(got) < _MOST_HASHED
+        for tensor in got if is_hashed else ():
             digest.update(f"{tensor.dtype}{tensor.array.shape}".encode())
             digest.update(tensor.array.tobytes())
-        key, hurries = digest.digest(), self._may_hurry and self._mismatches >= _MISMATCHES_BEFORE_HASTE
+        key = digest.digest()
+        hurries = self._may_hurry and self._mismatches >= (0 if answer.is_slow else _MISMATCHES_BEFORE_HASTE)
         outcome = answer.judged.get(key) or comparator.compare(got, answer, expects_ties=not hurries)
         self._mismatches += outcome.failed
         if outcome.ties or outcome.kind == "untried":
             self._may_hurry = False
         if hurries and outcome.failed:
             self.has_hurried = True
-        else:
+        elif is_hashed:
             answer.judged[key] = outcome
         return outcome
 
@@ -193,7 +197,7 @@ def constant_outputs(outputs: Mapping[str, Tensor]) -> Constants:
     constants: dict[str, float | None] = {}
     for name, tensor in outputs.items():
         flat = tensor.array.reshape(-1)
-        for part in (flat[:_GLANCE], flat):
+        for part in (flat[:_GLANCE], flat[:: flat.size // _GLANCE + 1], flat):
             finite = part[np.isfinite(part)]
             if finite.size and (finite != finite[0]).any():
                 break

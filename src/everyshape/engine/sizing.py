@@ -77,12 +77,15 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
         """The tests on sizes that hold on the model's path here, if a symbolic run can be made."""
         key, known = tuple(sizes.items()), self._answers.size_tests
         if key not in known:
-            known[key] = self._model and self._model.find_tests(sizes)
+            known[key] = self._model.find_tests(sizes) if self._model else None
         return known[key]
 
-    def cost(self, sizes: Sizes) -> Cost:
-        """Counted where a dry run gets through, and else scaled from the nearest sizes whose cost is known."""
-        model = self.model(sizes)
+    def cost(self, sizes: Sizes, is_usual: bool = False) -> Cost:
+        """Counted where a dry run gets through, and else scaled from the nearest sizes whose cost is known.
+
+        Where the model's path `is_usual`, the graph's dry run will do, which is the quicker.
+        """
+        model = DryRun() if is_usual and self.graph(sizes).is_whole else self.model(sizes)
         runs = [model] if model.is_whole else [model, self.graph(sizes)]
         given = [tensor.shape_at(sizes) for tensor in self._signature.inputs.values()]
         moved = sum(map(math.prod, [*given, *runs[-1].shapes.values()]))

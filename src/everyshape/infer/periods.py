@@ -11,34 +11,33 @@ _SCATTERED_MOVES = (1, 5, 19, 47)
 _USUAL = (2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 28, 32, 56, 64, 128)
 # For a quick model every period up to this is tried, and so is every size in the gap of one.
 _LONGEST_IN_FULL = 128
+_TRIED_IN_A_GAP = 4
 
 
 def find_period(takes: Callable[[int], bool], size: int, step: int, is_quick: bool) -> Period | None:
     """None where the model takes every size, or no period says which. It `takes` a move of `step` from this size."""
     # At the end of a table only smaller sizes are left to ask about.
     sign = 1 if takes(step) or takes(2 * step) or not takes(-step) else -1
-    if step == 1 and all(takes(move) for move in _SCATTERED_MOVES):
+    if step == 1 and all(takes(move) for move in _SCATTERED_MOVES if move < 2 * size):
         return None
     below, above = _run_length(takes, -1, size), _run_length(takes, 1, max(size, _LONGEST_IN_FULL))
     ends = (size - below - 1, size - below, size, size + above, size + above + 1)
     lengths = {step, *_USUAL, *(n for end in ends for n in range(2, min(end, 2**16) + 1) if end % n == 0)}
     lengths |= set(range(2, _LONGEST_IN_FULL + 1)) if is_quick else set()
-    length = next(
-        (n for n in sorted(lengths) if n > below + above + 1 and any(takes(s * n) for s in {1, sign})), None
+    periods = (Period(length, below, above) for length in sorted(lengths) if length > below + above + 1)
+    return next(
+        (each for each in periods if any(_repeats(takes, each, s, is_quick) for s in {1, sign})), None
     )
-    if length is None:
-        return None
-    sign = 1 if takes(length) else -1
+
+
+def _repeats(takes: Callable[[int], bool], period: Period, sign: int, is_quick: bool) -> bool:
+    """Whether the example's run of sizes comes again one period away, with no size that is taken between the two."""
+    length, below, above = period
     gap = range(above + 1, length - below)
-    tried = (
-        gap
-        if is_quick and len(gap) <= _LONGEST_IN_FULL
-        else {gap[0], gap[len(gap) // 3], gap[len(gap) // 2], gap[-1]}
-    )
-    shift = length if sign > 0 else -length
-    if any(takes(move + shift) for move in tried) or (sign > 0 and not takes(length - below)):
-        return None
-    return Period(length, below, above)
+    if not (is_quick and len(gap) <= _LONGEST_IN_FULL):
+        gap = gap[:: len(gap) // _TRIED_IN_A_GAP + 1]
+    between = [move if sign > 0 else move - length for move in (*gap, length - below - 1)]
+    return all(takes(sign * length + move) for move in (0, -below, above)) and not any(map(takes, between))
 
 
 def _run_length(takes: Callable[[int], bool], sign: int, most: int) -> int:

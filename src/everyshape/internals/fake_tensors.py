@@ -28,6 +28,13 @@ def fake_mode(shape_environment: Any = None) -> Any:
     )
 
 
+def taking_symbols() -> Any:
+    """A context manager in which composite operators, such as `interpolate`, take symbolic sizes."""
+    from torch._dispatch.python import enable_python_dispatcher
+
+    return enable_python_dispatcher()
+
+
 def is_fake(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "FakeTensor"
 
@@ -64,20 +71,18 @@ def symbolic_sizes_at(sizes: Mapping[str, int]) -> tuple[Any, dict[str, Any]]:
         def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **keywords: Any) -> Any:
             return orig_expr.xreplace(values) if hint is None else sympy.sympify(hint)
 
-        def _maybe_evaluate_static(self, expr: Any, *args: Any, **keywords: Any) -> Any:
+        def _maybe_evaluate_static(self, expr: Any, *args: Any, **keywords: Any) -> Any:  # type: ignore[override]
             return expr if not expr.free_symbols else None
 
-        def guard_or_defer_runtime_assert(self, *args: Any, **keywords: Any) -> bool:
+        def guard_or_defer_runtime_assert(self, *args: Any, **keywords: Any) -> bool:  # type: ignore[override]
             return True
 
         defer_runtime_assert = guard_or_defer_runtime_assert
 
     environment = Forgetful(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
     _declare(environment, values)
-    symbols = {
-        str(symbol): torch.SymInt(SymNode(symbol, environment, int, int(n))) for symbol, n in values.items()
-    }  # type: ignore[no-untyped-call]
-    return environment, symbols
+    nodes = {str(symbol): SymNode(symbol, environment, int, int(n)) for symbol, n in values.items()}
+    return environment, {name: torch.SymInt(node) for name, node in nodes.items()}  # type: ignore[no-untyped-call]
 
 
 def _declare(environment: Any, values: Mapping[Any, Any]) -> None:

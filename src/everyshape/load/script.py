@@ -120,9 +120,8 @@ def _problems_of(
             f"{first.name}: {record.model_name} cannot be copied to a worker ({record.trouble}). Name a function that "
             "builds it, and give the file: everyshape check model.py:build --onnx model.onnx"
         )
-    model = LiveModel(
-        str(export.folder / MODEL), record.import_paths, locate(hook) if isinstance(hook, str) else None
-    )
+    named_hook = locate(hook) if isinstance(hook, str) else None
+    model = LiveModel(str(export.folder / MODEL), record.import_paths, named_hook, libraries=record.libraries)
     if hook and isinstance(job, ExportArguments) and isinstance(job.source, LiveModel):
         model = dataclasses.replace(model, hook_pickle=job.source.pickle_path)
     draft = from_example(record.example)

@@ -14,6 +14,7 @@ import cloudpickle
 
 from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.workspace import Workspace
+from everyshape.exporters import TORCH_ALONE
 from everyshape.load.overwritten import HOLDS_THE_FOLDER, Overwritten
 from everyshape.processes.launch import run_to_its_end
 from everyshape.protocol import example as names
@@ -78,11 +79,19 @@ def run_script(
     lent = folder / names.LENT_PACKAGES / "cloudpickle"
     shutil.copytree(Path(cloudpickle.__file__).parent, lent, ignore=shutil.ignore_patterns("__pycache__"))
     seconds = workspace.options.timeout * (_STEPS_IN_A_SCRIPT if is_script else 1)
+
+    def import_ahead() -> None:
+        """An export leaves a core idle, on which a fork server can import the model's libraries."""
+        with contextlib.suppress(FileNotFoundError):
+            libraries = tuple((folder / names.LIBRARIES).read_text("utf-8").split())
+            (folder / names.LIBRARIES).unlink()
+            workspace.workers.prepare(interpreter, TORCH_ALONE.importing(libraries))
+
     with (folder / "output").open("w+b") as output:
         log = sys.__stderr__.fileno() if workspace.options.verbose and sys.__stderr__ else output.fileno()
         with overwritten.running_a_script() if is_script else contextlib.nullcontext():
             code = run_to_its_end(
-                interpreter, ["capture", str(folder)], log, seconds, {HOLDS_THE_FOLDER: "1"}
+                interpreter, ["capture", str(folder)], log, seconds, {HOLDS_THE_FOLDER: "1"}, import_ahead
             )
         output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
         printed = "\n".join(output.read().decode(errors="replace").splitlines()[-_LAST_LINES:])

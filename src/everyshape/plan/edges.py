@@ -29,10 +29,14 @@ SAMPLES_IN_EXAMPLE = 2000
 # All dims together grow until the inputs are about this many times the example's.
 _JOINT_GROWTH = 2**14
 # A path can change and change back, so dry runs stop on the way, at every so many times the size: for a model whose
-# dry run is quick, and for one with more work in its calls than the third.
-_STOPS_EVERY, _STOPS_OF_A_LARGE_MODEL, _LARGE_PATH = 4, 256, 100
+# dry run is quick, and for a large one.
+_STOPS_EVERY, _STOPS_OF_A_LARGE_MODEL = 4, 256
+# A model is large where more lines of it run than the first, or it takes more multiplications than the second.
+_LARGE_PATH, _LARGE_WORK = 100, 1e9
 # A parity or a window has endless edges, of which the first few say all. Each of a kind costs a bisection.
-_MOST_PER_LINE, _MOST_SYMBOLIC_RUNS = 4, 3
+_MOST_PER_LINE = 4
+# Beyond each test lie others, which a symbolic run there shows.
+_MORE_SYMBOLIC_RUNS, _MORE_SYMBOLIC_RUNS_IF_LARGE = 8, 2
 # A test against a number this large is about the width of a kernel's indices.
 _INDEX_WIDTH = 2**30
 
@@ -126,8 +130,10 @@ class EdgeFinder:
         self._model, self._graph = sizing.both(self._example)
         self._edges = Edges()
         # Some libraries take another path for a tensor without values, which is no edge.
-        self._seen = self._model_marks(self._example, most_known=0) | self._graph_marks(self._example)
-        self._seen.discard(_RAISES)
+        harmless = self._model_marks(self._example, most_known=0) | self._graph_marks(self._example)
+        # For each dim, the changes whose edge along it is known.
+        self._seen = {dim: harmless - {_RAISES} for dim in domain.dynamic}
+        self._is_large = len(self._model.path) > _LARGE_PATH or self._graph.work > _LARGE_WORK
 
     def find(self) -> Edges:
         signature, domain = self._signature, self._domain
@@ -161,8 +167,11 @@ class EdgeFinder:
         known: set[str] = set()
         self._solve([*(tests or ()), *self._more_tests(tests is not None)], start, known)
         near = self._signature.domain
-        beyond = [e.after for e in self._edges.found if e.change is Change.PATH and e.after not in near]
-        for point in beyond[: _MOST_SYMBOLIC_RUNS - 1]:
+        beyond = [e.after for e in self._edges.found if e.change is Change.PATH]
+        beyond = sorted(beyond, key=near.__contains__)
+        if self._is_large:
+            beyond = [point for point in beyond if point not in near]
+        for point in beyond[: _MORE_SYMBOLIC_RUNS_IF_LARGE if self._is_large else _MORE_SYMBOLIC_RUNS]:
             self._solve(self._sizing.tests(point) or (), point, known)
 
     def _solve(self, tests: Sequence[SizeTest], start: Point, known: set[str]) -> None:
@@ -216,17 +225,16 @@ class EdgeFinder:
             marks = self._model_marks(edge.after)
             if _RAISES in marks:
                 return  # The scan of its line will find the same limit, and whether it is one.
-            self._seen |= marks
+            self._seen[edge.line.lead] |= marks
             if edge.change is Change.PATH:
-                self._seen |= self._graph_marks(edge.after)
+                self._seen[edge.line.lead] |= self._graph_marks(edge.after)
                 edge = self._with_small_others(edge, other_side.holds)
         self._edges.found.append(edge)
 
     def _scan(self, line: Line, top: int) -> Point | None:
         """Find the edges up to a size. Gives the last point that the model takes."""
-        is_large = len(self._model.path) > _LARGE_PATH or self._graph.work > 10**9
         size, stops = self._signature.domain.highest[line.lead], [top]
-        while (size := size * (_STOPS_OF_A_LARGE_MODEL if is_large else _STOPS_EVERY)) < top:
+        while (size := size * (_STOPS_OF_A_LARGE_MODEL if self._is_large else _STOPS_EVERY)) < top:
             stops.insert(-1, size)
         last, count = self._example, len(self._edges.found)
         for size in (size for size in stops if size > self._example[line.lead]):
@@ -269,7 +277,7 @@ class EdgeFinder:
     def _find_between(self, line: Line, start: Point, end: Point) -> bool:
         """Add the first edge behind what is new at `end`, the model's before the graph's. False where nothing is."""
         for marks_at in (self._model_marks, self._graph_marks):
-            new = marks_at(end) - self._seen
+            new = marks_at(end).difference(*(self._seen[dim] for dim in (line.lead, *line.follow)))
             if _WRONG_SHAPE in new:
                 new = {_WRONG_SHAPE}
             if not new:
@@ -284,7 +292,7 @@ class EdgeFinder:
             change, place, _ = min(
                 marks_at(after) & new, key=lambda mark: (-mark[2], mark[1].line or 0, mark[1].node or "")
             )
-            self._seen |= (self._model_marks(after) | self._graph_marks(after)) - {_RAISES}
+            self._seen[line.lead] |= (self._model_marks(after) | self._graph_marks(after)) - {_RAISES}
             if change is Change.PATH and new.isdisjoint(self._model_marks(after, 2 * MOST_KNOWN_ELEMENTS)):
                 return True  # Only a tensor has grown too large to keep its values.
             edge = Edge(change, line, before, after, self._in_words(change, after), place)

@@ -1,12 +1,16 @@
 """Values: real samples, the usual special ones, and those that take a model's branches or make its outputs speak."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from everyshape.engine.answers import Answers
+import numpy as np
+
+from everyshape.compare.usual import typical_size
+from everyshape.engine.answers import Answer, Answers
 from everyshape.engine.comparator import Constants, constant_outputs
 from everyshape.protocol.reference import DataTest
+from everyshape.protocol.tensor import Tensor, epsilon_of
 from everyshape.search.cover import Hints
 from everyshape.search.lines import Point
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
@@ -24,12 +28,17 @@ from everyshape.spec.signature import Signature
 
 # Runs of the reference to spend on finding values, for a fast model and for a slow one.
 _MOST_RUNS, _MOST_COSTLY_RUNS = 240, 60
+# They end sooner where they have taken this many multiplications: the first while a branch in Python has one side or no
+# output has said anything, and else the second. The graph has both sides of a threshold in an operator.
+_WORK_FOR_A_BRANCH, _WORK_FOR_A_THRESHOLD = 6e11, 4e10
 # Each threshold and each set of values that is kept is tried at several shapes, so their numbers are capped.
 _MOST_THRESHOLDS, _MOST_KEPT, _STEERED_SHAPES = 8, 16, 12
 # Enough to close in on an edge to four digits.
 _HALVINGS = 14
 # A smaller bound guards a division, as in `normalize`. Zeros reach its other side, and no data lies on it.
 _GUARD = 1e-4
+# So many elements of an output mostly show that it has moved, which spares a pass over all.
+_SAMPLE = 1000
 # The mildest first, so that a side is reached with values that are no wilder than it takes.
 _FLOAT_LADDER: list[Recipe] = [
     (text,)
@@ -46,10 +55,14 @@ _INTEGER_LADDER: list[Recipe] = [
 
 @dataclass(frozen=True)
 class Steering:
-    """The values to try, and the branches on data that none of them took the other way."""
+    """The values to try, and the branches on data that none of them took the other way.
+
+    `faint` outputs are computed from the inputs, and none of these values moved them by much more than rounding does.
+    """
 
     hints: ValueHints
-    one_sided: list[DataTest]
+    one_sided: Sequence[DataTest] = ()
+    faint: Sequence[str] = ()
 
 
 def steer(answers: Answers) -> Steering:
@@ -103,10 +116,12 @@ class _Steerer:
         self._other_sides: list[Values] = []
         self._informative: list[Values] = []
         self._silent: set[str] = set()
-        self._runs = _MOST_COSTLY_RUNS if answers.is_costly else _MOST_RUNS
+        self._faint: set[str] = set()
 
     def run(self) -> Steering:
-        self._silent = set(self._says_nothing(()))
+        drawn = self._two_draws(())
+        self._silent = set(self._says_nothing(drawn))
+        self._faint = self._unmoved(drawn, self._computed_from_inputs() - self._silent)
         padded = (mask_rows(self._answers.signature, rows) for rows in [(), *MASK_ROWS])
         for probe in dict.fromkeys(Probe.at(self._example.sizes, self._example.seed, m) for m in padded):
             self._follow(probe)
@@ -115,7 +130,7 @@ class _Steerer:
         while tried < len(self._tried):
             tried = len(self._tried)
             for values in itertools.chain(self._candidates(), self._between()):
-                if len(self._tried) >= self._runs or not self._wanted_inputs():
+                if len(self._tried) >= self._most_runs() or not self._wanted_inputs():
                     break
                 self._try(values)
         hints = ValueHints(
@@ -124,7 +139,19 @@ class _Steerer:
             tuple(self._thresholds()),
             self._answers.facts.follows_operators,
         )
-        return Steering(hints, [test for test in self._open_tests() if test.kind == "branch"])
+        one_sided = [test for test in self._open_tests() if test.kind == "branch"]
+        return Steering(hints, one_sided, sorted(self._faint))
+
+    def _most_runs(self) -> float:
+        answers = self._answers
+        counted = {name for name in answers.example.outputs if not answers.spec.is_ignored(name)}
+        matters = counted <= self._silent | self._faint or any(
+            t.kind != "threshold" for t in self._open_tests()
+        )
+        affordable = (_WORK_FOR_A_BRANCH if matters else _WORK_FOR_A_THRESHOLD) / max(
+            answers.spec.example_work, 1
+        )
+        return min(_MOST_COSTLY_RUNS if answers.is_costly else _MOST_RUNS, affordable)
 
     def _try(self, values: Values) -> None:
         probe = Probe(self._example.shape, self._example.seed, values=values)
@@ -132,14 +159,17 @@ class _Steerer:
             return
         if self._follow(probe):
             self._other_sides.append(values)
-        if self._silent and (spoken := self._silent - self._says_nothing(values).keys()):
-            self._silent -= spoken
-            self._informative.append(values)
+        drawn = self._two_draws(values) if self._silent or self._faint else ()
+        if drawn and all(answer.rejection is None for answer in drawn):
+            spoken = self._silent - self._says_nothing(drawn).keys()
+            spoken |= self._faint - self._unmoved([self._answers.example, *drawn], self._faint)
+            self._silent, self._faint = self._silent - spoken, self._faint - spoken
+            self._informative += [values] if spoken else []
 
     def _follow(self, probe: Probe) -> bool:
         """Whether a test went a new way."""
         self._tried.add(probe)
-        report = self._answers.follow(probe)
+        report = self._answers.followed if probe == self._example else self._answers.follow(probe)
         if report is None:
             return False
         is_new = report.path not in self._paths and any(
@@ -164,14 +194,31 @@ class _Steerer:
                     self._margins.setdefault((key, names, each), {})[value] = test.margin
         return is_new
 
-    def _says_nothing(self, values: Values) -> Constants:
+    def _two_draws(self, values: Values) -> list[Answer]:
+        example = self._example
+        return [self._answers.at(Probe(example.shape, example.seed + n, values=values)) for n in (0, 1)]
+
+    def _computed_from_inputs(self) -> set[str]:
+        """The outputs that should follow the values that are drawn."""
+        answers = self._answers
+        sources = answers.followed.sources if answers.followed and not answers.facts.has_input_hook else {}
+        return {
+            name
+            for name in answers.example.outputs
+            if not (self._inputs.keys().isdisjoint(sources.get(name, ())) or answers.spec.is_ignored(name))
+        }
+
+    def _unmoved(self, answers: Sequence[Answer], names: Collection[str]) -> set[str]:
+        """The outputs of floats that are nearly the same in all of these answers."""
+        first, *others = (answer.outputs for answer in answers)
+        return {
+            name
+            for name in names
+            if all(name in each and not _has_moved(first[name], each[name]) for each in others)
+        }
+
+    def _says_nothing(self, answers: Sequence[Answer]) -> Constants:
         """The outputs that are empty, not finite or one and the same constant, over two draws."""
-        answers = [
-            self._answers.at(Probe(self._example.shape, self._example.seed + n, values=values))
-            for n in (0, 1)
-        ]
-        if any(answer.rejection is not None for answer in answers) and values:
-            return dict.fromkeys(self._silent)
         first, second = (constant_outputs(answer.outputs) for answer in answers)
         same = {
             name: value
@@ -186,7 +233,7 @@ class _Steerer:
     def _wanted_inputs(self) -> list[str]:
         """The inputs that something still to be steered depends on."""
         sources = {name for test in self._open_tests() for name in test.sources}
-        return [name for name in self._inputs if self._silent or name in sources]
+        return [name for name in self._inputs if self._silent or self._faint or name in sources]
 
     def _thresholds(self) -> list[float]:
         """What tests compare with. Where a number left torch, any number in the code may be that."""
@@ -216,6 +263,18 @@ class _Steerer:
                 low, high = next(((a, b) for a, b in pairs if (margins[a] > 0) != (margins[b] > 0)), (0, 0))
                 if high - low > 1e-4 * max(abs(low), abs(high)):
                     yield values_of(dict.fromkeys(names, (step(family, float(f"{(low + high) / 2:.6g}")),)))
+
+
+def _has_moved(before: Tensor, after: Tensor) -> bool:
+    """Whether half the digits of some element have changed. With fewer, a fault could hide in the rounding."""
+    if not before.is_float or before.array.shape != after.array.shape:
+        return True
+    share = epsilon_of(before.dtype) ** 0.5
+    least = share * typical_size(before.array)
+    with np.errstate(all="ignore"):
+        steps = (max(1, before.array.size // _SAMPLE) | 1, 1)
+        pairs = ((before.array.reshape(-1)[::step], after.array.reshape(-1)[::step]) for step in steps)
+        return any((np.abs(b - a) > np.maximum(share * np.abs(a), least)).any() for a, b in pairs)
 
 
 def _around(thresholds: Sequence[float], whole: bool) -> Iterator[Recipe]:

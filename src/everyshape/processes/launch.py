@@ -35,14 +35,22 @@ class Launched(NamedTuple):
 
 
 def run_to_its_end(
-    interpreter: Interpreter, words: list[str], log: int, seconds: float, variables: dict[str, str]
+    interpreter: Interpreter,
+    words: list[str],
+    log: int,
+    seconds: float,
+    variables: dict[str, str],
+    meanwhile: Callable[[], None],
 ) -> int | None:
     """Run a worker's entry point in the environment that the user has. Gives its exit code, or None at a time-out."""
     environment = {"ORT_DISABLE_TELEMETRY": "1", **interpreter.environment(), **variables}
     tree = start_child([interpreter.path, BOOT, *words], stdout=log, stderr=log, env=environment)
+    until = time.monotonic() + seconds
     try:
-        return int(tree.process.wait(seconds))
-    except subprocess.TimeoutExpired:
+        while time.monotonic() < until:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return int(tree.process.wait(POLL_SECONDS))
+            meanwhile()
         return None
     finally:
         tree.kill()
@@ -90,16 +98,21 @@ class ForkServer:
 
     def __init__(self, interpreter: Interpreter, preload: Preload, stopping: threading.Event) -> None:
         self._stopping, self._lock = stopping, threading.Lock()
-        self._ready, self._obstacle = False, None
+        self._unanswered, self._obstacle, self.is_in_use = 0, None, False
         early = None if interpreter.stack else take_early(interpreter.path, preload.module)
         self._process = early or ServerProcess(interpreter.path, interpreter.environment())
         self._group, self._socket = self._process.group, self._process.socket
         self._socket.settimeout(POLL_SECONDS)
-        with contextlib.suppress(ConnectionError):  # `obstacle` finds it dead.
-            self._channel().send(MethodCall("preload", (preload,)))
+        self.load(preload)
         logger.debug(
             "fork server %d started under %s for %s", self._group.process.pid, interpreter.path, preload
         )
+
+    def load(self, preload: Preload) -> None:
+        """Have it import more, without waiting for that."""
+        with self._lock, contextlib.suppress(ConnectionError):  # `obstacle` finds it dead.
+            self._unanswered += 1
+            self._channel().send(MethodCall("preload", (preload,)))
 
     @property
     def alive(self) -> bool:
@@ -107,13 +120,12 @@ class ForkServer:
 
     def obstacle(self) -> str | Exception | None:
         """Wait until it is ready, and say why it cannot be forked, or which error its import ended in."""
+        self.is_in_use = True
         with self._lock:
-            if not self._ready:
-                try:
-                    self._obstacle = self._channel().receive()
-                except (EOFError, OSError):
-                    return "it died while it started"
-                self._ready = True
+            try:
+                self._wait_for_imports()
+            except (EOFError, OSError):
+                return "it died while it started"
             return self._obstacle
 
     def fork(self, log: int) -> Launched:
@@ -135,6 +147,11 @@ class ForkServer:
         with self._lock:
             self._process.close()
 
+    def _wait_for_imports(self) -> None:
+        while self._unanswered:
+            answer = self._channel().receive()
+            self._unanswered, self._obstacle = self._unanswered - 1, self._obstacle or answer
+
     def _reap(self, pid: int) -> int | None:
         with contextlib.suppress(EOFError, OSError, Cancelled):
             return self._call(MethodCall("reap", (pid,)))
@@ -143,6 +160,7 @@ class ForkServer:
 
     def _call(self, call: MethodCall, descriptors: list[int] | None = None) -> int:
         with self._lock:
+            self._wait_for_imports()
             channel = self._channel()
             channel.send(call)
             if descriptors:

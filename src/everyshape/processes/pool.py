@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from everyshape.processes.launch import ForkServer, Launched, spawn
@@ -49,6 +50,11 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                 return None
             if key in self._servers and not self._servers[key].alive:
                 self._servers.pop(key).close()
+            # One that was started ahead, before the model's libraries were known, need not import torch again.
+            plain = (interpreter.path, replace(preload, imports=()))
+            if key not in self._servers and plain in self._servers and not self._servers[plain].is_in_use:
+                self._servers[key] = self._servers.pop(plain)
+                self._servers[key].load(preload)
             if key not in self._servers:
                 try:
                     self._servers[key] = ForkServer(interpreter, preload, self.stopping)

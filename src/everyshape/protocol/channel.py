@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import io
+import itertools
+import mmap
+import os
 import pickle
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from everyshape import posix
 from everyshape.protocol.tensor import Tensor
 
 _LENGTH = struct.Struct("<Q")
 # A tensor that is larger follows the pickle as it lies in memory, which spares two copies.
 _SMALL_BYTES = 1 << 16
+# From here on, those of one message lie in shared memory, which the receiver maps and does not copy.
+_SHARED_BYTES = 1 << 22
+# Each starts on a cache line there, as numpy's and torch's own arrays do.
+_ALIGNMENT = 64
+
+_Done = TypeVar("_Done")
 
 
 class Channel:
@@ -39,26 +49,30 @@ class Channel:
         _Pickler(body, protocol=5, buffer_callback=stays_inside).dump(message)
         lengths = [len(large), body.tell(), *map(len, large)]
         self._write(b"".join([*map(_LENGTH.pack, lengths), body.getbuffer()]))
-        for part in large:
-            self._write(part)
+        if not self._is_shared(lengths[2:]):
+            for part in large:
+                self._write(part)
+            return
+        with os.fdopen(os.memfd_create("tensors"), "wb") as memory:
+            for start, part in zip(_starts(lengths[2:]), large):
+                memory.seek(start)
+                memory.write(part)
+            memory.flush()
+            self._waiting(posix.send_descriptors, self.socket, [memory.fileno()])
 
     def receive(self) -> Any:
         """Raises EOFError where the other end has closed."""
         count, length = (size for (size,) in _LENGTH.iter_unpack(self.read(2 * _LENGTH.size)))
         lengths = [size for (size,) in _LENGTH.iter_unpack(self.read(count * _LENGTH.size))]
         body = io.BytesIO(self.read(length))
-        return _Unpickler(body, buffers=[self.read(size) for size in lengths]).load()
+        buffers = self._mapped(lengths) if self._is_shared(lengths) else [self.read(n) for n in lengths]
+        return _Unpickler(body, buffers=buffers).load()
 
     def read(self, size: int) -> bytearray:
         data = bytearray(size)
         unread = memoryview(data)
         while len(unread):
-            try:
-                count = self.socket.recv_into(unread)
-            except socket.timeout:
-                self._on_wait()
-                continue
-            if not count:
+            if not (count := self._waiting(self.socket.recv_into, unread)):
                 raise EOFError
             unread = unread[count:]
         return data
@@ -66,10 +80,28 @@ class Channel:
     def _write(self, data: bytes | memoryview) -> None:
         unsent = memoryview(data)
         while len(unsent):
+            unsent = unsent[self._waiting(self.socket.send, unsent) :]
+
+    def _is_shared(self, lengths: list[int]) -> bool:
+        return sum(lengths) >= _SHARED_BYTES and posix.can_share_memory(self.socket)
+
+    def _mapped(self, lengths: list[int]) -> list[Any]:
+        for descriptor in self._waiting(posix.receive_descriptors, self.socket, 1):
+            with os.fdopen(descriptor, "r+b") as file:
+                memory = memoryview(mmap.mmap(file.fileno(), 0))
+            return [memory[start : start + size] for start, size in zip(_starts(lengths), lengths)]
+        raise EOFError
+
+    def _waiting(self, action: Callable[..., _Done], *arguments: Any) -> _Done:
+        while True:
             try:
-                unsent = unsent[self.socket.send(unsent) :]
+                return action(*arguments)
             except socket.timeout:
                 self._on_wait()
+
+
+def _starts(lengths: list[int]) -> list[int]:
+    return [0, *itertools.accumulate(size + -size % _ALIGNMENT for size in lengths)]
 
 
 def dumps(message: object) -> bytes:

@@ -13,7 +13,7 @@ from everyshape.protocol.tensor import Tensor
 ELEMENT_WORK, CALL_WORK = 24, 200_000
 # The same for drawing one element of an input, or for comparing one of an output, and sending it between processes.
 TRANSFER_WORK = 200
-# Masks, lengths and whatever is made from sizes keep their values up to this many elements, since models branch on them.
+# Models branch on masks, lengths and whatever is made from sizes, so those keep their values up to this many elements.
 MOST_KNOWN_ELEMENTS = 2**18
 
 

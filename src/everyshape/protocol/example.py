@@ -17,6 +17,8 @@ RECORD, MODEL, OPTIONS, GRAPH = "export.pickle", "model.pickle", "options.pickle
 JOURNAL, TRACEBACK = "written.jsonl", "traceback.txt"
 # An empty file, where that error is the one of its last export.
 EXPORT_RAISED = "export-raised"
+# The libraries of the first model, one to a line, from the time that its export begins.
+LIBRARIES = "libraries"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class ExportRecord:
     `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
     `options` is a pickle of the call's other arguments, where they could be pickled.
     `retried` has the numbers of the earlier exports of the same model that failed.
+    `libraries` are the installed modules that define the model's parts.
     """
 
     model_name: str
@@ -83,6 +86,7 @@ class ExportRecord:
     options: str | None = None
     asked_opset: int | None = None
     retried: tuple[int, ...] = ()
+    libraries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

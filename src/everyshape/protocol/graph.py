@@ -45,6 +45,8 @@ class Artifact:
     weight_count: int = 0
     weight_sizes: frozenset[int] = frozenset()
     tables: dict[str, int] = field(default_factory=dict)
+    # The inputs from whose values each output is computed.
+    sources: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def table_lengths(self) -> frozenset[int]:

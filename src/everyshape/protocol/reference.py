@@ -127,12 +127,16 @@ class DataTest(NamedTuple):
 
 @dataclass(frozen=True)
 class DataReport:
-    """What one call did with its inputs' values. `path` is a digest of the operators that ran."""
+    """What one call did with its inputs' values. `path` is a digest of the operators that ran.
+
+    `sources` has the inputs from whose values each output is computed.
+    """
 
     tests: dict[str, DataTest]
     lookups: list[Lookup]
     path: int
     sized_by_data: bool
+    sources: Mapping[str, frozenset[str]]
 
 
 class Fingerprint(NamedTuple):

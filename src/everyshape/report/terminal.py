@@ -186,7 +186,7 @@ def _failing_shapes(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _reach(result: Result) -> Iterator[tuple[str, str]]:
-    if ceilings := [f"{each['ceiling']:,} {dim}" for dim, each in result.reach.items() if "ceiling" in each]:
+    if ceilings := [_amount(dim, each["ceiling"]) for dim, each in result.reach.items() if "ceiling" in each]:
         yield "ceiling", f"right up to {' and '.join(ceilings)}"
     if result.is_finding or not any(each["run"] for each in result.reach.values()):
         return
@@ -194,6 +194,11 @@ def _reach(result: Result) -> Iterator[tuple[str, str]]:
     yield "reach", "\n".join(f"{dim:<{width}}  {_reach_text(each)}" for dim, each in result.reach.items())
     if result.largest:
         yield "together", format_sizes(result.largest)
+
+
+def _amount(dim: str, size: int) -> str:
+    """Such as `40,000 frames`, or where the name is no plural `batch=15`."""
+    return f"{size:,} {dim}" if dim.endswith("s") and len(dim) > 1 else f"{dim}={size}"
 
 
 def _reach_text(reach: Reach) -> str:

@@ -1,6 +1,7 @@
 """Search beyond the near sizes: both sides of each edge, and then the ladder. What cannot be run is a gap."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -93,12 +94,14 @@ class FarSearch:
                 self._excuse_a_table_end(trials, edge.line, edge.before, edge.after)
 
     def climb(self, trials: Trials) -> None:
-        """Up to the first rung that fails. A line ends where the model, or this machine, cannot go on. Raises Stopped."""
+        """Up to the first rung that fails. A line ends where the model or the machine does. Raises Stopped."""
         ended: set[tuple[str, bool]] = set()
-        for line, point, work in self._rungs:
+        for line, point, _ in self._rungs:
             name = line.lead, bool(line.follow)
             outcome = (
-                None if name in ended or not self._is_within_bounds(point) else self._try(trials, point, work)
+                None
+                if name in ended or not self._is_within_bounds(point)
+                else self._try(trials, point, math.inf)
             )
             if outcome is None or outcome.kind == "pass":
                 continue
@@ -173,7 +176,7 @@ class FarSearch:
             sizing, self._signature, Domain(ranges, self.domain.conditions), self._options.memory, share
         )
         self._rungs = ladder.rungs(self.most)
-        self._costs.update({self._probe(rung.point): sizing.cost(rung.point) for rung in self._rungs})
+        self._costs = {self._probe(rung.point): Cost(rung.work, 0) for rung in self._rungs} | self._costs
 
     def _other_tests(self, has_symbolic_run: bool) -> Sequence[SizeTest]:
         """Where there is no symbolic run, the tests that a traced run shows."""

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from everyshape.engine.binding import Binding
 from everyshape.engine.comparator import Comparator, Constants
@@ -84,21 +84,35 @@ def untried_sizes(domain: Domain, outcomes: Outcomes) -> Gap:
     return Gap(Missing.SOME_SIZES, f"the time budget ran out; untried: {untried}")
 
 
-def output_gaps(graph: Graph, binding: Binding, comparator: Comparator, outcomes: Outcomes) -> Iterator[Gap]:
+def output_gaps(
+    graph: Graph, binding: Binding, comparator: Comparator, outcomes: Outcomes, faint: Collection[str]
+) -> Iterator[Gap]:
     spec, passed = comparator.spec, passes(outcomes)
     outputs = comparator.compared(graph.example)
     # One input alone cannot show whether a single number varies.
     silent = [
         name for name, count in informative_inputs(outcomes, outputs).items() if not count and len(passed) > 1
     ]
+    faint = [name for name in outputs if name in faint and name not in silent]
     if silent and silent == outputs:
         yield Gap(
             Missing.INFORMATION,
             f"nothing was shown: on all {len(passed)} inputs, every output was empty, not finite or the same constant. "
             "Load the model's trained weights, or give values that suit it, like --input 'x=float32[n]:0..255'",
         )
-    elif silent:
-        yield Gap(Missing.SILENT_OUTPUT, f"{_labels(silent)}: always empty, not finite or the same constant")
+    elif faint and {*silent, *faint} >= set(outputs):
+        yield Gap(
+            Missing.INFORMATION,
+            "the inputs hardly reach any output: other values change none by much more than rounding does, as with "
+            "untrained weights, so a wrong graph would agree too. Load the model's trained weights",
+        )
+    else:
+        for names, why in [
+            (silent, "always empty, not finite or the same constant"),
+            (faint, "the inputs hardly reach it"),
+        ]:
+            if names:
+                yield Gap(Missing.SILENT_OUTPUT, f"{_labels(names)}: {why}")
     for name in spec.ignore:
         yield Gap(Missing.IGNORED, f"{output_label(name)}: ignored")
     if lacking := [name for name in comparator.lacking if not spec.is_ignored(name)]:

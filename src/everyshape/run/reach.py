@@ -51,8 +51,11 @@ def try_common_sizes(trials: Trials, domain: Domain, failing: Probe) -> None:
     long = [dim for dim in domain.dynamic if example[dim] >= _LONG]
     points = (domain.nearest({**example, **dict.fromkeys(long, size)}, hold=long) for size in _COMMON_SIZES)
     others = [point for point in points if point and point != example]
+    others.sort(key=lambda point: log_distance(point, example))
+    # Beyond a threshold, only the larger ones can fail.
+    larger = [point for point in others if all(point[dim] >= failing.sizes[dim] for dim in long)]
     with contextlib.suppress(Stopped), trials.limited(_WORK_FOR_COMMON_SIZES):
-        for point in sorted(others, key=lambda point: log_distance(point, example))[:_COMMON_TRIED]:
+        for point in [*others[:_COMMON_TRIED], *larger[:1]]:
             if trials(failing.resized(point)).failed:
                 return
 

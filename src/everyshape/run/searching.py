@@ -17,7 +17,7 @@ from everyshape.evidence import Evidence, Gap, Missing, Smallest, Tried
 from everyshape.plan.extremes import find_caveats
 from everyshape.plan.loops import Stepped, run_steps
 from everyshape.plan.sizes import plan_probes
-from everyshape.protocol.reference import DataTest
+from everyshape.plan.values import Steering
 from everyshape.results.result import Precision, Result
 from everyshape.run import gaps
 from everyshape.run.far import FarSearch
@@ -110,8 +110,7 @@ class GraphSearch:
         self._plan = plan._replace(try_edges=far.try_edges, go_further=self._go_further)
         self._tried: set[Shape] = set()
 
-    def run(self, comparator: Comparator, one_sided: Sequence[DataTest]) -> None:
-        """`one_sided` are the model's branches on data that no values were found for."""
+    def run(self, comparator: Comparator, steering: Steering) -> None:
         evidence = self._run.evidence
         prober, trials, searched = self._search(Comparisons(comparator))
         if not self._confirm(prober, trials, searched.failures):
@@ -129,11 +128,11 @@ class GraphSearch:
         if searched.failures:
             self._add_failure(prober, trials, searched)
         else:
-            self._add_gaps(prober, trials, searched, stepped.agreed, one_sided)
+            self._add_gaps(prober, trials, searched, stepped.agreed, steering)
         evidence.describe(transient=self._session.transient, **self._run.reach())
 
     def _go_further(self, trials: Trials) -> None:
-        """The ladder, unless a failure at sizes that matter makes it moot. Failures are then followed wherever they lie."""
+        """The ladder, unless sizes that matter have failed. Failures are then followed wherever they lie."""
         spec, whole = self._graph.answers.spec, self._far.domain
         failing = [probe for probe, outcome in trials.outcomes.items() if outcome.failed]
         try:
@@ -232,18 +231,18 @@ class GraphSearch:
         trials: Trials,
         searched: SearchResult,
         steps: int,
-        one_sided: Sequence[DataTest],
+        steering: Steering,
     ) -> None:
         evidence, graph, outcomes = self._run.evidence, self._graph, trials.outcomes
         comparator, binding = prober.comparisons.comparator, self._session.binding
         evidence.add(
             *gaps.dim_gaps(graph.signature.domain, outcomes, graph.example.name, searched.out_of_time),
-            *gaps.output_gaps(graph, binding, comparator, outcomes),
+            *gaps.output_gaps(graph, binding, comparator, outcomes, steering.faint),
             *self._far.gaps(trials),
         )
         if verdict(evidence).status != "pass":
             return
-        evidence.add(*gaps.input_gaps(binding, outcomes), *gaps.branch_gaps(graph, one_sided))
+        evidence.add(*gaps.input_gaps(binding, outcomes), *gaps.branch_gaps(graph, steering.one_sided))
         evidence.note({outcome.message for outcome in outcomes.values()} & {ONE_PASS_NOISE})
         values = gaps.values_covered(graph, outcomes, self._run.hints, steps)
         informative = gaps.informative_inputs(outcomes, comparator.compared(graph.example))

@@ -16,6 +16,7 @@ from everyshape.engine.runtime_session import RuntimeSession
 from everyshape.engine.workspace import Workspace
 from everyshape.evidence import BadReference, Entry, Evidence, Failed, Skipped
 from everyshape.plan.sizes import HintFinder, asked_replay
+from everyshape.plan.values import Steering
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.results.platforms import this_platform
 from everyshape.results.private import without_home
@@ -24,6 +25,7 @@ from everyshape.run.far import FarSearch
 from everyshape.run.result import result_of
 from everyshape.run.searching import CellRun, GraphSearch
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import ValueHints
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
 from everyshape.spec.signature import Signature
@@ -136,8 +138,8 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         earlier = len(list(evidence))
         if is_ours:
             _load(session, evidence)
-        one_sided = self._hints.steering(graph).one_sided if run.hints.values else []
-        GraphSearch(run, session, replay, until).run(comparator, one_sided)
+        steering = self._hints.steering(graph) if run.hints.values else Steering(ValueHints())
+        GraphSearch(run, session, replay, until).run(comparator, steering)
         if verdict(evidence).status == "pass":
             self._passed[same] = list(evidence)[earlier:]
         elif graph.swapped:

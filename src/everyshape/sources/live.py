@@ -32,6 +32,7 @@ class LiveModel(ModelSource):
     import_paths: tuple[str, ...]
     named_hook: str | None = None
     hook_pickle: str | None = None
+    libraries: tuple[str, ...] = ()
 
     @classmethod
     @contextlib.contextmanager
@@ -54,6 +55,10 @@ class LiveModel(ModelSource):
     @property
     def home(self) -> str:
         return str(Path.cwd())
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return self.libraries
 
     def load(self) -> ModelCode:
         sys.path[:] = self.import_paths

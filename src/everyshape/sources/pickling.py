@@ -58,6 +58,13 @@ def import_paths() -> tuple[str, ...]:
     return tuple(str(Path(entry).absolute()) for entry in sys.path)
 
 
+def libraries_of(module: Any) -> tuple[str, ...]:
+    """The installed modules, other than torch's, that define the parts of a torch module."""
+    names = dict.fromkeys(type(part).__module__ for part in getattr(module, "modules", list)())
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
+    return tuple(n for n, file in files.items() if file and is_installed(file) and not n.startswith("torch."))
+
+
 class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's pickler, which here keeps file names, and takes from torch what torch would not give."""
 

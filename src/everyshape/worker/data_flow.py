@@ -48,7 +48,7 @@ class DataFlow:
 
     def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         name = operator.name
-        sources = frozenset() if name.startswith(_SIZES_ONLY) else self._sources_of([arguments, keywords])
+        sources = frozenset() if name.startswith(_SIZES_ONLY) else self.sources_of([arguments, keywords])
         self.path = hash((self.path, name))
         if sources:
             by_mask = name == "index" and any(i is not None and i.dtype == torch.bool for i in arguments[1])
@@ -70,7 +70,7 @@ class DataFlow:
 
         def watched(convert: Callable[..., Any]) -> Callable[..., Any]:
             def method(tensor: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
-                if sources := self._sources_of(tensor):
+                if sources := self.sources_of(tensor):
                     self.sized_by_data = True
                     self._note("number", sources, None, set())
                 return calls_torch(convert, tensor, *arguments, **keywords)
@@ -80,7 +80,7 @@ class DataFlow:
         methods = {name: watched(getattr(torch.Tensor, name)) for name in ("numpy", "tolist")}
         return mock.patch.multiple(torch.Tensor, **methods)  # type: ignore[call-overload]
 
-    def _sources_of(self, value: Any) -> frozenset[str]:
+    def sources_of(self, value: Any) -> frozenset[str]:
         found = (self._sources.get(storage_address(tensor)) for tensor in operators.tensors_in(value))
         return frozenset(name for entry in found if entry for name in entry[0])
 
@@ -94,7 +94,7 @@ class DataFlow:
         elif name in _ALONG_A_DIM or name.startswith("scatter"):
             indices = {arguments[1]: arguments[2]}
         for dim, index in indices.items():
-            sources = self._sources_of(index) & self._largest.keys()
+            sources = self.sources_of(index) & self._largest.keys()
             if len(sources) == 1 and _is_index(index) and index.numel() and table is not None and table.dim():
                 (source,) = sources
                 # The model may add an offset, as for positions that start after the padding.
@@ -102,7 +102,7 @@ class DataFlow:
                 self.lookups.append(Lookup(source, table.shape[dim] - max(offset, 0)))
 
     def _note_thresholds(self, name: str, arguments: Sequence[Any], sources: frozenset[str]) -> None:
-        if name in (*operators.COMPARISONS, "isin") and not self._sources_of(arguments[0]):
+        if name in (*operators.COMPARISONS, "isin") and not self.sources_of(arguments[0]):
             arguments = arguments[::-1]
         if name not in (*operators.COMPARISONS, *_LIMITS, "isin") or not isinstance(
             arguments[0], torch.Tensor
@@ -119,7 +119,7 @@ class DataFlow:
 
     def _constants_in(self, value: Any, most: int) -> list[float]:
         if isinstance(value, torch.Tensor):
-            is_constant = value.numel() <= most and not self._sources_of(value)
+            is_constant = value.numel() <= most and not self.sources_of(value)
             value = value.flatten().tolist() if is_constant else []
         numbers = value if isinstance(value, list) else [value]
         return [number for number in numbers if type(number) in (int, float) and math.isfinite(number)]

@@ -40,6 +40,10 @@ _MOST_OPERATORS, _MOST_LINES = 30_000, 5_000_000
 # A symbolic operator takes a few milliseconds. Later layers mostly repeat the tests of the earlier ones.
 _MOST_SYMBOLIC_OPERATORS = 1500
 _MOST_TESTS = 64
+# These give a tensor like their operand. torch works that out by way of many other operators, in most of a run's time.
+_SAME_FORM = ("relu", "leaky_relu", "hardswish", "hardsigmoid", "hardtanh", "silu", "gelu")
+_BATCH_NORMS = ("native_batch_norm", "native_batch_norm_legit_no_training")
+_NOTHING = torch.empty(0)
 
 _Line = tuple[str, int]
 # One call of an operator: its name, the model's line, and how often that line has called it.
@@ -120,7 +124,7 @@ class Service:
             ]
         except Exception:
             return None  # These are torch's internals, and differ by version.
-        with symbolic_sizes(self._model.module), _noting_tests(tests):
+        with symbolic_sizes(self._model.module), _noting_tests(tests), fake_tensors.taking_symbols():
             _, error = self._call(leaves, lines, faker)
         return None if isinstance(error, Exception) and not tests else list(tests.values())[:_MOST_TESTS]
 
@@ -192,7 +196,7 @@ class _Recorder:
 
 
 class _Faker:
-    """Intercepts operators, and makes their results fake. Results of real operands stay real up to `most_known` elements.
+    """Intercepts operators, and makes their results fake. Those of real operands stay real up to `most_known` elements.
 
     Where a result depends on data it takes the one in `example`, and `took_a_shape` says whether a shape may follow.
     """
@@ -241,6 +245,12 @@ class _Faker:
             or (fake_tensors.depends_on_data(operator.function) and self._are_small(operands[-1:]))
         ):
             return operator.function(*arguments, **keywords)
+        if (
+            (operator.name in _SAME_FORM or operator.name in _BATCH_NORMS)
+            and not is_real
+            and fake_tensors.is_fake(arguments[0])
+        ):
+            return self._like_its_operand(operator, arguments[0])
         self._check_table(operator, arguments)
         try:
             with self._mode:
@@ -253,6 +263,12 @@ class _Faker:
         if is_worth_computing and self._are_small([*operators.tensors_in(result), *operands[-1:]]):
             return operator.function(*arguments, **keywords)
         return result
+
+    def _like_its_operand(self, operator: Operator, operand: torch.Tensor) -> Any:
+        with self._mode:
+            result = operand if operator.writes else torch.empty_like(operand)
+        # A batch norm also gives its statistics, which only a gradient reads.
+        return (result, _NOTHING, _NOTHING) if operator.name in _BATCH_NORMS else result
 
     def _are_small(self, tensors: Sequence[torch.Tensor]) -> bool:
         return all(tensor.numel() <= self._most_known for tensor in tensors)

@@ -180,7 +180,7 @@ class _Nodes:
                 arrays: Any = self._evaluators[step.kind].run(None, {n: v.array for n, v in given.items()})
                 return [
                     each._replace(array=np.reshape(array, each.shape)) for each, array in zip(results, arrays)
-                ]  # type: ignore[arg-type]
+                ]
         return results
 
     def _inferred(self, node: onnx.NodeProto, given: dict[str, _Value]) -> list[_Value]:

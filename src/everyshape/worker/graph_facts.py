@@ -6,7 +6,7 @@ import contextlib
 import graphlib
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +83,7 @@ def read_artifact(path: str) -> Artifact:
         weight_count=sum(tensor.size for tensor in constants.values()),
         weight_sizes=frozenset(size for shape in shapes.values() for size in shape),
         tables=_tables(model.graph.inputs, nodes, shapes),
+        sources=_sources(model.graph, inputs),
     )
 
 
@@ -216,6 +217,18 @@ def _tables(
             if index in sources and -len(shape) <= axis < len(shape):
                 tables[sources[index]] = min(shape[axis], tables.get(sources[index], shape[axis]))
     return tables
+
+
+def _sources(graph: ir.Graph, inputs: Collection[str]) -> dict[str, frozenset[str]]:
+    """For each output, the inputs whose values, and not only whose shapes, the top-level nodes take it from."""
+    sources: dict[ir.Value | None, frozenset[str]] = {
+        value: frozenset([value.name]) for value in graph.inputs if value.name and value.name in inputs
+    }
+    for node in (node for node in graph if node.op_type not in ("Shape", "Size")):
+        read = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
+        if found := frozenset[str]().union(*(sources.get(value, ()) for value in read)):
+            sources.update(dict.fromkeys(node.outputs, found))
+    return {value.name or "": sources.get(value, frozenset()) for value in graph.outputs}
 
 
 def _lookups(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None, int]]:

@@ -53,9 +53,8 @@ def serve(channel: Channel) -> NoReturn:
 
     try:
         while True:
-            replies = [answer(handle, call) for call in channel.receive()]
             try:
-                channel.send(replies)
+                channel.send([answer(handle, call) for call in channel.receive()])
             except TypeError:
                 channel.send([HarnessBug(traceback.format_exc())])
     finally:
@@ -125,6 +124,10 @@ class _ForkServer:
         """Import and warm up. Returns why this process cannot be forked, or None where it can."""
         import_module(request.module)
         try:
+            if request.imports and "torch" in sys.modules:
+                sys.modules["torch"].set_num_threads(
+                    1
+                )  # An import may compute, and threads do not survive a fork.
             for library in request.imports:
                 importlib.import_module(library)
             if request.warm_up:

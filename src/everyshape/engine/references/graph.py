@@ -142,7 +142,10 @@ class GraphReference(Reference):
         if self.measure(inputs) is None:
             return None
         lookups = [Lookup(self._paths[name], rows) for name, rows in self.artifact.tables.items()]
-        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.artifact.operators))
+        sources = {
+            name: frozenset(map(self._paths.__getitem__, own)) for name, own in self.artifact.sources.items()
+        }
+        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.artifact.operators), sources)
 
     def measure(self, inputs: Tensors) -> Measure | None:
         (outputs,) = self._run(self._path, [inputs])

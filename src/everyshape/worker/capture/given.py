@@ -16,7 +16,7 @@ import torch
 from everyshape.internals.torch import pytree_leaves
 from everyshape.protocol.example import Dynamic, Example, ExportRecord, Slot
 from everyshape.protocol.tensor import Tensors
-from everyshape.sources.pickling import import_paths, pickle_to
+from everyshape.sources.pickling import import_paths, libraries_of, pickle_to
 from everyshape.worker.calls import ExampleCall, example_of
 from everyshape.worker.capture.surroundings import Restore, surroundings
 from everyshape.worker.code_that_ran import Ran, noting_calls
@@ -64,6 +64,7 @@ class GivenModel:
             self.outputs,
             self._was_training and is_dynamo,
             self._trouble,
+            libraries=libraries_of(self.module),
         )
 
     def _list_slots(self, is_dynamo: bool, by_signature: bool) -> Iterator[Slot]:

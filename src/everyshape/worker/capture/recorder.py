@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from everyshape.protocol.channel import dumps
-from everyshape.protocol.example import GRAPH, MODEL, OPTIONS, RECORD, ExportRecord
+from everyshape.protocol.example import GRAPH, LIBRARIES, MODEL, OPTIONS, RECORD, ExportRecord
 from everyshape.sources.backups import Backups
 from everyshape.sources.pickling import pickle_as_program, pickle_to
 from everyshape.worker.capture.entry_points import ENTRY_POINTS, Arguments, ExportRequest, Wrappers
@@ -155,6 +155,9 @@ class Recorder:
         model, file = self._given_model(request, folder / MODEL), _path_of(request.target)
         record = self._record_of(request, model, folder)
         record = dataclasses.replace(record, file=str(file) if file else None)
+        if not self.count:
+            (folder / LIBRARIES).write_text("\n".join(record.libraries), "utf-8")
+            (folder / LIBRARIES).replace(self._folder / LIBRARIES)
         retried = tuple(each.number for each in self._failed if _is_retry(each, model.module, file))
         self._before_writing(request.target)
         before, self.failure = _files_beside(file), None

@@ -186,8 +186,9 @@ class Service:
         flow = DataFlow(dict(zip(self.model.names, leaves)))
         conversions = flow.watching_conversions()
         with self._restoring(), intercepting(flow), conversions, self.model.inference(), library_call():
-            self.model.call(leaves)
-        return DataReport(flow.tests, flow.lookups, flow.path, flow.sized_by_data)
+            returned = self.model.call(leaves)
+        sources = {name: flow.sources_of(leaf) for name, leaf in self.model.outputs(returned).items()}
+        return DataReport(flow.tests, flow.lookups, flow.path, flow.sized_by_data, sources)
 
     def fingerprint(self) -> list[Fingerprint]:
         """Describe the parameters that an export would hold unchanged."""
