@@ -30,8 +30,8 @@ class Expected(Protocol):
     outputs: Outputs
     # What messages call the reference.
     name: str
-    # Whether one rerun takes about a second or more.
-    is_slow: bool
+    # Whether each rerun takes long enough to be worth sparing.
+    is_costly: bool
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
         """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
@@ -184,7 +184,7 @@ def _explain(
     found: Sequence[Suspects], reference: Expected, indices: Sequence[Tensor], expects_ties: bool
 ) -> None:
     """Rerun the reference until every suspect is explained, or no more can be."""
-    is_hasty = reference.is_slow and not expects_ties
+    is_hasty = reference.is_costly and not expects_ties
     if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
     can_jump = False

@@ -15,8 +15,6 @@ _DEVIATIONS = 8
 _MOST_RELATIVE_STEPS = 128
 # A movement above sqrt(eps) of an element is a tie, not noise. The least noise is capped at this share of that.
 _SHARE_OF_A_JUMP = 1 / 4
-# A model that is slow to run and has no ties may have this many times as much, as resizing a photo gives.
-_JUMPS_WITHOUT_TIES = 8
 # About this many elements give an output's typical size. A prime, so that the stride seldom lines up with an axis.
 _SAMPLE = 509
 # Among millions of elements, a few lie in the tail of some kernel's error. A fault is either larger or more common.
@@ -28,8 +26,8 @@ _NOISIER_SHARE = 1 / 16
 _MEASURED = 2**17
 # Its places lie along the axis whose noise varies most, if by more than the first, with the second at each place.
 _CHANNEL_SPREAD, _FEWEST_AT_A_PLACE = 4, 32
-# Errors that reruns have explained widen it, up to this many times.
-_MOST_WIDENED = 64
+# This far up among its magnitudes lie the large elements of an output.
+_AMONG_THE_LARGEST = 0.99
 # This many elements stay in the processor's cache through all the steps of a comparison.
 _BLOCK = 2**15
 
@@ -70,16 +68,17 @@ def joined(blocks: Iterator[Any]) -> Any:
 class UsualNoise:
     """The noise of one output at the example: `low` for each place along an `axis`, and `relative`.
 
-    `elsewhere` stands for those places where the axis has another size. `typical` is the size of the output's smaller
-    elements. `most` is the greatest noise at each place, which is kept only for a model that is slow to run.
+    `elsewhere` stands for those places where the axis has another size. `typical` and `large` are sizes of the
+    output's elements. `most` is the greatest noise at each place. Only a model that is slow to run has it, and `large`.
     """
 
     low: Any
     elsewhere: float
     relative: float
     typical: float
-    # A larger movement is taken for a tie.
-    jump: float
+    large: float
+    # For each place, half the digits of a middling element.
+    widest: Any
     axis: int = -1
     most: Any = None
     grows: bool = False
@@ -109,8 +108,8 @@ class UsualNoise:
         rank, indices = 1 / 4 if is_costly else 0, np.unravel_index(places, shape)
         axis = _noisiest_axis(noise, indices, shape) if is_costly else -1
         epsilon, typical = epsilon_of(expected.dtype), typical_size(expected.array)
-        # Movement beyond these limits comes from ties, which excuse no error but another valid choice.
-        jump = epsilon**0.5 * typical * (_JUMPS_WITHOUT_TIES if is_costly and not can_jump else 1)
+        # Movement beyond this comes from ties, which excuse no error but another valid choice.
+        jump = epsilon**0.5 * typical if can_jump or not is_costly else np.inf
         low = np.minimum(_ranked(noise, indices[axis], shape[axis], rank), jump * _SHARE_OF_A_JUMP)
         elsewhere = min(float(np.quantile(noise, rank, method="lower")), jump * _SHARE_OF_A_JUMP)
         relative = float(np.quantile(shares, rank, method="lower"))
@@ -118,14 +117,14 @@ class UsualNoise:
         most = None
         if is_costly and most_strays(expected):
             most = np.minimum(_ranked(noise, indices[axis], shape[axis], 1), jump)
-        return cls(low, elsewhere, relative, typical, jump, axis, most)
+        widest = epsilon**0.5 * _ranked(np.abs(exact[telling]), indices[axis], shape[axis], 1 / 2)
+        large = typical_size(expected.array, _AMONG_THE_LARGEST) if is_costly else 0.0
+        return cls(low, elsewhere, relative, typical, large, widest, axis, most)
 
     def widened(self, times: float, grows: bool) -> "UsualNoise":
-        """This many times as much, as far as a tie. One that `grows` does so with the size of the output's elements."""
-        times = min(max(times, 1), _MOST_WIDENED)
-        low, elsewhere = (
-            np.minimum(each * times, np.maximum(each, self.jump)) for each in (self.low, self.elsewhere)
-        )
+        """This many times as much, up to the `widest`. One that `grows` does so with the output's elements."""
+        low = np.maximum(self.low, np.minimum(self.low * times, self.widest))
+        elsewhere = max(self.elsewhere, min(self.elsewhere * times, float(np.median(self.widest))))
         return replace(self, low=low, elsewhere=elsewhere, grows=grows)
 
     def doubts(self, got: Tensor, expected: Tensor, counted: Any, relative: float, absolute: float) -> Any:
@@ -162,8 +161,12 @@ class UsualNoise:
         return bool(-len(shape) <= self.axis and shape[self.axis] == len(self.low))
 
     def _scale(self, expected: Tensor) -> float:
-        scale = typical_size(expected.array) / self.typical if self.typical else 0.0
-        return scale if self.grows else min(scale, 1.0)
+        """How many times as large the elements are as at the example. The noise shrinks with them."""
+        scales = [typical_size(expected.array) / self.typical if self.typical else 0.0]
+        if self.large:
+            # Scores that grow or shrink say nothing of the boxes beside them.
+            scales.append(typical_size(expected.array, _AMONG_THE_LARGEST) / self.large)
+        return max(min(max(scales), 1.0), min(scales) if self.grows else 0.0)
 
 
 def _ranked(values: Any, places: Any, count: int, rank: float) -> Any:
@@ -195,9 +198,9 @@ def most_strays(expected: Tensor) -> int:
     return 1 + expected.array.size // _ELEMENTS_PER_STRAY if is_fine else 0
 
 
-def typical_size(array: Any) -> float:
-    """The lower quartile of the magnitudes that are not 0, which masks and outliers leave alone."""
+def typical_size(array: Any, rank: float = 1 / 4) -> float:
+    """By default the lower quartile of the magnitudes that are not 0, which masks and outliers leave alone."""
     flat = array.reshape(-1)
     sample = np.abs(flat[:: max(1, flat.size // _SAMPLE) | 1].astype(np.float64))
     sample = np.sort(sample[(sample > 0) & (sample < np.inf)])
-    return float(sample[len(sample) // 4]) if len(sample) else 0.0
+    return float(sample[int(len(sample) * rank)]) if len(sample) else 0.0

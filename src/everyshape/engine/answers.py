@@ -74,6 +74,7 @@ class Answer:
         self.judged: dict[bytes, Outcome] = {}
         self._is_repeatable = self.one_pass_variance = False
         self.is_slow = answers.estimate.at(probe.sizes) > _SLOW_WORK or self.bytes > _SLOW_BYTES
+        self.is_costly = self.is_slow or answers.is_costly
 
     def with_one_pass_variance(self) -> "Answer":
         """The same answer, whose reruns round as an older layer norm does."""
@@ -122,7 +123,7 @@ class Answer:
 
     def usual_noise(self, name: str) -> UsualNoise | None:
         answers, usual = self._answers, self._answers.usual_noise().get(name)
-        if usual is None or not (answers.is_costly or self.is_slow):
+        if usual is None or not self.is_costly:
             return usual
         margin = MARGIN if self.is_slow and name in answers.explained else 1
         return usual.widened(answers.explained.get(name, 1) * margin, grows=self.is_slow)

@@ -27,7 +27,7 @@ ONE_PASS_NOISE = (
     "this runtime's layer norm takes its variance in one pass, and so is far less exact than eager's where an input's "
     "mean is large beside its spread. That was allowed for"
 )
-# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed. One whose reruns are slow is taken so from the start.
+# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed. For a costly model, one is enough.
 _MISMATCHES_BEFORE_HASTE = 3
 # Most outputs differ within their first few elements, which spares a pass over the rest.
 _GLANCE = 16
@@ -180,7 +180,9 @@ class Comparisons:
             digest.update(f"{tensor.dtype}{tensor.array.shape}".encode())
             digest.update(tensor.array.tobytes())
         key = digest.digest()
-        hurries = self._may_hurry and self._mismatches >= (0 if answer.is_slow else _MISMATCHES_BEFORE_HASTE)
+        hurries = self._may_hurry and self._mismatches >= (
+            1 if answer.is_costly else _MISMATCHES_BEFORE_HASTE
+        )
         outcome = answer.judged.get(key) or comparator.compare(got, answer, expects_ties=not hurries)
         self._mismatches += outcome.failed
         if outcome.ties or outcome.kind == "untried":

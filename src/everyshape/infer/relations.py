@@ -50,12 +50,8 @@ def learn_relations(
     moves += [] if is_own_reference else _rare_moves(layout, oracle, base, declared, moves)
     leads = [str(_lead(move, moves, layout)) for move in moves]
     _express(layout, dict(zip(leads, moves, strict=True)), base)
-    for lead, move in zip(leads, moves, strict=True):
-        takes = functools.partial(_takes, layout, oracle, base, {lead: 1})
-        if not is_own_reference and (
-            period := find_period(takes, base[lead], move.step, _is_quick(layout, oracle))
-        ):
-            layout.periods[lead] = period
+    if not is_own_reference:
+        _learn_periods(layout, oracle, base, dict(zip(leads, moves, strict=True)))
     moved = {dim for move in moves for dim in move.factors}
     fixed = [dim for dim in stuck if dim not in moved and dim not in ranged]
     cause = oracle.unanswered[unanswered] if len(oracle.unanswered) > unanswered else None
@@ -67,6 +63,20 @@ def learn_relations(
         if not is_own_reference or is_settled_by_weights(dim)
     ]
     return list(dict.fromkeys(filter(None, told)))
+
+
+def _learn_periods(
+    layout: Layout, oracle: Oracle, base: Mapping[str, int], moves: Mapping[str, Move]
+) -> None:
+    """A period takes many questions, so the other dims are as small as they are known to go."""
+    small = dict(layout.example)
+    for lead, move in moves.items():
+        takes = functools.partial(_takes, layout, oracle, {**small, lead: base[lead]}, {lead: 1})
+        if period := find_period(takes, base[lead], move.step, _is_quick(layout, oracle)):
+            layout.periods[lead] = period
+            shorter = {**small, lead: small[lead] % period.length + 2 * period.length}
+            if shorter[lead] < small[lead] and oracle.measure(layout.shapes(shorter)):
+                small = shorter
 
 
 def _fix(layout: Layout, oracle: Oracle, dim: str, cause: str | None) -> Gap | Note | None:

@@ -8,7 +8,7 @@ runs find the ends of its tables and the constants that it holds a size to, and 
 import contextlib
 import enum
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from everyshape.engine.sizing import Sizing
@@ -128,50 +128,50 @@ class EdgeFinder:
         self._sizing, self._signature, self._domain = sizing, signature, domain
         self._likely, self._more_tests, self._example = likely, more_tests, signature.example
         self._model, self._graph = sizing.both(self._example)
-        self._edges = Edges()
-        # Some libraries take another path for a tensor without values, which is no edge.
-        harmless = self._model_marks(self._example, most_known=0) | self._graph_marks(self._example)
+        self.edges = Edges()
         # For each dim, the changes whose edge along it is known.
-        self._seen = {dim: harmless - {_RAISES} for dim in domain.dynamic}
-        self._is_large = len(self._model.path) > _LARGE_PATH or self._graph.work > _LARGE_WORK
+        self._seen = {dim: self._graph_marks(self._example) for dim in domain.dynamic}
+        self.is_large = len(self._model.path) > _LARGE_PATH or self._graph.work > _LARGE_WORK
 
-    def find(self) -> Edges:
+    def scan(self) -> None:
+        """Add the edges that dry runs show, which takes far longer than `follow_tests`."""
         signature, domain = self._signature, self._domain
-        self._follow_tests()
+        for seen in self._seen.values():
+            # Some libraries take another path for a tensor without values, which is no edge.
+            seen |= self._model_marks(self._example, most_known=0) - {_RAISES}
         for dim in (dim for dim in domain.dynamic if domain.highest[dim] > signature.domain.highest[dim]):
-            top = self._scan(Line(domain, self._example, dim), self._top(dim))
+            top = self._scan_along(Line(domain, self._example, dim), self._top(dim))
             if (
                 top
                 and (self._sizing.model(top) if self._sizing.has_model else self._sizing.graph(top)).is_whole
             ):
-                self._edges.traced[dim] = top[dim]
+                self.edges.traced[dim] = top[dim]
         if joint := joint_line(signature, domain):
-            self._scan(*joint)
-        return self._edges
+            self._scan_along(*joint)
 
     def _top(self, dim: str) -> int:
         ends = (
             e.before[dim]
-            for e in self._edges.found
+            for e in self.edges.found
             if e.change is Change.INDEX_WIDTH and e.line.lead == dim and not e.line.follow
         )
         return min([farthest(dim, self._signature, self._domain), *ends])
 
-    def _follow_tests(self) -> None:
+    def follow_tests(self) -> None:
         """Solve each test on the example's path, and then those on the paths that this opens."""
         # torch takes a size of 1 for a constant.
         ones = {name: 2 for name in self._domain.dynamic if self._example[name] < 2}
         start = self._domain.nearest({**self._example, **ones}) or self._example
         tests = self._sizing.tests(start)
-        self._edges.has_tests = tests is not None
+        self.edges.has_tests = tests is not None
         known: set[str] = set()
         self._solve([*(tests or ()), *self._more_tests(tests is not None)], start, known)
         near = self._signature.domain
-        beyond = [e.after for e in self._edges.found if e.change is Change.PATH]
+        beyond = [e.after for e in self.edges.found if e.change is Change.PATH]
         beyond = sorted(beyond, key=near.__contains__)
-        if self._is_large:
+        if self.is_large:
             beyond = [point for point in beyond if point not in near]
-        for point in beyond[: _MORE_SYMBOLIC_RUNS_IF_LARGE if self._is_large else _MORE_SYMBOLIC_RUNS]:
+        for point in beyond[: _MORE_SYMBOLIC_RUNS_IF_LARGE if self.is_large else _MORE_SYMBOLIC_RUNS]:
             self._solve(self._sizing.tests(point) or (), point, known)
 
     def _solve(self, tests: Sequence[SizeTest], start: Point, known: set[str]) -> None:
@@ -219,7 +219,7 @@ class EdgeFinder:
                 yield edge
 
     def _add_test_edge(self, edge: Edge, other_side: Expression) -> None:
-        if any(known.after == edge.after for known in self._edges.found):
+        if any(known.after == edge.after for known in self.edges.found):
             return
         if edge.after not in self._signature.domain:
             marks = self._model_marks(edge.after)
@@ -229,14 +229,14 @@ class EdgeFinder:
             if edge.change is Change.PATH:
                 self._seen[edge.line.lead] |= self._graph_marks(edge.after)
                 edge = self._with_small_others(edge, other_side.holds)
-        self._edges.found.append(edge)
+        self.edges.found.append(edge)
 
-    def _scan(self, line: Line, top: int) -> Point | None:
+    def _scan_along(self, line: Line, top: int) -> Point | None:
         """Find the edges up to a size. Gives the last point that the model takes."""
         size, stops = self._signature.domain.highest[line.lead], [top]
-        while (size := size * (_STOPS_OF_A_LARGE_MODEL if self._is_large else _STOPS_EVERY)) < top:
+        while (size := size * (_STOPS_OF_A_LARGE_MODEL if self.is_large else _STOPS_EVERY)) < top:
             stops.insert(-1, size)
-        last, count = self._example, len(self._edges.found)
+        last, count = self._example, len(self.edges.found)
         for size in (size for size in stops if size > self._example[line.lead]):
             point, limit = self._accepted_near(line, size, last), None
             if point is None:
@@ -244,11 +244,11 @@ class EdgeFinder:
                     continue
                 limit = self._limit(line, last, size)
                 point = limit.before if limit else last
-            while len(self._edges.found) < count + _MOST_PER_LINE and self._find_between(line, last, point):
+            while len(self.edges.found) < count + _MOST_PER_LINE and self._find_between(line, last, point):
                 pass
             if limit:
                 # On the joint line it is some one dim's limit, or one that the search will meet as a rejection.
-                self._edges.found += [] if line.follow else [limit]
+                self.edges.found += [] if line.follow else [limit]
                 return point
             last = point
         return last
@@ -276,8 +276,11 @@ class EdgeFinder:
 
     def _find_between(self, line: Line, start: Point, end: Point) -> bool:
         """Add the first edge behind what is new at `end`, the model's before the graph's. False where nothing is."""
+        near_end = line.at(self._signature.domain.highest[line.lead])
         for marks_at in (self._model_marks, self._graph_marks):
             new = marks_at(end).difference(*(self._seen[dim] for dim in (line.lead, *line.follow)))
+            if new and self.is_large and near_end and near_end in self._signature.domain:
+                new -= marks_at(near_end)  # The near search has been on both sides, and bisecting is slow.
             if _WRONG_SHAPE in new:
                 new = {_WRONG_SHAPE}
             if not new:
@@ -296,7 +299,7 @@ class EdgeFinder:
             if change is Change.PATH and new.isdisjoint(self._model_marks(after, 2 * MOST_KNOWN_ELEMENTS)):
                 return True  # Only a tensor has grown too large to keep its values.
             edge = Edge(change, line, before, after, self._in_words(change, after), place)
-            self._edges.found.append(self._with_small_others(edge, has_changed))
+            self.edges.found.append(self._with_small_others(edge, has_changed))
             return True
         return False
 
@@ -339,7 +342,3 @@ def _other_path(run: DryRun, usual: DryRun) -> set[_Mark]:
         elif place.file and count != expected and (run.is_whole or (count or 0) > (expected or 0)):
             marks.add((Change.PATH, place, 1 if (count or 0) > (expected or 0) else -1))
     return marks
-
-
-def limits_of(edges: Sequence[Edge]) -> Mapping[str, Edge]:
-    return {edge.line.lead: edge for edge in edges if edge.change is Change.LIMIT}

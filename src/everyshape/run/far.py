@@ -12,7 +12,7 @@ from everyshape.engine.watcher import watching_branches
 from everyshape.events import Planning
 from everyshape.evidence import Gap, Missing
 from everyshape.options import DEFAULT_SHAPES
-from everyshape.plan.edges import Change, Edge, EdgeFinder, Edges, limits_of
+from everyshape.plan.edges import Change, Edge, EdgeFinder, Edges
 from everyshape.plan.ladder import Ladder, Rung
 from everyshape.problem import Bound
 from everyshape.protocol.dry_run import SizeTest
@@ -37,10 +37,11 @@ _WORK_FOR_A_LIMIT = 3e11
 _SHARE_OF_SHAPES = 3
 
 
-class FarSearch:
+class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
     """The far sizes of one graph. Making one finds its edges and lays out its ladder, which takes dry runs alone.
 
-    `bounds` has each dim that is known to end, and grows as real runs confirm the model's limits.
+    Those of a large model take as long as its near search, so only its symbolic run comes first, and the rest waits
+    for `climb`. `bounds` has each dim that is known to end, and grows as real runs confirm the model's limits.
     """
 
     def __init__(self, graph: Graph, binding: Binding) -> None:
@@ -55,16 +56,28 @@ class FarSearch:
         self._table_ends: set[Probe] = set()
         self._is_alone = graph.answers.reference.checked_graph is not None
         self._tables = graph.artifact.table_lengths if graph.artifact else frozenset()
+        self._likely = {size + step for size in self._tables for step in (0, 1)}
+        self._sizing = Sizing(graph, binding, self.estimate)
+        # It is kept until it has scanned.
+        self._finder: EdgeFinder | None = None
         if spec.beyond and self.most and graph.example.outputs:
-            graph.workspace.emit(Planning(str(graph.cell.key)))
-            if graph.answers.is_huge:
-                graph.answers.reference.release()
-            with Sizing(graph, binding, self.estimate) as sizing:
-                self._plan(sizing)
+            self._begin_dry_runs()
+            self._finder = EdgeFinder(
+                self._sizing, self._signature, self.domain, self._likely, self._other_tests
+            )
+            self._finder.follow_tests()
+            self.edges = self._finder.edges
+            if graph.answers.is_huge or not self._finder.is_large:
+                self._plan()
+
+    def __exit__(self, *exception: object) -> None:
+        self._sizing.__exit__()
 
     @property
     def planned(self) -> int:
-        """About how many shapes it will try."""
+        """About how many shapes it will try, as far as that is known."""
+        if self._finder and self._options.shapes:
+            return self.most
         return min(self.most, 2 * len(self._far_edges()) + len(self._rungs))
 
     def near_points(self) -> list[Point] | None:
@@ -95,6 +108,15 @@ class FarSearch:
 
     def climb(self, trials: Trials) -> None:
         """Up to the first rung that fails. A line ends where the model or the machine does. Raises Stopped."""
+        if self._finder:
+            self._begin_dry_runs()
+            self._plan()
+            self.try_edges(trials)
+        if any(
+            each.failed and probe.sizes not in self._signature.domain
+            for probe, each in trials.outcomes.items()
+        ):
+            return
         ended: set[tuple[str, bool]] = set()
         for line, point, _ in self._rungs:
             name = line.lead, bool(line.follow)
@@ -142,41 +164,40 @@ class FarSearch:
                 f"no such size is served, say so with --dim {lead}={self.domain.lowest[lead]}..{edge.before[lead]}",
             )
 
-    def _plan(self, sizing: Sizing) -> None:
-        likely = {size + step for size in self._tables for step in (0, 1)}
-        self.edges = EdgeFinder(sizing, self._signature, self.domain, likely, self._other_tests).find()
-        for edge in self._far_edges():
-            for point in (edge.before, edge.after):
-                self._costs[self._probe(point)] = sizing.cost(point)
-            if sizing.graph(edge.after).ends_a_table and edge.before[edge.line.lead] >= SHORTEST_TABLE:
-                self._table_ends.add(self._probe(edge.after))
-            if edge.change is Change.LIMIT and (
-                sizing.model(edge.after).is_refusal or sizing.model(edge.after).ends_a_table
-            ):
-                self._refused.add(edge.line.lead)
-        ends = {
-            dim: edge.before[dim]
-            for dim, edge in limits_of(self.edges.found).items()
-            if dim in self._refused
-            or self._probe(edge.after) in self._table_ends
-            or edge.before[dim] in self._tables
-        }
-        ends |= {
-            e.line.lead: e.before[e.line.lead]
-            for e in self._far_edges()
-            if self._is_alone and self._probe(e.after) in self._table_ends
-        }
-        ranges = {dim: (low, ends.get(dim, high)) for dim, (low, high) in self.domain.ranges.items()}
-        share = min(
-            1,
-            (self._options.shapes or DEFAULT_SHAPES)
-            / (self._graph.answers.spec.affordable_shapes or DEFAULT_SHAPES),
-        )
-        ladder = Ladder(
-            sizing, self._signature, Domain(ranges, self.domain.conditions), self._options.memory, share
-        )
-        self._rungs = ladder.rungs(self.most)
+    def _begin_dry_runs(self) -> None:
+        self._graph.workspace.emit(Planning(str(self._graph.cell.key)))
+        if self._graph.answers.is_huge:
+            self._graph.answers.reference.release()
+
+    def _plan(self) -> None:
+        """Find the other edges, and lay out the ladder. The workers of the dry runs then make room for real ones."""
+        assert self._finder is not None
+        options, sizing = self._options, self._sizing
+        with sizing:
+            self._finder.scan()
+            self._finder, ranges = None, dict(self.domain.ranges)
+            for edge in self._far_edges():
+                for point in (edge.before, edge.after):
+                    self._cost(point)
+                if self._surely_ends_at(edge):
+                    ranges[edge.line.lead] = ranges[edge.line.lead][0], edge.before[edge.line.lead]
+            usual = self._graph.answers.spec.affordable_shapes or DEFAULT_SHAPES
+            share = min(1, (options.shapes or DEFAULT_SHAPES) / usual)
+            within = Domain(ranges, self.domain.conditions)
+            self._rungs = Ladder(sizing, self._signature, within, options.memory, share).rungs(self.most)
         self._costs = {self._probe(rung.point): Cost(rung.work, 0) for rung in self._rungs} | self._costs
+
+    def _surely_ends_at(self, edge: Edge) -> bool:
+        """Whether dry runs leave no doubt that a dim ends there: at a table's end, or where the model says so."""
+        lead, model = edge.line.lead, self._sizing.model(edge.after)
+        is_table = self._sizing.graph(edge.after).ends_a_table and edge.before[lead] >= SHORTEST_TABLE
+        if is_table:
+            self._table_ends.add(self._probe(edge.after))
+        if edge.change is not Change.LIMIT:
+            return is_table and self._is_alone
+        if model.is_refusal or model.ends_a_table:
+            self._refused.add(lead)
+        return lead in self._refused or is_table or edge.before[lead] in self._tables
 
     def _other_tests(self, has_symbolic_run: bool) -> Sequence[SizeTest]:
         """Where there is no symbolic run, the tests that a traced run shows."""
@@ -224,9 +245,8 @@ class FarSearch:
         with contextlib.suppress(Stopped), trials.limited(_WORK_FOR_A_LIMIT):
             if start is None or trials(self._probe(start)).kind != "pass":
                 return
-            likely = {size + step for size in self._tables for step in (0, 1)}
             before, after = line.bisect(
-                start, beyond, lambda point: trials(self._probe(point)).kind == kind, likely
+                start, beyond, lambda point: trials(self._probe(point)).kind == kind, self._likely
             )
             self._excuse_a_table_end(trials, line, before, after)
             # A model that takes only some sizes may well take twice the last one.
@@ -280,7 +300,9 @@ class FarSearch:
         return all(point[dim] <= bound.size for dim, bound in self.bounds.items())
 
     def _cost(self, point: Point) -> Cost:
-        return self._costs[self._probe(point)]
+        if (probe := self._probe(point)) not in self._costs:
+            self._costs[probe] = self._sizing.cost(point)
+        return self._costs[probe]
 
     def _probe(self, point: Point) -> Probe:
         return Probe.at(point, self._graph.answers.seed)

@@ -36,11 +36,12 @@ def reach_of(trials: Trials, traced: Mapping[str, int], bounds: Mapping[str, Bou
 
 
 def largest_pass(trials: Trials) -> Point | None:
-    """The passing shape whose two longest dims span the most, where there are two."""
-    dynamic = trials.signature.domain.dynamic
+    """The passing shape at which two dims together are furthest beyond the example, where there are two."""
+    dynamic, example = trials.signature.domain.dynamic, trials.signature.example
 
-    def span(point: Point) -> tuple[int, int]:
-        return sorted(point[dim] for dim in dynamic)[-2], math.prod(point[dim] for dim in dynamic)
+    def span(point: Point) -> tuple[float, int]:
+        growths = sorted(point[dim] / max(example[dim], 1) for dim in dynamic)
+        return growths[-2], math.prod(point[dim] for dim in dynamic)
 
     return max(_sides(trials)[0], key=span, default=None) if len(dynamic) > 1 else None
 

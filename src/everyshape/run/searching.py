@@ -101,12 +101,10 @@ class GraphSearch:
     ) -> None:
         self._run, self._session, self._graph, self._until = run, session, session.graph, until
         self._options = options = session.graph.workspace.options
-        self._most = session.graph.answers.spec.most_shapes(options)
-        # A runtime that keeps its graph to itself is bound to nothing, and gets its far sizes here.
-        self._far = far = run.far = run.far or FarSearch(self._graph, session.binding)
-        near = self._most - far.planned if options.shapes else self._most
-        self._most = near + far.planned
-        plan = plan_probes(self._graph.signature, near, options.seed, run.hints, replay)
+        assert run.far is not None
+        self._far = far = run.far
+        self._near = session.graph.answers.spec.most_shapes(options) - (far.planned if options.shapes else 0)
+        plan = plan_probes(self._graph.signature, self._near, options.seed, run.hints, replay)
         self._plan = plan._replace(try_edges=far.try_edges, go_further=self._go_further)
         self._tried: set[Shape] = set()
 
@@ -157,8 +155,8 @@ class GraphSearch:
         def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
             outcomes = prober.attempt(probes)
             self._tried.update(probe.shape for probe in probes[: len(outcomes)])
-            progress = Searching(str(self._run.cell.key), min(len(self._tried), self._most), self._most)
-            self._graph.workspace.emit(progress)
+            most = self._near + self._far.planned
+            self._graph.workspace.emit(Searching(str(self._run.cell.key), min(len(self._tried), most), most))
             return outcomes
 
         trials, seconds = Trials(self._graph.signature, attempt_and_tell, self._far.estimate), None

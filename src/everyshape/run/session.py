@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from everyshape.engine.answers import Answers
 from everyshape.engine.cell import Cell
 from everyshape.engine.comparator import Comparator, Comparisons
-from everyshape.engine.dims import compare_dims
+from everyshape.engine.dims import DimReport, compare_dims
 from everyshape.engine.factories import new_graph, new_reference
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.exports import GraphAfterTool
@@ -120,7 +120,9 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         if not is_ours:
             _load(session, evidence)
         if graph.artifact:
-            comparator = self._bind(run, session, comparator, is_ours)
+            comparator, dims = self._bind(run, session, comparator, is_ours)
+            far = run.far = alive.enter_context(FarSearch(graph, session.binding))
+            run.hints = self._hints.find(graph, dims, comparator.reduced is not None, far.near_points())
             if cell.after and comparator.reduced and self._has_fault_before_tools(run, alive, replay, until):
                 return
         same = repr(
@@ -138,6 +140,8 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         earlier = len(list(evidence))
         if is_ours:
             _load(session, evidence)
+        # A runtime that keeps its graph to itself is bound to nothing, and gets its far sizes here.
+        run.far = run.far or alive.enter_context(FarSearch(graph, session.binding))
         steering = self._hints.steering(graph) if run.hints.values else Steering(ValueHints())
         GraphSearch(run, session, replay, until).run(comparator, steering)
         if verdict(evidence).status == "pass":
@@ -181,8 +185,8 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
 
     def _bind(
         self, run: CellRun, session: RuntimeSession, comparator: Comparator, is_ours: bool
-    ) -> Comparator:
-        """Settle what the graph's names stand for, and from that how to compare it and where to search."""
+    ) -> tuple[Comparator, DimReport]:
+        """Settle what the graph's names stand for, and from that how to compare it and what it says of the dims."""
         graph = session.graph
         if not is_ours:
             session.settle_binding()
@@ -194,9 +198,7 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         dims = compare_dims(graph.signature, graph.described, session.binding, graph.guards.ranges)
         run.evidence.note([*graph.notes, *dims.notes])
         run.evidence.describe(graph_dims=dims.declared)
-        far = run.far = FarSearch(graph, session.binding)
-        run.hints = self._hints.find(graph, dims, comparator.reduced is not None, far.near_points())
-        return comparator
+        return comparator, dims
 
     def _has_fault_before_tools(
         self, run: CellRun, alive: contextlib.ExitStack, replay: Sequence[Probe], until: float | None

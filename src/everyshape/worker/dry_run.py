@@ -37,8 +37,9 @@ from everyshape.worker.trees import to_torch
 _TIMES_THE_EXAMPLE, _SPARE_OPERATORS = 2, 200
 # The first run, and the lines of Python in any, have limits of their own. Each stands for about ten seconds.
 _MOST_OPERATORS, _MOST_LINES = 30_000, 5_000_000
-# A symbolic operator takes a few milliseconds. Later layers mostly repeat the tests of the earlier ones.
-_MOST_SYMBOLIC_OPERATORS = 1500
+# A symbolic run ends after this many calls in Python, in about two seconds. Its operators slow down as their sizes get
+# longer, and later layers mostly repeat the tests of the earlier ones.
+_MOST_SYMBOLIC_CALLS = 2_000_000
 _MOST_TESTS = 64
 # These give a tensor like their operand. torch works that out by way of many other operators, in most of a run's time.
 _SAME_FORM = ("relu", "leaky_relu", "hardswish", "hardsigmoid", "hardtanh", "silu", "gelu")
@@ -115,9 +116,7 @@ class Service:
                 {name: sizes[name] for name in signature.domain.dynamic}
             )
             mode = fake_tensors.fake_mode(environment)
-            faker = _Faker(
-                mode, lines, self._example_results or {}, _MOST_SYMBOLIC_OPERATORS, MOST_KNOWN_ELEMENTS
-            )
+            faker = _Faker(mode, lines, self._example_results or {}, _MOST_OPERATORS, MOST_KNOWN_ELEMENTS)
             leaves = [
                 faker.blank(tensor.dtype, [axis.evaluate({**sizes, **symbols}) for axis in tensor.shape])
                 for tensor in signature.inputs.values()
@@ -148,7 +147,7 @@ class _Lines:
 
     def __init__(self) -> None:
         self.counts: collections.Counter[_Line] = collections.Counter()
-        self.is_paused = False
+        self.calls, self._is_paused = 0, False
         self._latest: _Line = ("", 0)
         self._total = 0
         self._calls: collections.Counter[tuple[str, _Line]] = collections.Counter()
@@ -162,13 +161,25 @@ class _Lines:
         finally:
             sys.settrace(previous)
 
+    @contextlib.contextmanager
+    def paused(self, counts_calls: bool) -> Iterator[None]:
+        """A block in which torch works. Counting its calls slows it down."""
+        self._is_paused, tracer = True, sys.gettrace()
+        sys.settrace(tracer if counts_calls else None)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+            self._is_paused = False
+
     def name_call(self, operator: Operator) -> _Call:
         """A name for this call of an operator, which stands for the same call at other sizes."""
         self._calls[operator.name, self._latest] += 1
         return operator.name, self._latest, self._calls[operator.name, self._latest]
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
-        return self._on_line if not self.is_paused and is_model_code(frame.f_code.co_filename) else None
+        self.calls += 1
+        return self._on_line if not self._is_paused and is_model_code(frame.f_code.co_filename) else None
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
@@ -222,17 +233,16 @@ class _Faker:
         if operator.is_query:
             return operator.function(*arguments, **keywords)
         self.count += 1
-        if self.count > self._most:
+        is_symbolic = self._mode.shape_env is not None
+        if self.count > self._most or (is_symbolic and self._lines.calls > _MOST_SYMBOLIC_CALLS):
             raise _Stop
-        self._lines.is_paused = True
         try:
-            result = self._result(operator, arguments, keywords)
+            with self._lines.paused(counts_calls=is_symbolic):
+                result = self._result(operator, arguments, keywords)
         except Exception:
             self.has_raised = True
             raise
-        finally:
-            self._lines.is_paused = False
-        if not self._mode.shape_env:
+        if not is_symbolic:
             self.counter.add(operator, arguments, result)
         return result
 
