@@ -205,6 +205,10 @@ def test_dynamo_export_and_the_torch_onnx_package_are_captured(command, write, t
 
     torch.onnx.dynamo_export(Right(), x, export_options=options).save("dynamo_export.onnx")
 
+    # The package was written for torch 2.5, whose method took this keyword.
+    decompose = torch.export.ExportedProgram.run_decompositions
+    torch.export.ExportedProgram.run_decompositions = lambda *args, _preserve_ops=(): decompose(*args)
+
     import sys
     sys.path.append("site-packages")
     import torch_onnx

@@ -37,7 +37,7 @@ class Accepting(Reference):
 
     def measure(self, inputs):
         is_taken = self.accepts(*(tensor.array.shape for tensor in inputs.values()))
-        return Measure(self.work, 0, "float32", True) if is_taken else None
+        return Measure(self.work, "float32", True) if is_taken else None
 
 
 def inferred(accepts, work=1000, options=None, **inputs):
@@ -87,9 +87,26 @@ def test_a_dim_that_the_reference_holds_fixed_is_an_assumption_and_no_gap():
     assert not [entry for entry in told if isinstance(entry, Gap)]
 
 
-def test_a_limit_is_an_experiments_and_a_usual_range_only_a_guess():
-    spec, _ = inferred(lambda x: x[1] <= 100, x=[("batch", 2), ("t", 9)])
-    assert (grounds(spec)["t=1..100"], grounds(spec)["batch=1..4"]) == ("experiment", "guess")
+@pytest.mark.parametrize("work", [1e3, 1e9])
+@pytest.mark.parametrize(("size", "stride", "slack"), [(320, 32, 7), (640, 64, 0), (224, 14, 0), (96, 32, 3)])
+def test_a_stride_is_learnt_with_the_sizes_that_round_up_to_it(size, stride, slack, work):
+    def takes(n):
+        return -n % stride <= slack
+
+    spec, _ = inferred(lambda x: takes(x[1]) and takes(x[2]), work, x=[3, ("h", size), ("w", size)])
+    whole = spec.whole_domain()
+    assert [n for n in range(1, 2000) if {"h": n, "w": size} in whole] == list(filter(takes, range(1, 2000)))
+
+
+def test_a_smallest_size_is_learnt():
+    spec, _ = inferred(lambda x: x[1] >= 400, x=[("batch", 1), ("samples", 16000)])
+    assert spec.signature.domain.lowest == {"batch": 1, "samples": 400}
+
+
+def test_a_dim_ends_only_where_the_model_or_the_user_says_so():
+    spec, _ = inferred(lambda x: x[1] <= 50, x=[("batch", 2), ("t", 9)])
+    assert (grounds(spec)["t=1..50"], grounds(spec)["batch=1.."]) == ("experiment", "experiment")
+    assert {"batch": 100_000, "t": 50} in spec.whole_domain()
     spec, _ = inferred(lambda x: True, options=Options(dims={"t": "2..7"}), x=[2, ("t", 5)])
     assert grounds(spec)["t=2..7"] == "declared"
 

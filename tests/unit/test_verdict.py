@@ -36,6 +36,7 @@ GAPS = {
     Missing.REFERENCE: "inconclusive",
     Missing.INFORMATION: "inconclusive",
     Missing.END_OF_SEARCH: "inconclusive",
+    Missing.EDGE: "inconclusive",
     Missing.SOME_SIZES: "pass",
     Missing.SOME_INPUTS: "pass",
     Missing.BRANCH: "pass",

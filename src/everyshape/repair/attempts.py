@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from everyshape.diagnose.condition import find_condition
+from everyshape.diagnose.thresholds import find_thresholds
 from everyshape.engine.cell import Cell
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.exports import RepairedGraph
@@ -113,8 +114,9 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
             probe = Probe.replaying(result.counterexample, result.replay)
             self._replay = list(dict.fromkeys([probe, *self._replay]))[:_MOST_REPLAYED]
 
-    def domain(self, *conditions: str) -> Domain:
-        whole = self.signature.domain
+    def domain(self, *conditions: str, is_near: bool = False) -> Domain:
+        """The sizes at which these hold: far ones too, unless it `is_near`."""
+        whole = self.signature.domain if is_near else self._cell.problem.inputs.whole_domain(self.signature)
         return Domain(whole.ranges, [*whole.conditions, *map(Expression, conditions)])
 
     def is_partial(self, plan: Plan) -> bool:
@@ -145,7 +147,7 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         described = {**problem.inputs.signature.to_json(), "example": self.signature.example}
         if self.is_partial(plan):
             described["where"] = [*(rule.text for rule in self.signature.where), str(plan.guard)]
-            described["example"] = self.domain(str(plan.guard)).nearest(self.signature.example)
+            described["example"] = self.domain(str(plan.guard), is_near=True).nearest(self.signature.example)
         inputs = dataclasses.replace(problem.inputs, signature=Signature(**described))
         # What loading knew of the faulty graph, such as its failed export, is not true of this one.
         return problem.but(inputs=inputs, known=[entry for entry in problem.known if isinstance(entry, Gap)])
@@ -161,7 +163,16 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
             trials.deadline = min(self.until, time.monotonic() + _SECONDS_FOR_A_CONDITION)
             constants = [number for number in self.graph.answers.survey.constants if number > 1]
             failing = Probe.replaying(result.counterexample, result.replay)
-            condition = find_condition(trials, failing, constants, _SHAPES_FOR_A_CONDITION).condition or ""
+            is_far = failing.sizes not in trials.signature.domain
+            by_edges = (
+                find_thresholds(trials, failing, run.far.edges.found, True) if run.far and is_far else None
+            )
+            found = (
+                by_edges[0]
+                if by_edges
+                else find_condition(trials, failing, constants, _SHAPES_FOR_A_CONDITION)
+            )
+            condition = found.condition or ""
         kinds = trials.by_shape()
         # A shape that was tried only with special values, such as zeros, has shown little.
         plain = {probe.shape for probe in trials.outcomes if not probe.values}

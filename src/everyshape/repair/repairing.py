@@ -126,7 +126,7 @@ class _Verifier:
 
     def _search_afresh(self, plan: Plan) -> Repair | None:
         attempts, is_partial = self._attempts, self._attempts.is_partial(plan)
-        domain = attempts.domain(*([plan.guard] if plan.guard else []))
+        domain = attempts.domain(*([plan.guard] if plan.guard else []), is_near=True)
         workspace = fresh_workspace(attempts.graph, domain, len(self._refuted) + 1)
         workspace.emit(Repairing(str(self._run.cell.key), f"verifying at seed {workspace.options.seed}"))
         # A search that has begun is finished, since half of one verifies nothing.

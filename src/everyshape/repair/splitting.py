@@ -89,7 +89,7 @@ class Splitter:
         if self.best.passing:
             attempt = self._attempts(self.best.plan, with_condition=True)
             # A condition that was only fitted to a sample may be wrong elsewhere, so the branches guard too.
-            is_sure = self._signature.domain.points(len(attempt.passing) + len(attempt.failing)) is not None
+            is_sure = self._attempts.domain().points(len(attempt.passing) + len(attempt.failing)) is not None
             tests = [negated(attempt.condition)] if attempt.condition else []
             if not is_sure:
                 tests += self._tests_never_broken(attempt.passing)
@@ -110,7 +110,7 @@ class Splitter:
 
     def _decisive(self, tests: Iterable[str], shape: Shape) -> list[str]:
         """The tests that are false somewhere in the domain."""
-        return [test for test in tests if any(breaking(self._signature.domain, dict(shape), [test]))]
+        return [test for test in tests if any(breaking(self._attempts.domain(), dict(shape), [test]))]
 
     def _paths(self) -> tuple[RegionExport, ...]:
         """A region for each path through the model's branches, the example's first. Empty if there are too many."""

@@ -40,7 +40,7 @@ def refuses_outside(run: CellRun, outside: Domain) -> bool:
     """Whether a guarded graph raises at the shapes that its guard leaves out."""
     assert run.graph is not None
     assert run.session is not None
-    near = [outside.lowest, outside.highest, run.graph.signature.example]
+    near = [outside.lowest, run.graph.signature.domain.highest, run.graph.signature.example]
     assert run.comparisons is not None
     prober = Prober(run.session, run.comparisons)
     outcomes = [
