@@ -14,6 +14,7 @@ from everyshape.engine.padding import Padding
 from everyshape.problem import InputSpec
 from everyshape.protocol.reference import ReferenceOutputs
 from everyshape.protocol.tensor import Tensor
+from everyshape.search.cost import WorkEstimate
 from everyshape.search.probe import Probe
 from everyshape.spec.signature import Signature
 
@@ -26,6 +27,7 @@ def compare(got, outputs, lacking=(), **spec):
     spec = InputSpec(SIGNATURE, **spec)
     answers = SimpleNamespace(reference=SimpleNamespace(name="eager"), spec=spec, signature=SIGNATURE)
     reply = ReferenceOutputs({name: Tensor.of(array) for name, array in outputs.items()})
+    answers.estimate, answers.is_costly = WorkEstimate(spec.signature), False
     answers.example = Answer(answers, Probe(()), {"mask": Tensor.of(np.array([[1, 1, 0]]))}, reply)
     comparator = Comparator(spec, Padding(answers), Tolerance(atol=1e-3), lacking)
     return comparator.compare([Tensor.of(array) for array in got], answers.example)

@@ -105,7 +105,7 @@ def test_a_smallest_size_is_learnt():
 
 def test_a_dim_ends_only_where_the_model_or_the_user_says_so():
     spec, _ = inferred(lambda x: x[1] <= 50, x=[("batch", 2), ("t", 9)])
-    assert (grounds(spec)["t=1..50"], grounds(spec)["batch=1.."]) == ("experiment", "experiment")
+    assert (grounds(spec)["t=1..50"], grounds(spec)["batch=1.."]) == ("experiment", "guess")
     assert {"batch": 100_000, "t": 50} in spec.whole_domain()
     spec, _ = inferred(lambda x: True, options=Options(dims={"t": "2..7"}), x=[2, ("t", 5)])
     assert grounds(spec)["t=2..7"] == "declared"

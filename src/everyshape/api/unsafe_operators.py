@@ -23,12 +23,13 @@ def note_unsafe_operators(run: CellRun) -> None:
     """Add a note to the run's result, where there are any."""
     if run.graph is None or run.graph.failure or run.result.status == "invalid":
         return
-    called: Mapping[str, Sequence[str]] = {}
-    with contextlib.suppress(WorkerLost, ReferenceLost):
-        called = run.graph.answers.reference.functions(run.graph.example.inputs)
     # A user's own file has no exporter in its target, though the graph tells which made it.
     target = run.result.target._replace(exporter=run.result.exporter or run.graph.exporter.name)
-    named = list(_unsafe(target, called, Record(REPORTS))) if called else []
+    usual = EXPORTERS[target.exporter].usual_opset(target.torch) if target.exporter in EXPORTERS else None
+    targets, record, named = [target, target._replace(opset=usual)], Record(REPORTS), list[str]()
+    with contextlib.suppress(WorkerLost, ReferenceLost):
+        if any(map(record.cases_on, targets)):
+            named += _unsafe(targets, run.graph.answers.reference.functions(run.graph.example.inputs), record)
     if len(named) > _MOST_NAMED:
         named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
     if named:
@@ -36,10 +37,8 @@ def note_unsafe_operators(run: CellRun) -> None:
         run.finished = dataclasses.replace(run.result, notes=[*run.result.notes, note])
 
 
-def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:
-    """`called` has the functions that the model calls, each with the modes that it is given."""
-    usual = EXPORTERS[own.exporter].usual_opset(own.torch) if own.exporter in EXPORTERS else None
-    targets = [own, own._replace(opset=usual)]
+def _unsafe(targets: Sequence[Target], called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:
+    """`called` has the functions that the model calls, each with the modes that it is given. The first target is ours."""
     for case_id in sorted({case for target in targets for case in record.cases_on(target)}):
         family, _, name = case_id.partition("/")
         modes = called.get(name, called.get(name.rsplit(".", 1)[0]))
@@ -49,7 +48,7 @@ def _unsafe(own: Target, called: Mapping[str, Sequence[str]], record: Record) ->
         # An export that fails does so for the user too, so only faults that show at run time are worth a note.
         is_late = known and known.verdict in ("mismatch", "fail at run")
         if known and known.calls and is_late and _modes_of(known.calls.get("shown", "")) <= set(modes):
-            at_other_opset = "" if known.opset == own.opset else f", at opset {known.opset}"
+            at_other_opset = "" if known.opset == targets[0].opset else f", at opset {known.opset}"
             yield f"{case_id} ({known.verdict}{at_other_opset})"
 
 

@@ -185,6 +185,8 @@ def _explain(
 ) -> None:
     """Rerun the reference until every suspect is explained, or no more can be."""
     is_hasty = reference.is_costly and not expects_ties
+    if is_hasty and any(suspects.is_gross() for suspects in found):
+        return
     if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
     can_jump = False

@@ -16,6 +16,8 @@ _TERM_SIZES = 8
 _SINGLE = epsilon_of("float32")
 # An error above this many eps of an element is more than a few roundings give, so the model may be random.
 _ROUNDING_STEPS = 64
+# An error is gross where it is the first number of times that of half the digits, in the second share of the elements.
+_GROSS_TIMES, _GROSS_SHARE = 8, 1 / 4
 # A continuous model's error that is this far beyond what any suspect is allowed cannot be noise.
 _HOPELESS = 50
 # After this many reruns the allowances grow little, so only errors close to theirs are followed further.
@@ -92,6 +94,11 @@ class Suspects:
         if not self._is_float:
             return True
         return bool((self.errors > _ROUNDING_STEPS * epsilon_of(self.expected.dtype) * self._size).any())
+
+    def is_gross(self) -> bool:
+        """Whether a large share of the output is off by far more than rounding gives."""
+        far = self.errors > _GROSS_TIMES * epsilon_of(self.expected.dtype) ** 0.5 * self._size
+        return self._is_float and far.sum() * self.stands_for > self.expected.array.size * _GROSS_SHARE
 
     def may_be_pinned(self) -> bool:
         """Whether the few that are left may only seem to stand still, at a clamp or in a cancellation."""

@@ -29,6 +29,8 @@ _TROUBLES = (NoPlace, LibraryError, WorkerLost, ReferenceLost, Unavailable, Inpu
 _MOST_LISTED = 12
 # A domain is tried whole where this many shapes a second would do it in the time allowed.
 _SHAPES_A_SECOND = 40
+# Of the time, which leaves some for the blame.
+_SHARE_FOR_EDGES = 3 / 4
 # In multiplications, where the model's work is known.
 _WORK_FOR_A_CONDITION, _WORK_FOR_A_PICTURE = 6e11, 3e10
 
@@ -86,7 +88,7 @@ class _Diagnosis:
             return
         is_slow = experiments.graph.answers.is_costly or failing.sizes not in trials.signature.domain
         if is_slow or trials.domain.points(most) is None:
-            trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) / 2
+            trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) * _SHARE_FOR_EDGES
             with self._trying("condition"), trials.limited(_WORK_FOR_A_CONDITION):
                 if found := find_thresholds(trials, failing, far.edges.found, may_bisect=is_slow):
                     self._condition, self._edge = found

@@ -17,8 +17,10 @@ from everyshape.spec.expression import Expression, negated
 
 # Points on each side of a threshold that must bear it out, beside the two neighbours that show it.
 _CHALLENGES = 3
+# From this many multiplications a run on, one has to do.
+_SLOW_WORK = 1e9
 # Failures that no edge accounts for are each traced to a threshold of their own, up to this many.
-_MOST_BISECTED = 4
+_MOST_BISECTED = 6
 # A test of more characters reads worse than no condition.
 _LONGEST_TEST = 200
 # Beyond a threshold, some values may agree by chance, as where nothing is detected. Such a shape gets the first number
@@ -119,13 +121,24 @@ class _Thresholds:
         return True
 
     def _bisect(self, point: Point) -> bool:
-        """Look for a threshold along each dim that, put back to the example's size, makes a failure go."""
+        """Look for a threshold along each dim that makes this failure alone, or without which it goes."""
         example = self._trials.signature.example
-        for dim in (dim for dim in self._trials.domain.dynamic if point[dim] != example[dim]):
-            line = Line(self._trials.domain, point, dim)
-            if (start := line.at(example[dim])) and self._outcome_is(start, "pass"):
-                sizes = [p.sizes[dim] for p in self._trials.outcomes if {**p.sizes, dim: point[dim]} == point]
-                if self._add(line, *line.bisect(start, point, self._fails, sizes)):
+        moved = [dim for dim in self._trials.domain.dynamic if point[dim] != example[dim]]
+        for line in (Line(self._trials.domain, base, dim) for base in (example, point) for dim in moved):
+            start, end = line.at(example[line.lead]), line.at(point[line.lead])
+            if (
+                start
+                and end
+                and not self._is_covered(end)
+                and self._fails(end)
+                and self._outcome_is(start, "pass")
+            ):
+                on_it = (
+                    p.sizes for p in self._trials.outcomes if {**p.sizes, line.lead: end[line.lead]} == end
+                )
+                if self._add(
+                    line, *line.bisect(start, end, self._fails, [sizes[line.lead] for sizes in on_it])
+                ):
                     return True
         return False
 
@@ -137,16 +150,13 @@ class _Thresholds:
             self._trials.signature.example,
         )
         inside, outside = threshold.passing[lead], threshold.failing[lead]
-        sizes = [rng.randint(*sorted([inside, example[lead]])) for _ in range(_CHALLENGES)]
+        count = 1 if self._trials.estimate.at(example) > _SLOW_WORK else _CHALLENGES
+        sizes = [rng.randint(*sorted([inside, example[lead]])) for _ in range(count)]
         beyond = outside + outside // 4 if outside > inside else self._trials.domain.lowest[lead]
-        sizes += [
-            outside + (outside - inside),
-            *(rng.randint(*sorted([outside, beyond])) for _ in range(_CHALLENGES - 1)),
-        ]
-        points = [
-            *map(threshold.line.at, sizes),
-            *map(replace(threshold.line, base=example).at, (inside, outside)),
-        ]
+        sizes += [rng.randint(*sorted([outside, beyond])) for _ in range(count)]
+        points = [*map(threshold.line.at, sizes)]
+        if threshold.line.base != example:
+            points += map(replace(threshold.line, base=example).at, (inside, outside))
         for point in filter(None, points):
             with contextlib.suppress(Stopped):
                 self._trials(replace(self._failing.resized(point), seed=rng.randrange(2**31)))

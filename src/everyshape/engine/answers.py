@@ -69,6 +69,7 @@ class Answer:
             self.refusal = Outcome("untried" if is_lost else "rejected", self.rejection)
         self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
         self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
+        self.changed_the_model = not isinstance(reply, LibraryError) and reply.changed_it
         self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
@@ -319,12 +320,11 @@ class Answers:
 
     def _look_for_state(self) -> None:
         """Have every answer checked after the example too, where that call is seen to change others."""
-        if self.example.lost_state:
+        if self.example.lost_state or (self.example.is_costly and not self.example.changed_the_model):
             return
         domain = self.signature.domain
-        others = [
-            Probe.at(p, self.seed + 1) for p in (self.signature.example, domain.nearest(domain.lowest)) if p
-        ]
+        points = [self.signature.example, domain.nearest(domain.lowest)]
+        others = [Probe.at(point, self.seed + 1) for point in points if point]
         with contextlib.suppress(WorkerLost, ReferenceLost):
             replies = self.reference.run([self.inputs(probe) for probe in others], after=self.example.inputs)
             if any(not isinstance(reply, LibraryError) and reply.lost_state for reply in replies):

@@ -72,6 +72,7 @@ class ModelDryRunner(DryRunner):
         workspace, cell = self._workspace, self._cell
         if self._is_usable and (self._worker is None or not self._worker.alive):
             self._is_usable = False
+            workspace.workers.warm_up(workspace.torch_of(cell), cell.preload, "dry_run")
             self._worker = workspace.workers.start(workspace.torch_of(cell), "dry_run", cell.preload)
             if self._worker.service.open(cell.problem.model_spec(), workspace.threads):
                 # A first call also runs lazy imports and fills caches, which are no part of the model's path.

@@ -20,7 +20,7 @@ from everyshape.spec.expression import Range
 from everyshape.spec.signature import Signature
 from everyshape.spec.tensors import RARELY_EMPTY
 
-# One draw may be taken by luck.
+# One draw may be taken by luck, though a slow model gets no more.
 _DRAWS = 2
 # So few floats with no dynamic axis are settings, such as a speed, which are seldom negative.
 _MOST_SETTINGS = 8
@@ -35,7 +35,9 @@ def follow(oracle: Oracle, inputs: Tensors) -> DataReport | None:
 def write_specs(draft: Draft, layout: Layout, oracle: Oracle, ranges: Mapping[str, Range]) -> dict[str, str]:
     """Each input gets the widest values that the reference takes, and makes numbers of, with the rest as they were."""
     base = oracle.inputs(layout.shapes({}))
-    known = oracle.measure_inputs(base)
+    # The first answer was for other values, where the tables have since been found.
+    known = oracle.measure_inputs(base) if oracle.indices else oracle.measure(layout.shapes({}))
+    draws = 1 if oracle.is_slow else _DRAWS
 
     def suits(chosen: Mapping[str, str]) -> bool:
         used = {
@@ -44,7 +46,7 @@ def write_specs(draft: Draft, layout: Layout, oracle: Oracle, ranges: Mapping[st
             if any(re.search(rf"\b{dim}\b", text) for text in chosen.values())
         }
         signature = Signature({f"x{i}": text for i, text in enumerate(chosen.values())}, used)
-        for seed in range(_DRAWS if known else 0):
+        for seed in range(draws if known else 0):
             drawn = make_inputs(signature, Probe.at(layout.example, seed)).values()
             measure = oracle.measure_inputs({**base, **dict(zip(chosen, drawn, strict=True))})
             if measure is None or (known and known.is_finite and not measure.is_finite):

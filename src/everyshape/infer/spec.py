@@ -113,9 +113,7 @@ def _assumptions(
         end = ranges.beyond.get(dim, high)
         is_declared = dim in given.dims or end == layout.declared[dim].high
         fact = f"{dim}={format_range(low, end)}"
-        yield Assumption(
-            fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "experiment")
-        )
+        yield Assumption(fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "guess"))
     yield from layout.assumptions
     for text in whole.where:
         yield Assumption(fact=text, ground="declared" if text in given.where else "experiment")

@@ -207,7 +207,14 @@ def _check_copy(label: str, record: ExportRecord, is_same_call: bool, reference:
     """Raises InputError where the model answers otherwise here than in the script, and so is no reference."""
     if record.outputs is None or not is_same_call:
         return
-    first, second = reference.run([record.example.tensors] * 2)
+    (first,) = reference.run([record.example.tensors])
+    if not isinstance(first, LibraryError):
+        pairs = (
+            (tensor, record.outputs[name]) for name, tensor in first.outputs.items() if name in record.outputs
+        )
+        if all(_is_near(*pair) for pair in pairs):
+            return
+    (second,) = reference.run([record.example.tensors])
     if isinstance(first, LibraryError) or isinstance(second, LibraryError):
         difference = f"raises {first}"
     else:

@@ -1,6 +1,7 @@
 """Far sizes: real runs up a ladder to the sizes that people serve, within a budget of work."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,9 @@ class Ladder:
         """Up to `most` of them, the cheapest first."""
         served = self._share * _WORK_FOR_SERVED
         for pair in self._pairs:
-            self._take_first(self._framed(pair, [_FULL_HD, _OTHER_FRAMES[0]]), served - self._spent())
+            self._take_first(
+                self._framed(pair, [_FULL_HD, _OTHER_FRAMES[0]]), served - self._spent(), math.inf
+            )
         # The longest dim goes first, and the sides of an image last: the frames have stretched those.
         dims = sorted(self._dims, key=lambda dim: (dim in self._flat, -self._signature.example[dim]))
         for dim in dims:
@@ -124,10 +127,10 @@ class Ladder:
             if not self._take(rungs.pop(0), budget - self._spent()):
                 rungs.clear()
 
-    def _take_first(self, rungs: Iterable[Rung], most: float) -> None:
+    def _take_first(self, rungs: Iterable[Rung], most: float, leeway: float = 2) -> None:
+        """One that seems to take over `leeway` times too much gets no dry run."""
         for rung in rungs:
-            # An estimate is low where the work grows faster than the inputs, and seldom much too high.
-            if self._sizing.estimate.at(rung.point) <= 2 * most and self._take(rung, most):
+            if self._sizing.estimate.at(rung.point) <= leeway * most and self._take(rung, most):
                 return
 
     def _take(self, rung: Rung, most: float) -> bool:

@@ -63,6 +63,11 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
                     self._unforkable.add(key)
             return self._servers.get(key)
 
+    def warm_up(self, interpreter: Interpreter, preload: Preload, service: str) -> None:
+        """Have a fork server make one more service's warm-up, whose imports its workers then need not repeat."""
+        if server := self.prepare(interpreter, preload):
+            server.load(Preload(preload.module, warm_up=service))
+
     def is_warm(self, interpreter: Interpreter, preload: Preload) -> bool:
         """Whether a fork server has made this warm-up, which shows that the exporter works."""
         server = self._servers.get((interpreter.path, preload))

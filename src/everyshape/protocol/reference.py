@@ -57,6 +57,8 @@ class ReferenceOutputs(NamedTuple):
 
     outputs: Tensors
     lost_state: tuple[str, ...] = ()
+    # Whether the call left the model other than it was built.
+    changed_it: bool = False
 
 
 # An error may be this many times the largest movement that rounding gave.

@@ -21,7 +21,7 @@ class MethodCall(NamedTuple):
 class Preload:
     """What a fork server imports: a `module` of `everyshape.worker`, and other libraries that its workers will need.
 
-    The exporter in the module `warm_up` then exports once.
+    The service in the module `warm_up`, such as an exporter, then runs once.
     """
 
     module: str

@@ -62,6 +62,13 @@ class _NeedsExample(_Stop):
 class Service:
     """A copy of the model, which is given fake tensors."""
 
+    @staticmethod
+    def warm_up() -> None:
+        """Make the lazy imports of fake tensors, which take two seconds."""
+        if fake_tensors.has_fake_tensors():
+            with fake_tensors.fake_mode():
+                torch.empty(2, 2).sum()
+
     def open(self, model: ModelSpec, threads: int) -> bool:
         """Build the model, and say whether this torch has fake tensors."""
         if not fake_tensors.has_fake_tensors():
@@ -179,7 +186,9 @@ class _Lines:
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         self.calls += 1
-        return self._on_line if not self._is_paused and is_model_code(frame.f_code.co_filename) else None
+        file = frame.f_code.co_filename
+        # Python generates the methods of named tuples and dataclasses, ours among them, under that name.
+        return self._on_line if not self._is_paused and file != "<string>" and is_model_code(file) else None
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
@@ -199,8 +208,9 @@ class _Recorder:
         self._lines = lines
 
     def __call__(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        result = operator.function(*arguments, **keywords)
         name, line, count = self._lines.name_call(operator)
+        with self._lines.paused(counts_calls=False):
+            result = operator.function(*arguments, **keywords)
         # Count 0 has the latest, for a loop that runs longer at another size.
         self.results[name, line, count] = self.results[name, line, 0] = _without_values(result)
         return result

@@ -44,6 +44,8 @@ _MOST_NUMBERS = 32
 _MOST_SUSPECTS = 8
 # Up to this many numbers in the weights and inputs, threads cost more than they save, and far more on a busy machine.
 _FEW_NUMBERS = 2**17
+# Testing a call's changes takes two more. Beyond this many numbers that is not repeated once they were only a cache.
+_MANY_NUMBERS = 2**21
 
 
 def _captured_as(module: torch.nn.Module) -> str | None:
@@ -71,7 +73,7 @@ class Service:
         torch.set_num_threads(threads)
         self._spec, self._threads = model, threads
         self._build(copy_parameters=False)
-        self._has_sorts = False
+        self._has_sorts = self._is_harmless = False
         self._stateful: tuple[str, ...] = ()
         return ModelFacts(
             weights=weights_digest(self.model.module),
@@ -146,13 +148,16 @@ class Service:
             self._restore()
             raise
         changed = self._restore()
-        if not self.checks_state or not (changed or after):
-            return ReferenceOutputs(outputs)
+        is_large = self._weight_count + sum(tensor.array.size for tensor in inputs.values()) > _MANY_NUMBERS
+        is_doubtful = changed and not (is_large and self._is_harmless)
+        if not self.checks_state or not (is_doubtful or after):
+            return ReferenceOutputs(outputs, (), changed)
         earlier = after or inputs
         is_lost = not self._gives(outputs, earlier, inputs) and self._gives(outputs, None, inputs)
+        self._is_harmless = changed and not (is_lost or self._stateful)
         if is_lost and not self._stateful:
             self._stateful = self._state_that_matters(outputs, earlier, inputs)
-        return ReferenceOutputs(outputs, self._stateful if is_lost else ())
+        return ReferenceOutputs(outputs, self._stateful if is_lost else (), changed)
 
     def rerun(
         self,
