@@ -38,7 +38,7 @@ def note_unsafe_operators(run: CellRun) -> None:
 
 
 def _unsafe(targets: Sequence[Target], called: Mapping[str, Sequence[str]], record: Record) -> Iterator[str]:
-    """`called` has the functions that the model calls, each with the modes that it is given. The first target is ours."""
+    """`called` has the functions that the model calls, each with its modes. The first target is ours."""
     for case_id in sorted({case for target in targets for case in record.cases_on(target)}):
         family, _, name = case_id.partition("/")
         modes = called.get(name, called.get(name.rsplit(".", 1)[0]))

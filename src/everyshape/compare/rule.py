@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from everyshape.compare.ranking import Pairs, in_the_same_order
 from everyshape.compare.suspects import Suspects, own_rounding
 from everyshape.compare.usual import UsualNoise, beyond, joined, typical_size
 from everyshape.protocol.reference import PERTURBATIONS, Rerun
@@ -32,6 +33,8 @@ class Expected(Protocol):
     name: str
     # Whether each rerun takes long enough to be worth sparing.
     is_costly: bool
+    # How many of them are worth making in search of a tie.
+    affordable_reruns: int
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
         """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
@@ -86,7 +89,7 @@ def compare(
     if len(got) != len(reference.outputs):
         message = f"the graph gives {len(got)} outputs; {reference.name} gives {len(reference.outputs)}"
         return Comparison("differ", message, aspect="count")
-    pairs = {
+    pairs: Pairs = {
         name: (actual, expected)
         for (name, expected), actual in zip(reference.outputs.items(), got, strict=True)
         if keep.get(name, True) is not None
@@ -96,6 +99,10 @@ def compare(
             if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reference):
                 return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
             return different
+    reordered = 0
+    if reference.is_costly and not keep and tolerance is None:
+        # It would take too many reruns to meet each such tie by chance.
+        pairs, reordered = in_the_same_order(pairs)
     found = [
         Suspects(name, actual, expected, places)
         for name, (actual, expected) in pairs.items()
@@ -108,8 +115,8 @@ def compare(
             suspects.allowed = tolerance.atol + tolerance.rtol * magnitudes
             return _differ(suspects, reference.name)
     doubted = [suspects.places for suspects in found]
-    if found:
-        _explain(found, reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"], expects_ties)
+    if found and not _explain(found, reference, [t for t in got if t.array.dtype.kind == "i"], expects_ties):
+        return Comparison("untried", "a few elements differ, and the model is too slow to rule out a tie")
     for suspects, places in zip(found, doubted, strict=True):
         if not (len(suspects) or suspects.ties):
             reference.note_rounding(suspects.name, suspects.got, places)
@@ -117,7 +124,7 @@ def compare(
             message = f"{output_label(suspects.name)} has an index twice in a row, where {reference.name} has each once"
             return Comparison("differ", message, suspects.name, aspect="values")
     wrong = [_differ(suspects, reference.name) for suspects in found if len(suspects)]
-    agree = Comparison("agree", ties=sum(suspects.ties for suspects in found))
+    agree = Comparison("agree", ties=reordered + sum(suspects.ties for suspects in found))
     return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
 
 
@@ -161,6 +168,8 @@ def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
         changed = min(sizes) < max(sizes)
         if changed and min(sizes) <= got.array.size <= max(sizes) and got.array.size != sizes[0]:
             return True
+        if count >= reference.affordable_reruns:
+            return changed
         if count == (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL and not changed:
             break
     return False
@@ -182,11 +191,11 @@ def _suspicious(
 
 def _explain(
     found: Sequence[Suspects], reference: Expected, indices: Sequence[Tensor], expects_ties: bool
-) -> None:
-    """Rerun the reference until every suspect is explained, or no more can be."""
+) -> bool:
+    """Rerun the reference until every suspect is explained, or no more can be. False where that would take too long."""
     is_hasty = reference.is_costly and not expects_ties
     if is_hasty and any(suspects.is_gross() for suspects in found):
-        return
+        return True
     if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
     can_jump = False
@@ -199,13 +208,17 @@ def _explain(
                 suspects.thin_out(can_jump and count > 1)
         # A repeated index may be valid, which only a rerun that repeats one too can show.
         if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
-            return
+            return True
+        is_spent = count >= reference.affordable_reruns and can_jump and reference.is_sized_by_data()
+        if is_spent:
+            return any(suspects.is_gross() for suspects in found)
         is_pinned = all(suspects.may_be_pinned() for suspects in found if len(suspects))
         is_patient = (count < _LEAST_RERUNS and not is_hasty) or (expects_ties and (can_jump or is_pinned))
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
-            return
+            return True
     for suspects in found:
         suspects.excuse_the_countless()
+    return True
 
 
 def _differ(suspects: Suspects, reference: str) -> Comparison:

@@ -45,6 +45,8 @@ _COSTLY_WORK = 1e9
 _SLOW_WORK, _SLOW_BYTES = 1.5e10, 16 * 2**20
 # The usual noise comes from as many reruns as this much work allows, and from no fewer than the second.
 _WORK_FOR_USUAL_NOISE, _FEWEST_RERUNS = 1e10, 3
+# The same for the search for a tie in a model whose shapes depend on data.
+_WORK_FOR_TIES, _FEWEST_FOR_TIES = 5e11, 4
 # What the host may spend on answers that other cells will ask for again, and on those of a lone search.
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20
 
@@ -74,7 +76,9 @@ class Answer:
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
         self._is_repeatable = self.one_pass_variance = False
-        self.is_slow = answers.estimate.at(probe.sizes) > _SLOW_WORK or self.bytes > _SLOW_BYTES
+        work = answers.estimate.at(probe.sizes)
+        self.affordable_reruns = max(_FEWEST_FOR_TIES, int(_WORK_FOR_TIES / max(work, 1)))
+        self.is_slow = work > _SLOW_WORK or self.bytes > _SLOW_BYTES
         self.is_costly = self.is_slow or answers.is_costly
 
     def with_one_pass_variance(self) -> "Answer":

@@ -27,7 +27,8 @@ ONE_PASS_NOISE = (
     "this runtime's layer norm takes its variance in one pass, and so is far less exact than eager's where an input's "
     "mean is large beside its spread. That was allowed for"
 )
-# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed. For a costly model, one is enough.
+# After this many mismatches and no tie, the model is taken to have no ties, until that is confirmed.
+# For a costly model, one is enough.
 _MISMATCHES_BEFORE_HASTE = 3
 # Most outputs differ within their first few elements, which spares a pass over the rest.
 _GLANCE = 16

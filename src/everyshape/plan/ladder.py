@@ -78,7 +78,7 @@ class Ladder:
         return next(size for example, size in _SERVED if self._signature.example[dim] < example)
 
     def _smallest_taken(self) -> Point:
-        """The sizes of the dims that a rung does not stretch. An image of a few pixels is no cheaper than a small one."""
+        """The sizes of the dims that a rung does not stretch. A few pixels cost as much as a small image."""
         domain, example = self._domain, self._signature.example
         wanted = {dim: example[dim] // 4 if dim in self._flat else low for dim, low in domain.lowest.items()}
         point = domain.nearest(wanted)
