@@ -57,8 +57,9 @@ class TestManyExports:
             "--input ids=int64[b,t]:0..49",
             "--input lengths=int64[b]:1..t",
             "--input padding_mask=padding[b,t]:full+right+left+(empty)",
-            "--dim b=1..4,t=1..300",
+            "--dim b=1..,t=1..",
         ]
+        assert by_file(many)["encoder.onnx"]["reach"]["t"]["end"] == 300
 
     def test_a_deep_cache_takes_the_flags_of_a_shallow_one_and_is_stepped(self, many):
         shallow, deep = (by_file(many)[f"decoder{layers}.onnx"] for layers in (2, 8))

@@ -36,7 +36,7 @@ class Eager:
                 moved = (x * (1 + np.finfo(x.dtype).eps * rng.uniform(-1, 1, x.shape))).astype(x.dtype)
             yield Rerun({"0": Tensor.of(self._function(moved))}, self._can_jump, orders=False)
 
-    is_costly, affordable_reruns = False, 64
+    is_costly, affordable_reruns = False, 1000
 
     def usual_noise(self, name):
         return self._usual

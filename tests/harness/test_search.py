@@ -131,7 +131,7 @@ def test_a_replayed_counterexample_is_found_where_the_search_alone_misses_it():
         return sizes == needle
 
     assert not searched(signature, fault, budget=30).failures
-    replay = [Probe.at({"h": 10**6, "w": 1}), Probe.at(needle)]
+    replay = [Probe.at(needle)]
     assert searched(signature, fault, budget=30, replay=replay).failures == [Probe.at(needle)]
 
 

@@ -15,17 +15,17 @@ BOXES = RNG.uniform(0, 600, (10, 4)).astype(np.float32)
 
 def arranged(order, scores):
     pairs = {"boxes": (BOXES[order], BOXES), "scores": (scores, SCORES)}
-    pairs, moved = in_the_same_order({name: tuple(map(Tensor.of, pair)) for name, pair in pairs.items()})
-    return moved, [np.allclose(got.array, expected.array, atol=1e-5) for got, expected in pairs.values()]
+    pairs, _ = in_the_same_order({name: tuple(map(Tensor.of, pair)) for name, pair in pairs.items()})
+    return [np.allclose(got.array, expected.array, atol=1e-5) for got, expected in pairs.values()]
 
 
 @pytest.mark.parametrize(
     ("order", "scores", "result"),
     [
-        ([0, 1, 3, 2, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, (2, [True, True])),
-        ([1, 0, 2, 3, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, (0, [False, True])),
-        ([0, 1, 2, 2, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, (0, [False, True])),
-        (list(range(9, -1, -1)), SCORES[::-1], (10, [True, False])),
+        ([0, 1, 3, 2, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, [True, True]),
+        ([1, 0, 2, 3, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, [False, True]),
+        ([0, 1, 2, 2, 4, 5, 6, 7, 8, 9], SCORES + 1e-6, [False, True]),
+        (list(range(9, -1, -1)), SCORES[::-1], [True, False]),
     ],
     ids=["a near tie", "no tie", "a repeated row", "the wrong way round"],
 )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from everyshape.diagnose.condition import ConditionResult
-from everyshape.plan.edges import Change, Edge
+from everyshape.plan.edges import EdgeKind, Edge
 from everyshape.protocol.place import Place
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe
@@ -87,7 +87,7 @@ class _Thresholds:
         def remoteness(edge: Edge) -> int:
             return abs(edge.after[edge.line.lead] - self._trials.signature.example[edge.line.lead])
 
-        for edge in sorted((edge for edge in edges if edge.change is not Change.LIMIT), key=remoteness):
+        for edge in sorted((edge for edge in edges if edge.kind is not EdgeKind.LIMIT), key=remoteness):
             if not self._is_covered(edge.after):
                 with contextlib.suppress(Stopped):
                     self._add(edge.line, edge.before, edge.after, edge)

@@ -157,9 +157,14 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
 
 
 class Prober:
-    """Sends probes through the reference and a loaded graph, and compares the two."""
+    """Sends probes through the reference and a loaded graph, and compares the two.
 
-    def __init__(self, session: RuntimeSession, comparisons: Comparisons) -> None:
+    One that `is_lenient` lets an output pass that breaks its declared shape, and keeps the first such as `broken`.
+    """
+
+    def __init__(self, session: RuntimeSession, comparisons: Comparisons, is_lenient: bool = False) -> None:
+        self._is_lenient = is_lenient
+        self.broken: Outcome | None = None
         self.session, self.comparisons, self._graph = session, comparisons, session.graph
         self._batch_size, self._singly = 1, 0
         # The next batch, which the reference works on while this one is run and compared.
@@ -251,7 +256,9 @@ class Prober:
         else:
             outcome = self.comparisons(session.binding.arrange(got, answer.outputs), answer)
             if session.holds_to_declarations and artifact and not outcome.failed:
-                outcome = broken_declaration(artifact, session.binding.feed(answer.inputs), got) or outcome
+                broken = broken_declaration(artifact, session.binding.feed(answer.inputs), got)
+                self.broken = self.broken or broken
+                outcome = outcome if self._is_lenient else broken or outcome
         if outcome.failed:
             session.note_failure()
         return outcome

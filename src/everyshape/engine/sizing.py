@@ -18,7 +18,7 @@ from everyshape.spec.expression import Sizes
 _LARGEST_AT_ONCE = 3
 
 
-class Cost(NamedTuple):
+class RunCost(NamedTuple):
     """The work of one run on either side, and the bytes that a worker needs for it."""
 
     work: float
@@ -80,7 +80,7 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
             known[key] = self._model.find_tests(sizes) if self._model else None
         return known[key]
 
-    def cost(self, sizes: Sizes, is_usual: bool = False) -> Cost:
+    def cost(self, sizes: Sizes, is_usual: bool = False) -> RunCost:
         """Counted where a dry run gets through, and else scaled from the nearest sizes whose cost is known.
 
         Where the model's path `is_usual`, the graph's dry run will do, which is the quicker.
@@ -95,7 +95,7 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
         else:
             work = max(work, self.estimate.at(sizes))
         largest = max(self._signature.bytes_at(sizes), *(run.largest for run in runs))
-        return Cost(work, _LARGEST_AT_ONCE * largest)
+        return RunCost(work, _LARGEST_AT_ONCE * largest)
 
     def shapes_differ(self, sizes: Sizes) -> Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]]:
         """The graph's shape and the model's, of each output for which they differ."""

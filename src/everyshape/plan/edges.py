@@ -41,7 +41,7 @@ _MORE_SYMBOLIC_RUNS, _MORE_SYMBOLIC_RUNS_IF_LARGE = 8, 2
 _INDEX_WIDTH = 2**30
 
 
-class Change(enum.Enum):
+class EdgeKind(enum.Enum):
     """What happens at an edge."""
 
     # The model takes another path.
@@ -63,7 +63,7 @@ class Edge:
     `what` happens in words, and a test that fails beyond it is its `condition`.
     """
 
-    change: Change
+    kind: EdgeKind
     line: Line
     before: Point
     after: Point
@@ -89,9 +89,9 @@ class Edges:
 
 
 # One way in which a dry run differs from the example's: in what, where, and in which direction.
-_Mark = tuple[Change, Place, int]
-_RAISES: _Mark = (Change.LIMIT, Place(), 0)
-_WRONG_SHAPE: _Mark = (Change.SHAPE, Place(), 0)
+_Mark = tuple[EdgeKind, Place, int]
+_RAISES: _Mark = (EdgeKind.LIMIT, Place(), 0)
+_WRONG_SHAPE: _Mark = (EdgeKind.SHAPE, Place(), 0)
 
 
 def farthest(dim: str, signature: Signature, domain: Domain) -> int:
@@ -153,7 +153,7 @@ class EdgeFinder:
         ends = (
             e.before[dim]
             for e in self.edges.found
-            if e.change is Change.INDEX_WIDTH and e.line.lead == dim and not e.line.follow
+            if e.kind is EdgeKind.INDEX_WIDTH and e.line.lead == dim and not e.line.follow
         )
         return min([farthest(dim, self._signature, self._domain), *ends])
 
@@ -167,7 +167,7 @@ class EdgeFinder:
         known: set[str] = set()
         self._solve([*(tests or ()), *self._more_tests(tests is not None)], start, known)
         near = self._signature.domain
-        beyond = [e.after for e in self.edges.found if e.change is Change.PATH]
+        beyond = [e.after for e in self.edges.found if e.kind is EdgeKind.PATH]
         beyond = sorted(beyond, key=near.__contains__)
         if self.is_large:
             beyond = [point for point in beyond if point not in near]
@@ -207,7 +207,7 @@ class EdgeFinder:
             if after and (before := line.beside(after, base[line.lead])):
                 is_wide = any(int(number) >= _INDEX_WIDTH for number in re.findall(r"\b\d+", test.condition))
                 edge = Edge(
-                    Change.INDEX_WIDTH if is_wide else Change.PATH,
+                    EdgeKind.INDEX_WIDTH if is_wide else EdgeKind.PATH,
                     line,
                     before,
                     after,
@@ -226,7 +226,7 @@ class EdgeFinder:
             if _RAISES in marks:
                 return  # The scan of its line will find the same limit, and whether it is one.
             self._seen[edge.line.lead] |= marks
-            if edge.change is Change.PATH:
+            if edge.kind is EdgeKind.PATH:
                 self._seen[edge.line.lead] |= self._graph_marks(edge.after)
                 edge = self._with_small_others(edge, other_side.holds)
         self.edges.found.append(edge)
@@ -272,7 +272,7 @@ class EdgeFinder:
         before, after = line.bisect(
             last, rejected, lambda point: _RAISES in self._model_marks(point), self._likely
         )
-        return Edge(Change.LIMIT, line, before, after, str(self._sizing.model(after).error))
+        return Edge(EdgeKind.LIMIT, line, before, after, str(self._sizing.model(after).error))
 
     def _find_between(self, line: Line, start: Point, end: Point) -> bool:
         """Add the first edge behind what is new at `end`, the model's before the graph's. False where nothing is."""
@@ -296,7 +296,7 @@ class EdgeFinder:
                 marks_at(after) & new, key=lambda mark: (-mark[2], mark[1].line or 0, mark[1].node or "")
             )
             self._seen[line.lead] |= (self._model_marks(after) | self._graph_marks(after)) - {_RAISES}
-            if change is Change.PATH and new.isdisjoint(self._model_marks(after, 2 * MOST_KNOWN_ELEMENTS)):
+            if change is EdgeKind.PATH and new.isdisjoint(self._model_marks(after, 2 * MOST_KNOWN_ELEMENTS)):
                 return True  # Only a tensor has grown too large to keep its values.
             edge = Edge(change, line, before, after, self._in_words(change, after), place)
             self.edges.found.append(self._with_small_others(edge, has_changed))
@@ -324,8 +324,8 @@ class EdgeFinder:
         is_wrong = run.error or (self._sizing.has_model and self._sizing.shapes_differ(point))
         return {_WRONG_SHAPE} if is_wrong else _other_path(run, self._graph)
 
-    def _in_words(self, change: Change, point: Point) -> str:
-        if change is not Change.SHAPE:
+    def _in_words(self, change: EdgeKind, point: Point) -> str:
+        if change is not EdgeKind.SHAPE:
             return ""
         for name, (ours, theirs) in self._sizing.shapes_differ(point).items():
             return f"{output_label(name)} is inferred as {ours}, where the model has {theirs}"
@@ -338,7 +338,7 @@ def _other_path(run: DryRun, usual: DryRun) -> set[_Mark]:
     for place in {*run.path, *(usual.path if run.is_whole and usual.is_whole else ())}:
         count, expected = run.path.get(place), usual.path.get(place)
         if place.node and count is not None and count != expected:
-            marks.add((Change.NODE, place, 0))
+            marks.add((EdgeKind.NODE, place, 0))
         elif place.file and count != expected and (run.is_whole or (count or 0) > (expected or 0)):
-            marks.add((Change.PATH, place, 1 if (count or 0) > (expected or 0) else -1))
+            marks.add((EdgeKind.PATH, place, 1 if (count or 0) > (expected or 0) else -1))
     return marks

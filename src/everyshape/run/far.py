@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from everyshape.engine.binding import Binding
 from everyshape.engine.graphs.base import Graph
-from everyshape.engine.sizing import Cost, Sizing
+from everyshape.engine.sizing import RunCost, Sizing
 from everyshape.engine.watcher import watching_branches
 from everyshape.events import Planning
 from everyshape.evidence import Gap, Missing
 from everyshape.options import DEFAULT_SHAPES
-from everyshape.plan.edges import Change, Edge, EdgeFinder, Edges
+from everyshape.plan.edges import EdgeKind, Edge, EdgeFinder, Edges
 from everyshape.plan.ladder import Ladder, Rung
 from everyshape.problem import Bound
 from everyshape.protocol.dry_run import SizeTest
@@ -51,7 +51,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         self.edges, self.bounds = Edges(), dict(spec.bounds)
         self.most = self._options.shapes // _SHARE_OF_SHAPES if self._options.shapes else DEFAULT_SHAPES
         self._rungs: list[Rung] = []
-        self._costs: dict[Probe, Cost] = {}
+        self._costs: dict[Probe, RunCost] = {}
         self._refused: set[str] = set()
         self._table_ends: set[Probe] = set()
         self._is_alone = graph.answers.reference.checked_graph is not None
@@ -91,7 +91,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         """The cheapest first. Raises Stopped."""
         left = _WORK_FOR_EDGES
         for edge in sorted(self._far_edges(), key=lambda edge: self._cost(edge.after).work):
-            if edge.change is Change.LIMIT:
+            if edge.kind is EdgeKind.LIMIT:
                 self._confirm_limit(trials, edge)
                 continue
             if self._is_alone and self._probe(edge.after) in self._table_ends:
@@ -142,7 +142,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         passed = [
             edge
             for edge, outcome in outcomes
-            if edge.change is Change.PATH and outcome and outcome.kind == "pass"
+            if edge.kind is EdgeKind.PATH and outcome and outcome.kind == "pass"
         ]
         return sorted(passed, key=lambda edge: edge.after[edge.line.lead])
 
@@ -185,7 +185,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             share = min(1, (options.shapes or DEFAULT_SHAPES) / usual)
             within = Domain(ranges, self.domain.conditions)
             self._rungs = Ladder(sizing, self._signature, within, options.memory, share).rungs(self.most)
-        self._costs = {self._probe(rung.point): Cost(rung.work, 0) for rung in self._rungs} | self._costs
+        self._costs = {self._probe(rung.point): RunCost(rung.work, 0) for rung in self._rungs} | self._costs
 
     def _surely_ends_at(self, edge: Edge) -> bool:
         """Whether dry runs leave no doubt that a dim ends there: at a table's end, or where the model says so."""
@@ -193,7 +193,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         is_table = self._sizing.graph(edge.after).ends_a_table and edge.before[lead] >= SHORTEST_TABLE
         if is_table:
             self._table_ends.add(self._probe(edge.after))
-        if edge.change is not Change.LIMIT:
+        if edge.kind is not EdgeKind.LIMIT:
             return is_table and self._is_alone
         if model.is_refusal or model.ends_a_table:
             self._refused.add(lead)
@@ -211,7 +211,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         return [
             edge
             for edge in self.edges.found
-            if edge.after not in self._signature.domain and edge.change is not Change.INDEX_WIDTH
+            if edge.after not in self._signature.domain and edge.kind is not EdgeKind.INDEX_WIDTH
         ]
 
     def _confirm_limit(self, trials: Trials, edge: Edge) -> None:
@@ -299,7 +299,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
     def _is_within_bounds(self, point: Point) -> bool:
         return all(point[dim] <= bound.size for dim, bound in self.bounds.items())
 
-    def _cost(self, point: Point) -> Cost:
+    def _cost(self, point: Point) -> RunCost:
         if (probe := self._probe(point)) not in self._costs:
             self._costs[probe] = self._sizing.cost(point)
         return self._costs[probe]
@@ -309,4 +309,4 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
 
 
 def _must_run(edge: Edge) -> bool:
-    return edge.change in (Change.PATH, Change.SHAPE)
+    return edge.kind in (EdgeKind.PATH, EdgeKind.SHAPE)

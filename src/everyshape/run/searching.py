@@ -115,13 +115,18 @@ class GraphSearch:
             prober, trials, searched = self._search(Comparisons(comparator, may_hurry=False))
         elif not searched.failures and (stricter := comparator.tightened(trials.outcomes.values())):
             prober, trials, searched = self._search(Comparisons(stricter))
-        trials.attempt = prober.attempt
         # Only a user's model is fed its own outputs. A case declares all that it is to be given.
         is_stepped = self._run.cell.problem.case is None and not (searched.failures or trials.ended)
         stepped = run_steps(prober) if is_stepped else Stepped(0)
         if stepped.failure:
             probe, trials.outcomes[probe] = stepped.failure
             searched = searched._replace(shapes=trials.by_shape(), failures=[probe], minimal=True)
+        # A wrong declared shape would hide every other fault, so it counts only where there is none.
+        if prober.broken and searched.failures:
+            evidence.note([f"also, {prober.broken.message}"])
+        elif prober.broken:
+            prober, trials, searched = self._search(prober.comparisons, is_lenient=False)
+        trials.attempt = prober.attempt
         self._add_search(trials, searched, prober.comparisons.comparator)
         if searched.failures:
             self._add_failure(prober, trials, searched)
@@ -149,8 +154,10 @@ class GraphSearch:
                 }
                 trials.domain = trials.signature.domain_up_to(highest)
 
-    def _search(self, comparisons: Comparisons) -> tuple[Prober, Trials, SearchResult]:
-        prober = Prober(self._session, comparisons)
+    def _search(
+        self, comparisons: Comparisons, is_lenient: bool = True
+    ) -> tuple[Prober, Trials, SearchResult]:
+        prober = Prober(self._session, comparisons, is_lenient)
 
         def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
             outcomes = prober.attempt(probes)

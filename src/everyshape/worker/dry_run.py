@@ -51,11 +51,11 @@ _Line = tuple[str, int]
 _Call = tuple[str, _Line, int]
 
 
-class _Stop(BaseException):
+class _Enough(BaseException):
     """Ends a run early. It is no Exception, so that the model cannot catch it."""
 
 
-class _NeedsExample(_Stop):
+class _NeedsExample(_Enough):
     """An operator depends on data."""
 
 
@@ -142,7 +142,7 @@ class Service:
             with self._model.inference(), intercepting(handler), lines.counting():
                 returned = self._model.call(leaves)
             return self._model.outputs(returned), None
-        except (Exception, SystemExit, _Stop) as error:
+        except (Exception, SystemExit, _Enough) as error:
             return {}, error
         finally:
             with contextlib.suppress(StateLost):
@@ -196,7 +196,7 @@ class _Lines:
             self.counts[self._latest] += 1
             self._total += 1
             if self._total > _MOST_LINES:
-                raise _Stop
+                raise _Enough
         return self._on_line
 
 
@@ -245,7 +245,7 @@ class _Faker:
         self.count += 1
         is_symbolic = self._mode.shape_env is not None
         if self.count > self._most or (is_symbolic and self._lines.calls > _MOST_SYMBOLIC_CALLS):
-            raise _Stop
+            raise _Enough
         try:
             with self._lines.paused(counts_calls=is_symbolic):
                 result = self._result(operator, arguments, keywords)
@@ -306,7 +306,7 @@ class _Faker:
             raise _NeedsExample
         known = self._example.get(call, self._example.get((*call[:2], 0)))
         if known is None:
-            raise _Stop
+            raise _Enough
         self.took_a_shape |= not isinstance(known, bool)
         return self._with_blanks(known)
 

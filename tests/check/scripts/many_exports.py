@@ -75,6 +75,7 @@ def export_decoder(name, layers, **options):
     cached = [f"past.{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]
     axes = {name: {0: "batch", 2: "past"} for name in cached}
     axes |= {"input_ids": {0: "batch", 1: "new"}, "position_ids": {0: "batch", 1: "new"}}
+    axes |= {name.replace("past", "present"): {0: "batch", 2: "total"} for name in cached}
     export(
         Decoder(layers, **options),
         (
