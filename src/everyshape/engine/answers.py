@@ -327,7 +327,7 @@ class Answers:
         if self.example.lost_state or (self.example.is_costly and not self.example.changed_the_model):
             return
         domain = self.signature.domain
-        points = [self.signature.example, domain.nearest(domain.lowest)]
+        points = [domain.nearest(domain.lowest), None if self.example.is_slow else self.signature.example]
         others = [Probe.at(point, self.seed + 1) for point in points if point]
         with contextlib.suppress(WorkerLost, ReferenceLost):
             replies = self.reference.run([self.inputs(probe) for probe in others], after=self.example.inputs)

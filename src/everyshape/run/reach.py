@@ -15,7 +15,7 @@ from everyshape.spec.domain import Domain
 
 # Sizes that people use for images and lengths. Those nearest to the example's are tried, and only where it has a dim of
 # at least the third.
-_COMMON_SIZES, _COMMON_TRIED, _LONG = (32, 64, 128, 224, 256, 320, 384, 512, 640, 1024), 3, 24
+_COMMON_SIZES, _COMMON_TRIED, _LONG = (32, 64, 128, 224, 256, 320, 384, 512, 640, 1024, 1280, 2048), 3, 24
 _WORK_FOR_COMMON_SIZES = 1e11
 # A size is degenerate where it is 0, or where the example's is at least this many times as large.
 _DEGENERATE_RATIO = 8
