@@ -19,6 +19,8 @@ _SHARE_OF_A_JUMP = 1 / 4
 _SAMPLE = 509
 # Among millions of elements, a few lie in the tail of some kernel's error. A fault is either larger or more common.
 _ELEMENTS_PER_STRAY = 256
+# Where a rerun takes a second or more, one in so many may lie the margin further out again.
+_ELEMENTS_PER_OUTLIER = 2**16
 # In a model that is slow to run, this share of the elements may reach the greatest noise at their place. A smaller
 # share would send more inputs to reruns.
 _NOISIER_SHARE = 1 / 16
@@ -29,35 +31,34 @@ _CHANNEL_SPREAD, _FEWEST_AT_A_PLACE = 4, 32
 # This far up among its magnitudes lie the large elements of an output.
 _AMONG_THE_LARGEST = 0.99
 # This many elements stay in the processor's cache through all the steps of a comparison.
-_BLOCK = 2**15
+_BLOCK = 2**16
 
 
 def beyond(
     got: Tensor, expected: Tensor, counted: Any, relative: float, absolute: float, floor: Any = 0.0
 ) -> Iterator[Any]:
     """Block by block, the flat places of the `counted` floats whose error exceeds both the `floor` and a tolerance."""
-    dtype = np.result_type(got.array, expected.array, np.float32)
-    floor, largest = np.asarray(floor, dtype), np.finfo(dtype).max
-    blocks = np.nditer(
-        [got.array, expected.array, floor, np.asarray(counted)],
-        ["external_loop", "buffered", "zerosize_ok"],
-        op_dtypes=[dtype, dtype, dtype, np.dtype(bool)],
-        order="C",
-        buffersize=_BLOCK,
-    )
-    lowest, start = floor.min(), 0
-    for ours, theirs, floors, counts in blocks:
-        start += len(ours)
+    dtype, shape = np.result_type(got.array, expected.array, np.float32), expected.array.shape or (1,)
+    lowest, largest = dtype.type(np.min(floor)), np.finfo(dtype).max
+    flat = got.array.reshape(-1), expected.array.reshape(-1)
+    for start in range(0, expected.array.size, _BLOCK):
+        ours, theirs = (each[start : start + _BLOCK].astype(dtype, copy=False) for each in flat)
         with np.errstate(all="ignore"):
             errors = np.abs(ours - theirs)
-            if errors.max() <= lowest:
+            if not len(places := np.flatnonzero(~(errors <= lowest))):
                 continue
-            allowed = np.maximum(np.minimum(relative * np.abs(theirs) + absolute, largest), floors)
-        places = np.flatnonzero(~(errors <= allowed))
+            ours, theirs, errors = ours[places], theirs[places], errors[places]
+            is_left = ~(errors <= np.minimum(relative * np.abs(theirs) + absolute, largest))
         # Equal infinities, and NaN on both sides, leave no number to compare.
-        a, b = ours[places], theirs[places]
-        if len(places := places[counts[places] & (a != b) & ~(np.isnan(a) & np.isnan(b))]):
-            yield places + (start - len(ours))
+        is_left &= (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+        places, errors = places[is_left] + start, errors[is_left]
+        if len(places) and (np.ndim(floor) or counted is not True):
+            index = np.unravel_index(places, shape)
+            places = places[
+                np.broadcast_to(counted, shape)[index] & ~(errors <= np.broadcast_to(floor, shape)[index])
+            ]
+        if len(places):
+            yield places
 
 
 def joined(blocks: Iterator[Any]) -> Any:
@@ -77,10 +78,10 @@ class UsualNoise:
     relative: float
     typical: float
     large: float
-    # For each place, half the digits of a middling element.
-    widest: Any
     axis: int = -1
     most: Any = None
+    # Whether the noise differs much from one place to another.
+    has_channels: bool = False
     grows: bool = False
 
     @classmethod
@@ -106,7 +107,8 @@ class UsualNoise:
         if not len(places):
             return None
         rank, indices = 1 / 4 if is_costly else 0, np.unravel_index(places, shape)
-        axis = _noisiest_axis(noise, indices, shape) if is_costly else -1
+        channels = _axis_of_channels(noise, indices, shape) if is_costly else None
+        axis = channels or -1
         epsilon, typical = epsilon_of(expected.dtype), typical_size(expected.array)
         # Movement beyond this comes from ties, which excuse no error but another valid choice.
         jump = epsilon**0.5 * typical if can_jump or not is_costly else np.inf
@@ -117,15 +119,25 @@ class UsualNoise:
         most = None
         if is_costly and most_strays(expected):
             most = np.minimum(_ranked(noise, indices[axis], shape[axis], 1), jump)
-        widest = epsilon**0.5 * _ranked(np.abs(exact[telling]), indices[axis], shape[axis], 1 / 2)
         large = typical_size(expected.array, _AMONG_THE_LARGEST) if is_costly else 0.0
-        return cls(low, elsewhere, relative, typical, large, widest, axis, most)
+        return cls(low, elsewhere, relative, typical, large, axis, most, has_channels=channels is not None)
 
-    def widened(self, times: float, grows: bool) -> "UsualNoise":
-        """This many times as much, up to the `widest`. One that `grows` does so with the output's elements."""
-        low = np.maximum(self.low, np.minimum(self.low * times, self.widest))
-        elsewhere = max(self.elsewhere, min(self.elsewhere * times, float(np.median(self.widest))))
-        return replace(self, low=low, elsewhere=elsewhere, grows=grows)
+    def largest_errors(self, got: Tensor, expected: Tensor, places: Any) -> Any:
+        """Of the errors at some flat places, the largest in each channel; with no channels, the largest of all."""
+        errors = np.nan_to_num(
+            np.abs(got.array.reshape(-1)[places] - expected.array.reshape(-1)[places]), posinf=0
+        )
+        if not self.has_channels:
+            return float(errors.max(initial=0))
+        largest = np.zeros(len(self.low))
+        if self._has_places(expected):
+            np.maximum.at(largest, np.unravel_index(places, expected.array.shape)[self.axis], errors)
+        return largest
+
+    def widened(self, errors: Any, grows: bool) -> "UsualNoise":
+        """At least these `largest_errors`. One that `grows` does so with the output's elements."""
+        elsewhere = max(self.elsewhere, float(np.min(errors)))
+        return replace(self, low=np.maximum(self.low, errors), elsewhere=elsewhere, grows=grows)
 
     def doubts(self, got: Tensor, expected: Tensor, counted: Any, relative: float, absolute: float) -> Any:
         """The flat places of the errors that need reruns, being beyond this noise and beyond a tolerance."""
@@ -139,11 +151,10 @@ class UsualNoise:
             return left
         times = self._times(got, expected, left, self.most if is_rare else self.low)
         is_few = np.count_nonzero(~(times < 1)) <= most_strays(expected)
-        return left[:0] if is_few and (times < MARGIN).all() else left
-
-    def excess(self, got: Tensor, expected: Tensor, places: Any) -> float:
-        """How many times the low noise the largest of some errors is."""
-        return float(self._times(got, expected, places, self.low).max(initial=0))
+        # The more elements an output has, the further the last of them reach.
+        in_the_tail = expected.array.size // _ELEMENTS_PER_OUTLIER if self.grows else 0
+        is_near = np.count_nonzero(~(times < MARGIN)) <= in_the_tail and (times < MARGIN**2).all()
+        return left[:0] if is_few and is_near else left
 
     def _times(self, got: Tensor, expected: Tensor, places: Any, noise: Any) -> Any:
         if self._has_places(expected):
@@ -176,16 +187,13 @@ def _ranked(values: Any, places: Any, count: int, rank: float) -> Any:
     return np.where(counts > 0, ordered[np.minimum(chosen, len(values) - 1)], values.min())
 
 
-def _noisiest_axis(noise: Any, indices: Sequence[Any], shape: Sequence[int]) -> int:
-    """The axis of the channels, as where a detector has its boxes beside its scores, or else the last."""
-    spreads = {-1: float(_CHANNEL_SPREAD)}
-    for axis in (
-        axis for axis in range(-len(shape), 0) if 1 < shape[axis] <= len(noise) / _FEWEST_AT_A_PLACE
-    ):
-        middling = _ranked(noise, indices[axis], shape[axis], 1 / 2)
-        spreads[axis] = max(
-            spreads.get(axis, 0), middling.max() / max(middling.min(), np.finfo(np.float32).tiny)
-        )
+def _axis_of_channels(noise: Any, indices: Sequence[Any], shape: Sequence[int]) -> int | None:
+    """The axis along which the noise varies much, as where a detector has its boxes beside its scores."""
+    spreads: dict[int | None, float] = {None: _CHANNEL_SPREAD}
+    for axis in range(-len(shape), 0):
+        if 1 < shape[axis] <= len(noise) / _FEWEST_AT_A_PLACE:
+            middling = _ranked(noise, indices[axis], shape[axis], 1 / 2)
+            spreads[axis] = middling.max() / max(middling.min(), np.finfo(np.float32).tiny)
     return max(spreads, key=spreads.__getitem__)
 
 

@@ -130,8 +130,8 @@ class Answer:
         answers, usual = self._answers, self._answers.usual_noise().get(name)
         if usual is None or not self.is_costly:
             return usual
-        margin = MARGIN if self.is_slow and name in answers.explained else 1
-        return usual.widened(answers.explained.get(name, 1) * margin, grows=self.is_slow)
+        margin = MARGIN if self.is_slow else 1
+        return usual.widened(answers.explained.get(name, 0.0) * margin, grows=self.is_slow)
 
     def note_rounding(self, name: str, got: Tensor, places: Any) -> None:
         answers = self._answers
@@ -142,8 +142,8 @@ class Answer:
             and not self.probe.values
             and (usual := answers.usual_noise().get(name))
         ):
-            excess = usual.excess(got, self.outputs[name], places)
-            answers.explained[name] = max(answers.explained.get(name, 1), excess)
+            errors = usual.largest_errors(got, self.outputs[name], places)
+            answers.explained[name] = np.maximum(answers.explained.get(name, 0.0), errors)
 
     def is_sized_by_data(self) -> bool:
         return self._answers.is_sized_by_data
@@ -188,8 +188,8 @@ class Answers:
         # Whether a second search may ask for the same answers. If not, few are worth keeping.
         self.are_reused = True
         self._usual_noise: dict[str, UsualNoise | None] | None = None
-        # For each output of a costly model, the largest error that reruns have explained, in times its usual noise.
-        self.explained: dict[str, float] = {}
+        # For each output of a costly model, the largest errors that reruns have explained.
+        self.explained: dict[str, Any] = {}
         self.estimate = WorkEstimate(spec.signature, spec.known_work)
         self._earlier_call: Tensors | None = None
         # After this time, a comparison that asks for a rerun raises TimeoutError.

@@ -103,9 +103,9 @@ class Ladder:
 
     def _along(self, dim: str) -> list[Rung]:
         near, top = self._signature.domain.highest[dim], farthest(dim, self._signature, self._domain)
-        top = min(top, max(self._served(dim) * (1 if dim in self._flat else _BEYOND_SERVED), 2 * near))
+        most = max(self._served(dim) * (1 if dim in self._flat else _BEYOND_SERVED), 4 * near)
         line = Line(self._domain, self._others, dim)
-        points = map(line.from_size, sorted({min(size, top) for size in _RUNGS if size > near}))
+        points = map(line.from_size, sorted({min(size, top) for size in _RUNGS if near < size <= most}))
         return [Rung(line, point) for point in points if point]
 
     def _together(self) -> list[Rung]:

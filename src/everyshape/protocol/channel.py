@@ -88,7 +88,9 @@ class Channel:
     def _mapped(self, lengths: list[int]) -> list[Any]:
         for descriptor in self._waiting(posix.receive_descriptors, self.socket, 1):
             with os.fdopen(descriptor, "r+b") as file:
-                memory = memoryview(mmap.mmap(file.fileno(), 0))
+                memory = memoryview(
+                    mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
+                )
             return [memory[start : start + size] for start, size in zip(_starts(lengths), lengths)]
         raise EOFError
 
