@@ -116,7 +116,9 @@ def compare(
             return _differ(suspects, reference.name)
     doubted = [suspects.places for suspects in found]
     if found and not _explain(found, reference, [t for t in got if t.array.dtype.kind == "i"], expects_ties):
-        return Comparison("untried", "a few elements differ, and the model is too slow to rule out a tie")
+        return Comparison(
+            "untried", "the outputs differ as a tie could make them, and the model is too slow to tell"
+        )
     for suspects, places in zip(found, doubted, strict=True):
         if not (len(suspects) or suspects.ties):
             reference.note_rounding(suspects.name, suspects.got, places)

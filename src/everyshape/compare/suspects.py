@@ -84,7 +84,7 @@ class Suspects:
         self._jumps: list[Any] = []
         self._rows_differ = not self._is_float and _each_row_differs(expected.array)
         self._orders = False
-        self._largest_explained = 0.0
+        self._largest_explained, self._most_jumped = 0.0, 0
 
     def __len__(self) -> int:
         return len(self.places)
@@ -96,7 +96,9 @@ class Suspects:
         return bool((self.errors > _ROUNDING_STEPS * epsilon_of(self.expected.dtype) * self._size).any())
 
     def is_gross(self) -> bool:
-        """Whether a large share of the output is off by far more than rounding gives."""
+        """Whether a large share of the output is off by far more than rounding gives, and no tie has moved as much."""
+        if self._most_jumped > self._at_first * _GROSS_SHARE:
+            return False
         far = self.errors > _GROSS_TIMES * epsilon_of(self.expected.dtype) ** 0.5 * self._size
         return self._is_float and far.sum() * self.stands_for > self.expected.array.size * _GROSS_SHARE
 
@@ -144,6 +146,7 @@ class Suspects:
         if self._is_float:
             # Where rounding decides whether eager has a number at all, a finite result is valid too.
             chosen |= ~np.isfinite(self._theirs) & np.isfinite(values) & np.isfinite(self._ours)
+        self._most_jumped = max(self._most_jumped, int(jumped.sum()))
         if jumped.any():
             self._jumps.append(np.where(jumped, values, np.nan))
         self.ties += int((chosen & ~within).sum()) * self.stands_for

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from everyshape.diagnose.condition import ConditionResult
-from everyshape.plan.edges import EdgeKind, Edge
+from everyshape.plan.edges import Edge, EdgeKind
 from everyshape.protocol.place import Place
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe

@@ -12,7 +12,7 @@ from everyshape.engine.watcher import watching_branches
 from everyshape.events import Planning
 from everyshape.evidence import Gap, Missing
 from everyshape.options import DEFAULT_SHAPES
-from everyshape.plan.edges import EdgeKind, Edge, EdgeFinder, Edges
+from everyshape.plan.edges import Edge, EdgeFinder, EdgeKind, Edges
 from everyshape.plan.ladder import Ladder, Rung
 from everyshape.problem import Bound
 from everyshape.protocol.dry_run import SizeTest
