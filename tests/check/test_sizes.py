@@ -1,5 +1,6 @@
 """Sizes that nobody bounded: edges, far sizes and the reach of a verdict, each through the command line."""
 
+import itertools
 import textwrap
 
 import numpy as np
@@ -68,6 +69,19 @@ def test_a_fault_beyond_the_near_sizes_is_found_with_its_threshold_and_line(
     sizes = [1, 2, 47, 48, 300, 301, 512, 513, 640, 641, 3000, 3001, 10_000, 10_001, 20_001]
     for point in ({"batch": a, "n": b, "h": a, "w": b} for a in sizes for b in sizes):
         assert found.holds(point) == true.holds(point), point
+
+
+def test_a_costly_model_gets_each_threshold_of_its_condition(command, script):
+    forward = """
+        sides = [int(torch.tensor(size).float().sqrt()) for size in x.shape[2:]]
+        return x.amax((2, 3)) * self.weight.sum() * (1 if sides == [5, 5] else 2)
+    """
+    ran = command(
+        script(forward, IMAGE, "self.weight = torch.nn.Parameter(torch.rand(5_000_000))"), "--shapes", 12
+    )
+    found = Expression(ran.result["condition"])
+    for h, w in itertools.product([1, 24, 25, 35, 36, 64], repeat=2):
+        assert found.holds({"batch": 1, "h": h, "w": w}) == (not (25 <= h < 36 and 25 <= w < 36)), (h, w)
 
 
 def test_a_ceiling_is_told_and_its_counterexample_replays(command, script):

@@ -91,6 +91,8 @@ class _Thresholds:
             if not self._is_covered(edge.after):
                 with contextlib.suppress(Stopped):
                     self._add(edge.line, edge.before, edge.after, edge)
+        if may_bisect or self._found:
+            self._try_the_ends()
         for _ in range(_MOST_BISECTED if may_bisect else 0):
             left = [
                 p.sizes
@@ -119,6 +121,17 @@ class _Thresholds:
             return False
         self._found.append(Threshold(text, line, before, after, edge.place if edge else Place()))
         return True
+
+    def _try_the_ends(self) -> None:
+        """Move each dim alone to both of its ends, since one threshold hides another wherever both are crossed."""
+        domain, example = self._trials.domain, self._trials.signature.example
+        for dim in domain.dynamic:
+            highest = min(
+                domain.highest[dim], max(self._trials.signature.domain.highest[dim], 2 * example[dim])
+            )
+            for point in map(Line(domain, example, dim).at, (domain.lowest[dim], highest)):
+                if point and not self._is_covered(point):
+                    self._fails(point)
 
     def _bisect(self, point: Point) -> bool:
         """Look for a threshold along each dim that makes this failure alone, or without which it goes."""
