@@ -171,7 +171,7 @@ def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
         if changed and min(sizes) <= got.array.size <= max(sizes) and got.array.size != sizes[0]:
             return True
         if count >= reference.affordable_reruns:
-            return changed
+            return bool(changed)
         if count == (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL and not changed:
             break
     return False
