@@ -126,6 +126,8 @@ class GraphSearch:
             evidence.note([f"also, {prober.broken.message}"])
         elif prober.broken:
             prober, trials, searched = self._search(prober.comparisons, is_lenient=False)
+        else:
+            prober = Prober(self._session, prober.comparisons)
         trials.attempt = prober.attempt
         self._add_search(trials, searched, prober.comparisons.comparator)
         if searched.failures:
