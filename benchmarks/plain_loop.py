@@ -19,6 +19,7 @@ from everyshape.search.probe import make_inputs
 
 # Of an output's largest element.
 TOLERANCE = 1e-3
+SHARED_DETECTIONS = 0.9
 
 
 def leaves(value: object) -> list[torch.Tensor]:
@@ -28,7 +29,17 @@ def leaves(value: object) -> list[torch.Tensor]:
     return [leaf for part in parts for leaf in leaves(part)]
 
 
+def same_detections(got: list[np.ndarray], expected: list[torch.Tensor]) -> bool:
+    """Boxes, labels and scores, in any order. A tie may swap a few."""
+    ours, theirs = np.column_stack(got), np.column_stack([tensor.numpy() for tensor in expected])
+    apart = np.abs(ours[:, None] - theirs) / np.abs(theirs).max(0, initial=1e-9)
+    shared = (apart.max(-1) <= TOLERANCE).any(0).sum()
+    return bool(shared >= SHARED_DETECTIONS * max(len(ours), len(theirs)))
+
+
 def agree(got: list[np.ndarray], expected: list[torch.Tensor], mask: np.ndarray | None) -> bool:
+    if len(got) == 3 and got[0].shape[1:] == (4,):
+        return same_detections(got, expected)
     for ours, theirs in zip(got, (tensor.numpy() for tensor in expected), strict=False):
         if ours.shape != theirs.shape:
             return False

@@ -6,6 +6,7 @@ The scripts in served/ need torchvision, timm, transformers and ultralytics.
 import argparse
 import contextlib
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -61,7 +62,9 @@ def compare(name: str) -> None:
         folder = Path(shutil.copytree(HERE / "served", Path(place, "served")))
         ours = measured(folder, sys.executable, __file__, "--check", f"{name}.py")
         (result,) = json.loads((folder / "result.json").read_text())["results"]
-        theirs = measured(folder, sys.executable, HERE / "plain_loop.py", f"{name}.py")
+        # The setting that everyshape gives its workers.
+        with mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"):
+            theirs = measured(folder, sys.executable, HERE / "plain_loop.py", f"{name}.py")
         seen = json.loads((folder / "plain.json").read_text())
     reach = {dim: each["run"] for dim, each in result["reach"].items()}
     print(f"{name}: {result['status']}, {result['condition'] or reach}, largest together {result['largest']}")

@@ -21,6 +21,7 @@ from everyshape.spec.domain import Domain, format_range
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
 from everyshape.spec.trees import is_within
+from everyshape.wording import TABLE_ENDS
 
 # Two inputs whose names differ in a number are as short to list as to write with a wildcard.
 _FEWEST_UNDER_A_WILDCARD = 3
@@ -31,6 +32,10 @@ class Bound(NamedTuple):
 
     size: int
     why: str
+
+    @classmethod
+    def of_model(cls, size: int, reference: str, is_table: bool) -> "Bound":
+        return cls(size, TABLE_ENDS if is_table else f"beyond which {reference} raises")
 
 
 @dataclass(frozen=True)

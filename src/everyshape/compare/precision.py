@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyshape.compare.rule import Comparison, Outputs, other_form
+from everyshape.compare.rows import Outputs
+from everyshape.compare.rule import Comparison, other_form
 from everyshape.protocol.tensor import Tensor, epsilon_of
 from everyshape.spec.trees import output_label
 

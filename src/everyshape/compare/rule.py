@@ -1,13 +1,15 @@
 """The comparison of one set of outputs: their forms exactly, and their values against each element's own noise."""
 
 import itertools
+import math
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from everyshape.compare.ranking import Pairs, in_the_same_order
+from everyshape.compare.rows import OddRows, Outputs, RowSet, find_row_sets
 from everyshape.compare.suspects import Suspects, own_rounding
 from everyshape.compare.usual import UsualNoise, beyond, joined, typical_size
 from everyshape.protocol.reference import PERTURBATIONS, Rerun
@@ -21,8 +23,6 @@ _LEAST_RERUNS, _RERUNS_IN_FULL = 4, 8
 _MASKED = 1e4
 # An error below this share of the output's typical size is real, and a poor headline.
 _SLIGHT = 1e-3
-
-Outputs = Mapping[str, Tensor]
 
 
 class Expected(Protocol):
@@ -74,6 +74,30 @@ class Comparison:
     slight: bool = False
 
 
+class _Reruns:
+    """The reruns of one comparison, each made once. The outputs in `row_sets` come in the reference's order."""
+
+    def __init__(self, reference: Expected, indices: Sequence[Tensor]) -> None:
+        self.reference, self._indices = reference, indices
+        self.row_sets: list[RowSet] = []
+        self._made: list[Rerun] = []
+        self._more: Iterator[Rerun] | None = None
+
+    def __iter__(self) -> Iterator[Rerun]:
+        for rerun in self.as_given(is_last_use=True):
+            fitting = (rows for rows in self.row_sets if rows.fits(rerun.outputs))
+            arranged = [rows.arranged(rerun.outputs)[0] for rows in fitting]
+            yield rerun._replace(outputs=dict(ChainMap(*arranged, rerun.outputs)))
+
+    def as_given(self, is_last_use: bool = False) -> Iterator[Rerun]:
+        yield from list(self._made)
+        self._more = self._more or itertools.islice(self.reference.reruns(self._indices), MOST_RERUNS)
+        for rerun in self._more:
+            # Large outputs would fill the memory.
+            self._made += [] if is_last_use else [rerun]
+            yield rerun
+
+
 def compare(
     got: Sequence[Tensor],
     reference: Expected,
@@ -89,25 +113,31 @@ def compare(
     if len(got) != len(reference.outputs):
         message = f"the graph gives {len(got)} outputs; {reference.name} gives {len(reference.outputs)}"
         return Comparison("differ", message, aspect="count")
-    pairs: Pairs = {
-        name: (actual, expected)
-        for (name, expected), actual in zip(reference.outputs.items(), got, strict=True)
+    ours = {
+        name: actual
+        for name, actual in zip(reference.outputs, got, strict=True)
         if keep.get(name, True) is not None
     }
-    for name, (actual, expected) in pairs.items():
-        if different := other_form(name, actual, expected, reference.name):
-            if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reference):
+    reruns = _Reruns(reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"])
+    moved = 0
+    # With few reruns to spend, or none that would have the same shape, such ties cannot be met by chance.
+    if reference.is_costly or reference.is_sized_by_data():
+        whole = {name: tensor for name, tensor in ours.items() if name not in keep}
+        for rows in find_row_sets(whole, reference.outputs):
+            if _has_the_same_rows(rows, whole, reruns, expects_ties):
+                arranged, count = rows.arranged(whole)
+                ours, moved = {**ours, **arranged}, moved + count
+                reruns.row_sets.append(rows)
+    for name, actual in ours.items():
+        if different := other_form(name, actual, reference.outputs[name], reference.name):
+            if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reruns):
                 return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
             return different
-    reordered = 0
-    if reference.is_costly and not keep and tolerance is None:
-        # It would take too many reruns to meet each such tie by chance.
-        pairs, reordered = in_the_same_order(pairs)
     found = [
-        Suspects(name, actual, expected, places)
-        for name, (actual, expected) in pairs.items()
+        Suspects(name, actual, reference.outputs[name], places)
+        for name, actual in ours.items()
         if actual.dtype != SHAPE_ONLY
-        and len(places := _suspicious(name, actual, expected, keep.get(name, True), reference, tolerance))
+        and len(places := _suspicious(name, actual, keep.get(name, True), reference, tolerance))
     ]
     if tolerance is not None:
         for suspects in (each for each in found if each.expected.is_float):
@@ -115,7 +145,7 @@ def compare(
             suspects.allowed = tolerance.atol + tolerance.rtol * magnitudes
             return _differ(suspects, reference.name)
     doubted = [suspects.places for suspects in found]
-    if found and not _explain(found, reference, [t for t in got if t.array.dtype.kind == "i"], expects_ties):
+    if found and not _explain(found, reruns, expects_ties):
         return Comparison(
             "untried", "the outputs differ as a tie could make them, and the model is too slow to tell"
         )
@@ -126,7 +156,7 @@ def compare(
             message = f"{output_label(suspects.name)} has an index twice in a row, where {reference.name} has each once"
             return Comparison("differ", message, suspects.name, aspect="values")
     wrong = [_differ(suspects, reference.name) for suspects in found if len(suspects)]
-    agree = Comparison("agree", ties=reordered + sum(suspects.ties for suspects in found))
+    agree = Comparison("agree", ties=moved + sum(suspects.ties for suspects in found))
     return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
 
 
@@ -158,13 +188,43 @@ def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comp
     return None
 
 
-def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
-    """Whether other rounding gives this shape too, as when a score lies on a threshold."""
+def _has_the_same_rows(rows: RowSet, got: Outputs, reruns: _Reruns, expects_ties: bool) -> bool:
+    """Whether each row that only one side has comes and goes with rounding.
+
+    Where the counts are equal it is enough that most rows match, since the rest are then compared in place.
+    """
+    reference, odd, name = reruns.reference, OddRows(rows, got), rows.names[0]
+    shape = reference.outputs[name].array.shape
+    if got[name].array.shape == shape:
+        return len(odd) <= math.prod(shape[: rows.axis + 1])
+    if not (expects_ties and reference.is_sized_by_data()):
+        return False
+    reference.check_repeatable()
+    at_first = len(odd)
+    for count, rerun in enumerate(reruns.as_given(), 1):
+        odd.see(rerun.outputs)
+        if (
+            not odd
+            or count >= reference.affordable_reruns
+            or (len(odd) == at_first and _is_enough(count, rerun))
+        ):
+            break
+    return not odd
+
+
+def _is_enough(count: int, rerun: Rerun) -> bool:
+    """Whether so many reruns that changed no shape rule out a tie."""
+    return count >= (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL
+
+
+def _is_a_tied_shape(name: str, got: Tensor, reruns: _Reruns) -> bool:
+    """Whether other rounding gives this shape too, as when a length is rounded up."""
+    reference = reruns.reference
     if not reference.is_sized_by_data():
         return False
     reference.check_repeatable()
     sizes, changed = [reference.outputs[name].array.size], False
-    for count, rerun in enumerate(reference.reruns(()), 1):
+    for count, rerun in enumerate(reruns, 1):
         if name in rerun.outputs and rerun.outputs[name].array.ndim == got.array.ndim:
             sizes.append(rerun.outputs[name].array.size)
         changed = min(sizes) < max(sizes)
@@ -172,15 +232,16 @@ def _is_a_tied_shape(name: str, got: Tensor, reference: Expected) -> bool:
             return True
         if count >= reference.affordable_reruns:
             return bool(changed)
-        if count == (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL and not changed:
+        if _is_enough(count, rerun) and not changed:
             break
     return False
 
 
 def _suspicious(
-    name: str, got: Tensor, expected: Tensor, counted: Any, reference: Expected, tolerance: Tolerance | None
+    name: str, got: Tensor, counted: Any, reference: Expected, tolerance: Tolerance | None
 ) -> Any:
     """The flat places of the elements that cannot be accepted at sight."""
+    expected = reference.outputs[name]
     if not expected.is_float:
         return np.flatnonzero((got.array != expected.array) & counted)
     relative, absolute = (tolerance.rtol, tolerance.atol) if tolerance else own_rounding(expected.dtype)
@@ -191,17 +252,16 @@ def _suspicious(
     return joined(itertools.chain(first, blocks))
 
 
-def _explain(
-    found: Sequence[Suspects], reference: Expected, indices: Sequence[Tensor], expects_ties: bool
-) -> bool:
+def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> bool:
     """Rerun the reference until every suspect is explained, or no more can be. False where that would take too long."""
+    reference = reruns.reference
     is_hasty = reference.is_costly and not expects_ties
     if is_hasty and any(suspects.is_gross() for suspects in found):
         return True
     if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
     can_jump = False
-    for count, rerun in enumerate(itertools.islice(reference.reruns(indices), MOST_RERUNS), 1):
+    for count, rerun in enumerate(reruns, 1):
         can_jump |= rerun.can_jump
         for suspects in found:
             suspects.see(rerun)

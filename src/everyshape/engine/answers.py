@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from everyshape.compare.rule import Outputs
+from everyshape.compare.rows import Outputs
 from everyshape.compare.usual import UsualNoise
+from everyshape.engine.dry_runs import DryRuns
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.engine.tables import with_table_ranges
 from everyshape.problem import InputSpec
-from everyshape.protocol.dry_run import DryRun, SizeTest
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.reference import (
     MARGIN,
@@ -31,7 +31,7 @@ from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.results.result import EAGER, Result
 from everyshape.search.cost import WorkEstimate
 from everyshape.search.cover import Hints, cover
-from everyshape.search.probe import Probe, Shape, as_dtype, make_inputs, total_bytes
+from everyshape.search.probe import Probe, as_dtype, make_inputs, total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
@@ -203,9 +203,8 @@ class Answers:
         self.example = self._find_example()
         self.signature = self._declared.with_example(self.example.probe.sizes)
         # A graph that is its own reference has no second side to make dry runs of.
-        self.dry_runner = None if reference.checked_graph else reference.dry_runner(self.example.inputs)
-        self.dry_runs: dict[tuple[Shape, int], DryRun] = {}
-        self.size_tests: dict[Shape, list[SizeTest] | None] = {}
+        runner = None if reference.checked_graph else reference.dry_runner(self.example.inputs)
+        self.dry_runs = runner and DryRuns(runner, self.signature, seed)
         self.survey = self._survey()
         self.followed = self.follow(self.example.probe)
         self.is_sized_by_data = bool(self.followed and self.followed.sized_by_data)

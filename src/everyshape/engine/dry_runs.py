@@ -3,6 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Mapping
+from concurrent import futures
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from everyshape.processes.worker import Worker
 from everyshape.protocol.dry_run import MOST_KNOWN_ELEMENTS, Blank, DryInputs, DryRun, SizeTest
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.protocol.tensor import Tensors
+from everyshape.search.probe import Probe, Shape, make_dry_inputs
+from everyshape.spec.expression import Sizes
+from everyshape.spec.signature import Signature
 
 # A dry run is a help, so none of these ends a check. What it could not show is left out of the reach.
 _TROUBLES = (LibraryError, WorkerLost, Unavailable)
@@ -38,6 +42,50 @@ class DryRunner(contextlib.AbstractContextManager["DryRunner"]):
     def find_tests(self, sizes: Mapping[str, int]) -> list[SizeTest] | None:
         """The tests on sizes that hold on the path at these. None where no symbolic run could be made."""
         return None
+
+
+class DryRuns(contextlib.AbstractContextManager["DryRuns"]):
+    """The dry runs of a reference at any sizes, each made once. An exit ends the worker, and keeps the answers."""
+
+    def __init__(self, runner: DryRunner, signature: Signature, seed: int) -> None:
+        self._runner, self._signature, self._seed = runner, signature, seed
+        self._runs: dict[tuple[Shape, int], DryRun] = {}
+        self._tests: dict[Shape, list[SizeTest] | None] = {}
+        self._ahead: futures.Future[None] | None = None
+
+    def __exit__(self, *exception: object) -> None:
+        if self._ahead:
+            futures.wait([self._ahead])
+        self._runner.__exit__(None, None, None)
+
+    def look_ahead(self, start: Sizes) -> None:
+        """Begin the first dry run and the first symbolic run, which take one core, while the graph is made."""
+
+        def both() -> None:
+            self._run(self._signature.example, MOST_KNOWN_ELEMENTS)
+            self._tests[tuple(start.items())] = self._runner.find_tests(start)
+
+        helper = futures.ThreadPoolExecutor(1)
+        self._ahead = helper.submit(both)
+        helper.shutdown(wait=False)
+
+    def run(self, sizes: Sizes, most_known: int) -> DryRun:
+        if self._ahead:
+            self._ahead.result()
+        return self._run(sizes, most_known)
+
+    def tests(self, sizes: Sizes) -> list[SizeTest] | None:
+        if self._ahead:
+            self._ahead.result()
+        if (key := tuple(sizes.items())) not in self._tests:
+            self._tests[key] = self._runner.find_tests(sizes)
+        return self._tests[key]
+
+    def _run(self, sizes: Sizes, most_known: int) -> DryRun:
+        if (key := (tuple(sizes.items()), most_known)) not in self._runs:
+            inputs = make_dry_inputs(self._signature, Probe.at(sizes, self._seed), most_known)
+            self._runs[key] = self._runner.run(inputs, most_known)
+        return self._runs[key]
 
 
 class ModelDryRunner(DryRunner):

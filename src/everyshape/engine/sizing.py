@@ -33,7 +33,7 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
 
     def __init__(self, graph: Graph, binding: Binding, estimate: WorkEstimate) -> None:
         self._answers, self._signature, self.estimate = graph.answers, graph.signature, estimate
-        self._model = graph.answers.dry_runner
+        self._model = graph.answers.dry_runs
         self._graph: DryRunner | None = None
         if graph.artifact:
             outputs = dict(
@@ -52,11 +52,7 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
         return self._model is not None
 
     def model(self, sizes: Sizes, most_known: int = MOST_KNOWN_ELEMENTS) -> DryRun:
-        key, known = (tuple(sizes.items()), most_known), self._answers.dry_runs
-        if key not in known and self._model:
-            inputs = make_dry_inputs(self._signature, Probe.at(sizes, self._answers.seed), most_known)
-            known[key] = self._model.run(inputs, most_known)
-        return known.get(key, DryRun())
+        return self._model.run(sizes, most_known) if self._model else DryRun()
 
     def graph(self, sizes: Sizes) -> DryRun:
         key = tuple(sizes.items())
@@ -75,10 +71,7 @@ class Sizing(contextlib.AbstractContextManager["Sizing"]):
 
     def tests(self, sizes: Sizes) -> list[SizeTest] | None:
         """The tests on sizes that hold on the model's path here, if a symbolic run can be made."""
-        key, known = tuple(sizes.items()), self._answers.size_tests
-        if key not in known:
-            known[key] = self._model.find_tests(sizes) if self._model else None
-        return known[key]
+        return self._model.tests(sizes) if self._model else None
 
     def cost(self, sizes: Sizes, is_usual: bool = False) -> RunCost:
         """Counted where a dry run gets through, and else scaled from the nearest sizes whose cost is known.

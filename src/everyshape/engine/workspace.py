@@ -2,12 +2,14 @@
 
 import contextlib
 import copy
+import dataclasses
+import filecmp
 import logging
 import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,6 +23,7 @@ from everyshape.processes.pool import WorkerPool
 from everyshape.processes.services import GraphService, RuntimeService
 from everyshape.processes.worker import Proxy, Worker, WorkerLimits
 from everyshape.protocol.errors import Unavailable, WorkerLost
+from everyshape.protocol.graph import Artifact
 from everyshape.protocol.request import MethodCall, Preload
 from everyshape.spec.files import users_path
 from everyshape.stacks.build import LOCK, acquire
@@ -43,6 +46,15 @@ def usable_cores(asked: int | None = None) -> int:
     return asked or min(cores, _MOST_CORES, int(allowed) if allowed.isdecimal() and int(allowed) else cores)
 
 
+def _stamp(files: Sequence[Path]) -> object:
+    """What changes when any of some files is written."""
+    return tuple((file, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files)
+
+
+def _has_same_bytes(one: Path, other: Path) -> bool:
+    return one == other or filecmp.cmp(one, other, shallow=False)
+
+
 class Workspace(contextlib.AbstractContextManager["Workspace"]):
     """The resources of one run: its options, interpreters, workers and scratch folder, and who hears its events."""
 
@@ -54,6 +66,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         self.interpreters = Interpreters(self.emit, self.workers.stopping)
         self._scratch: Scratch | None = None
         self._unusable: dict[object, str | None] = {}
+        self._described: dict[object, Artifact] = {}
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._gpu = FileLock(cache_folder() / f"gpu{LOCK}")
 
@@ -182,6 +195,18 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def graphs(self) -> GraphService:
         """The service that reads and rewrites ONNX files. Each call goes to a worker that is idle."""
         return cast(GraphService, Proxy(self._ask_graph_reader))
+
+    def describe(self, path: Path) -> Artifact:
+        """A file's facts. One that is read again, or is a copy of one that was read, costs only a comparison."""
+        for stamp, known in list(self._described.items()):
+            files = [Path(known.path).parent / name for name in (Path(known.path).name, *known.data_files)]
+            ours = [path, *(path.parent / name for name in known.data_files)]
+            with contextlib.suppress(OSError):
+                if stamp == _stamp(files) and all(map(_has_same_bytes, files, ours)):
+                    return dataclasses.replace(known, path=str(path))
+        artifact = self.graphs.describe(str(path))
+        self._described[_stamp([path, *(path.parent / name for name in artifact.data_files)])] = artifact
+        return artifact
 
     def start_graph_worker(self, service: str) -> Worker[Any]:
         """A worker of its own, for a service that needs only onnx."""

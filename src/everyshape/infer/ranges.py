@@ -15,7 +15,6 @@ from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import Measure
 from everyshape.spec.domain import MAX_SIZE
 from everyshape.spec.expression import Range, Sizes
-from everyshape.wording import TABLE_ENDS
 
 # In multiplications: the call at the highest corner, and the plain calls of one search.
 _CORNER_WORK, _SEARCH_WORK = 1.2e10, 2.5e11
@@ -160,7 +159,7 @@ class RangeFinder:
         further = [*(n + step for n in range(bad, bad + 3)), 4 * good]
         if not self._checked_graph and any(self._at(dim, size) for size in further):
             return None
-        limit, why = self._last_taken(dim, good, bad), f"beyond which {self._oracle.reference.name} raises"
+        limit = self._last_taken(dim, good, bad)
         if len(self._oracle.unanswered) > unanswered:
             text = f"{dim} is searched up to {limit}, since {self._oracle.unanswered[-1]}: raise --timeout or --memory"
             kind = Missing.SOME_SIZES if limit > self._lowest(dim) else Missing.DIM_NEVER_VARIED
@@ -175,9 +174,10 @@ class RangeFinder:
             }
             if self._checked_graph.table_lengths.isdisjoint(reached):
                 return None
-            why = TABLE_ENDS
         self._found.limits[dim] = "graph" if self._checked_graph else "experiment"
-        self._found.bounds[dim] = Bound(limit, why)
+        self._found.bounds[dim] = Bound.of_model(
+            limit, self._oracle.reference.name, bool(self._checked_graph)
+        )
         return limit
 
     def _least_high(self, dim: str) -> int:

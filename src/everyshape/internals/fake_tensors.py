@@ -5,6 +5,7 @@ Imports stand inside the functions: they take a second, and a torch before 2.1 l
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,12 @@ import torch
 
 def has_fake_tensors() -> bool:
     return hasattr(torch, "SymBool") and hasattr(torch, "_check")
+
+
+def import_ahead() -> None:
+    """Import what fake tensors need. Making one would start CUDA, after which a process is not to be forked."""
+    for name in ("torch._dynamo", "torch.fx.experimental.symbolic_shapes"):
+        importlib.import_module(name)
 
 
 def fake_mode(shape_environment: Any = None) -> Any:

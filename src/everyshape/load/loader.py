@@ -118,6 +118,7 @@ class Loader:
                 reference.open()
                 inspect(reference)
                 spec, found = infer(reference, draft, self.options, samples)
+                reference.hand_on()
         except (ReferenceLost, WorkerLost) as loss:
             raise InputError(f"{name}: {loss}") from None
         spec = dataclasses.replace(spec, assumptions=[*assumptions, *spec.assumptions])

@@ -85,7 +85,7 @@ def run_script(
         with contextlib.suppress(FileNotFoundError):
             libraries = tuple((folder / names.LIBRARIES).read_text("utf-8").split())
             (folder / names.LIBRARIES).unlink()
-            workspace.workers.prepare(interpreter, TORCH_ALONE.importing(libraries))
+            workspace.workers.warm_up(interpreter, TORCH_ALONE.importing(libraries), "dry_run")
 
     with (folder / "output").open("w+b") as output:
         log = sys.__stderr__.fileno() if workspace.options.verbose and sys.__stderr__ else output.fileno()

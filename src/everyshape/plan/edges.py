@@ -101,6 +101,12 @@ def farthest(dim: str, signature: Signature, domain: Domain) -> int:
     return min(domain.highest[dim], max(top, 2 * example))
 
 
+def symbolic_start(example: Point, domain: Domain) -> Point:
+    """Where the first symbolic run is made. torch takes a size of 1 for a constant."""
+    ones = {name: 2 for name in domain.dynamic if example[name] < 2}
+    return domain.nearest({**example, **ones}) or example
+
+
 def joint_line(signature: Signature, domain: Domain) -> tuple[Line, int] | None:
     """The line on which all dims grow together, and how far. There is none with one dim."""
     example = signature.example
@@ -159,9 +165,7 @@ class EdgeFinder:
 
     def follow_tests(self) -> None:
         """Solve each test on the example's path, and then those on the paths that this opens."""
-        # torch takes a size of 1 for a constant.
-        ones = {name: 2 for name in self._domain.dynamic if self._example[name] < 2}
-        start = self._domain.nearest({**self._example, **ones}) or self._example
+        start = symbolic_start(self._example, self._domain)
         tests = self._sizing.tests(start)
         self.edges.has_tests = tests is not None
         known: set[str] = set()

@@ -35,6 +35,7 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         self._servers: dict[tuple[str, Preload], ForkServer] = {}
         self._unforkable: set[tuple[str, Preload]] = set()
         self._idle: dict[tuple[str, str], list[Worker[Any]]] = defaultdict(list)
+        self._waiting: tuple[object, Worker[Any]] | None = None
         self._started: weakref.WeakSet[Worker[Any]] = weakref.WeakSet()
 
     def __exit__(self, *exception: object) -> None:
@@ -103,6 +104,20 @@ class WorkerPool(contextlib.AbstractContextManager["WorkerPool"]):
         if worker.alive:
             with self._lock:
                 self._idle[interpreter.path, service].append(worker)
+
+    def hand_on(self, holding: object, worker: Worker[Any]) -> None:
+        """Keep a worker for whoever next needs what it is `holding`. Only one waits, since it holds a model."""
+        with self._lock:
+            earlier, self._waiting = self._waiting, (holding, worker)
+        if earlier:
+            earlier[1].close()
+
+    def take_over(self, holding: object) -> Worker[Any] | None:
+        with self._lock:
+            if self._waiting is None or self._waiting[0] != holding:
+                return None
+            worker, self._waiting = self._waiting[1], None
+        return worker if worker.is_running() else None
 
     def retire(self, interpreter: Interpreter) -> None:
         """End the idle workers and fork servers of an interpreter that has no more work."""

@@ -69,6 +69,8 @@ def should_fork() -> bool:
 def for_workers(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         "ORT_DISABLE_TELEMETRY": "1",
+        # At a photo's size, eager otherwise spends half of its time on page faults.
+        "THP_MEM_ALLOC_ENABLE": "1",
         **environment,
         # OpenBLAS would start its threads on import, and a fork of a threaded process may hang.
         "OPENBLAS_NUM_THREADS": "1",

@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from everyshape.engine.answers import Answers
 from everyshape.engine.binding import Binding
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.sizing import RunCost, Sizing
 from everyshape.engine.watcher import watching_branches
 from everyshape.events import Planning
 from everyshape.evidence import Gap, Missing
-from everyshape.options import DEFAULT_SHAPES
-from everyshape.plan.edges import Edge, EdgeFinder, EdgeKind, Edges
+from everyshape.options import DEFAULT_SHAPES, Options
+from everyshape.plan.edges import Edge, EdgeFinder, EdgeKind, Edges, symbolic_start
 from everyshape.plan.ladder import Ladder, Rung
 from everyshape.problem import Bound
 from everyshape.protocol.dry_run import SizeTest
@@ -37,6 +38,17 @@ _WORK_FOR_A_LIMIT = 3e11
 _SHARE_OF_SHAPES = 3
 
 
+def look_ahead(answers: Answers) -> None:
+    """Begin the dry runs that a `FarSearch` will ask for first, where a core and the memory can be spared."""
+    workspace, spec = answers.reference.workspace, answers.spec
+    if answers.dry_runs and spec.beyond and _most_shapes(workspace.options) and not answers.is_huge:
+        answers.dry_runs.look_ahead(symbolic_start(answers.signature.example, spec.whole_domain()))
+
+
+def _most_shapes(options: Options) -> int:
+    return options.shapes // _SHARE_OF_SHAPES if options.shapes else DEFAULT_SHAPES
+
+
 class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
     """The far sizes of one graph. Making one finds its edges and lays out its ladder, which takes dry runs alone.
 
@@ -49,7 +61,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         self._signature, self.domain = graph.signature, spec.whole_domain(graph.signature)
         self.estimate = WorkEstimate(graph.signature, spec.known_work)
         self.edges, self.bounds = Edges(), dict(spec.bounds)
-        self.most = self._options.shapes // _SHARE_OF_SHAPES if self._options.shapes else DEFAULT_SHAPES
+        self.most = _most_shapes(self._options)
         self._rungs: list[Rung] = []
         self._costs: dict[Probe, RunCost] = {}
         self._refused: set[str] = set()
@@ -228,10 +240,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             if small and small != edge.after and is_cheap and trials(self._probe(small)).kind != "rejected":
                 return
             is_table = self._probe(edge.after) in self._table_ends or edge.before[lead] in self._tables
-            self.bounds[lead] = Bound(
-                edge.before[lead],
-                TABLE_ENDS if is_table else f"beyond which {self._graph.example.name} raises",
-            )
+            self.bounds[lead] = Bound.of_model(edge.before[lead], self._graph.example.name, is_table)
 
     def _find_limit(self, trials: Trials, line: Line, beyond: Point) -> None:
         """Where a rung is rejected, or a graph alone raises: look for the last size that is taken."""
@@ -255,10 +264,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
                 not p or p == before or trials(self._probe(p)).kind == kind for p in further
             ):
                 is_table = before[lead] in self._tables
-                self.bounds[lead] = Bound(
-                    before[lead],
-                    TABLE_ENDS if is_table else f"beyond which {self._graph.example.name} raises",
-                )
+                self.bounds[lead] = Bound.of_model(before[lead], self._graph.example.name, is_table)
 
     def _excuse_a_table_end(self, trials: Trials, line: Line, before: Point, after: Point) -> None:
         """With no model to say what it takes, a graph may end where one of its tables does."""

@@ -21,7 +21,7 @@ from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.results.platforms import this_platform
 from everyshape.results.private import without_home
 from everyshape.results.result import EAGER, Result, Stage
-from everyshape.run.far import FarSearch
+from everyshape.run.far import FarSearch, look_ahead
 from everyshape.run.result import result_of
 from everyshape.run.searching import CellRun, GraphSearch
 from everyshape.search.probe import Probe
@@ -173,6 +173,9 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
                 reference = opening.enter_context(new_reference(self._workspace, cell))
                 self._answers = Answers(reference, cell.problem.inputs, self._workspace.options.seed)
                 self._answers.are_reused = not self._has_one_cell
+                if self._answers.dry_runs:
+                    opening.enter_context(self._answers.dry_runs)
+                look_ahead(self._answers)
                 self._open_reference = opening.pop_all()
         latest = self._graph and (self._graph.cell.variant, self._graph.cell.graph_source)
         if self._graph is None or latest != (cell.variant, cell.graph_source):

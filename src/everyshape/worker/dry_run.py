@@ -66,8 +66,7 @@ class Service:
     def warm_up() -> None:
         """Make the lazy imports of fake tensors, which take two seconds."""
         if fake_tensors.has_fake_tensors():
-            with fake_tensors.fake_mode():
-                torch.empty(2, 2).sum()
+            fake_tensors.import_ahead()
 
     def open(self, model: ModelSpec, threads: int) -> bool:
         """Build the model, and say whether this torch has fake tensors."""

@@ -32,6 +32,8 @@ from everyshape.worker.state import InitialState
 from everyshape.worker.trees import from_torch, to_torch
 
 _SECONDS = 60
+# It takes at least this many rounds of calls.
+_FEWEST_TRIALS = 10
 # The entries of a larger dict stay or go together: it is a table, and trying each would take too long.
 _MOST_ENTRIES = 64
 # Python, pickle or an exporter reads these without naming them in code that `forward` runs.
@@ -137,6 +139,8 @@ class _Trimmer:
         # The first calls fill caches, and so run more code than later ones.
         self._ran = {code for _, ran in self._calls() for code in ran}
         self._state.restore()
+        if self._until - time.monotonic() < _SECONDS * (1 - 1 / _FEWEST_TRIALS):
+            raise LibraryError(f"finding what forward reads would take more than {_SECONDS} s")
         self._expected = list(self._calls())
         self._state.restore()
 

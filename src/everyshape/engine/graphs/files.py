@@ -29,7 +29,7 @@ def find_file(path: Path) -> Path:
 def describe_file(workspace: Workspace, path: Path) -> Artifact:
     """Raises InputError where the file is no whole graph."""
     try:
-        return workspace.graphs.describe(str(path))
+        return workspace.describe(path)
     except (LibraryError, WorkerLost) as error:
         raise InputError(
             f"{path} is damaged or not an ONNX file ({error}): export it again, and keep any data file beside it"

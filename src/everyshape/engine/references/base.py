@@ -66,6 +66,9 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     def release(self) -> None:
         """Give its memory back until it is next asked."""
 
+    def hand_on(self) -> None:
+        """Leave what is open to the next reference of the same model, which then need not build it again."""
+
     @abc.abstractmethod
     def run(
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None

@@ -48,12 +48,16 @@ class EagerReference(Reference):
         if self._worker:
             self._worker.close()
 
+    def hand_on(self) -> None:
+        if self._worker:
+            self.workspace.workers.hand_on(self._holding(), self._worker)
+            self._worker = None
+
     def open(self) -> ModelFacts:
         workspace, cell = self.workspace, self.cell
         # Any server that has torch will do, so take the one that the graph needs in any case.
-        worker: Worker[ReferenceService] = workspace.workers.start(
-            workspace.torch_of(cell), self.service, cell.preload
-        )
+        worker: Worker[ReferenceService] | None = workspace.workers.take_over(self._holding())
+        worker = worker or workspace.workers.start(workspace.torch_of(cell), self.service, cell.preload)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(worker)
             try:
@@ -131,6 +135,9 @@ class EagerReference(Reference):
             if not loss.from_outside:
                 raise
         return self._living_worker().each(call, each, until)
+
+    def _holding(self) -> object:
+        return self.workspace.torch_of(self.cell).path, self.service, self.cell.problem.model
 
     def _living_worker(self) -> Worker[ReferenceService]:
         futures.wait(self._running)

@@ -59,6 +59,7 @@ class Service:
 
     # A graph starts afresh at every call, so state that changes the answer is lost in it.
     checks_state = True
+    _facts: ModelFacts | None = None
 
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
         threads = self._threads if self._weight_count + sum(map(torch.numel, leaves)) > _FEW_NUMBERS else 1
@@ -69,19 +70,23 @@ class Service:
         return self.model.outputs(returned)
 
     def open(self, model: ModelSpec, threads: int) -> ModelFacts:
-        """Build the model."""
+        """Build the model. A second call gives it the sizes of its inputs, once those have been inferred."""
         torch.set_num_threads(threads)
         self._spec, self._threads = model, threads
+        if self._facts:
+            self.model.signature = model.signature
+            return self._facts
         self._build(copy_parameters=False)
         self._has_sorts = self._is_harmless = False
         self._stateful: tuple[str, ...] = ()
-        return ModelFacts(
+        self._facts = ModelFacts(
             weights=weights_digest(self.model.module),
             weight_bytes=sum(p.numel() * p.element_size() for p in self.model.module.parameters()),
             has_input_hook=self.model.input_hook is not None,
             follows_operators=can_intercept_operators(),
             captured_as=_captured_as(self.model.module),
         )
+        return self._facts
 
     def apply_input_hook(self, inputs: Tensors, sizes: dict[str, int], seed: int) -> Tensors:
         """Pass drawn inputs through the model's `make_inputs`."""
