@@ -29,9 +29,11 @@ class Missing(enum.Enum):
     SOME_SIZES = enum.auto()
     # Some inputs gave nothing that could be judged, as where rounding decides a shape.
     SOME_INPUTS = enum.auto()
-    # One side of a branch on data.
+    # One side of a branch on data, where forcing it gives another answer.
+    SIDE = enum.auto()
+    # One side of a branch on data, where forcing it raises or changes nothing, or a declared range rules it out.
     BRANCH = enum.auto()
-    # A Python number that became an input of the graph kept the value that it had in the example.
+    # An input kept the values that it had in the example, since the reference takes no others that could be drawn.
     OTHER_NUMBERS = enum.auto()
     # An output of the model that the graph does not have.
     MODEL_OUTPUT = enum.auto()
@@ -98,7 +100,7 @@ class BadReference:
 
 @dataclass(frozen=True)
 class UnsureOrigin:
-    """The graph is only guessed to come from this model. The `advice` is for where it agrees nowhere."""
+    """The graph is only guessed to have this model's weights, or its noise. `advice` is for where it agrees nowhere."""
 
     advice: str
 

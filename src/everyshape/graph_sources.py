@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from everyshape.exporters import EXPORTERS, TORCH_ALONE
 from everyshape.protocol.example import ExportRecord
@@ -82,18 +83,33 @@ class ExportByRuntime(GraphSource):
         return "ORTModule exports by itself, so a graph patch cannot be applied" if has_patch else None
 
 
+class SideOf(NamedTuple):
+    """A merged file, and the `value` of its `switch` that chooses one side."""
+
+    path: Path
+    switch: str
+    value: bool
+
+    def __str__(self) -> str:
+        return f"{shortest_path(self.path)} with {self.switch}={self.value}"
+
+
 @dataclass(frozen=True)
 class UserFile(GraphSource):
-    """An ONNX file, with any external data beside it. `mapped` pairs some of its names with ours."""
+    """An ONNX file, with any external data beside it. `mapped` pairs some of its names with ours.
+
+    One that is a `side_of` a merged file is our copy of that, with its switch set.
+    """
 
     path: Path
     mapped: tuple[tuple[str, str], ...] = ()
     exporter_name: str | None = None
     opset: int | None = None
+    side_of: SideOf | None = field(default=None, kw_only=True)
 
     @property
     def file(self) -> str | None:
-        return shortest_path(self.path)
+        return shortest_path(self.side_of.path if self.side_of else self.path)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import math
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -252,7 +253,10 @@ OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
 
 
 def is_graph(model: object) -> bool:
-    return isinstance(model, (str, Path)) and str(model).lower().endswith((".onnx", ".ort"))
+    """Whether it names an ONNX file, or a folder of them."""
+    if not isinstance(model, (str, Path)):
+        return False
+    return str(model).lower().endswith((".onnx", ".ort")) or os.path.isdir(os.path.expanduser(model))  # noqa: PTH111, PTH112
 
 
 def is_script(model: object) -> bool:

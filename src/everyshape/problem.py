@@ -53,6 +53,8 @@ class InputSpec:
     ignore_padding: Mapping[str, str] = field(default_factory=dict)
     samples: Sequence[Tensors] = field(default=(), repr=False)
     assumptions: Sequence[Assumption] = ()
+    # The inputs whose values nobody declared. Their ranges say where to start, and bound nothing.
+    inferred: frozenset[str] = frozenset()
     beyond: Mapping[str, int] = field(default_factory=dict)
     bounds: Mapping[str, Bound] = field(default_factory=dict)
     known_work: Sequence[tuple[Sizes, float]] = ()

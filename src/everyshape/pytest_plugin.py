@@ -111,6 +111,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_SUITES], config.stash[_CLEANUP] = {}, contextlib.ExitStack()
     if not _is_xdist_worker(config):
         config.pluginmanager.register(_Summary(config))
+    # A bare `pytest` looks only under `testpaths`, where those are set.
+    project = config.rootpath / PROJECT_FILE
+    if config.args_source is pytest.Config.ArgsSource.TESTPATHS and project.is_file():
+        config.args.append(str(project))
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:

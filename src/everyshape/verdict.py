@@ -23,6 +23,7 @@ DECISIVE = (
     Missing.GRAPH_OUTPUT,
     Missing.INFORMATION,
     Missing.EDGE,
+    Missing.SIDE,
 )
 
 

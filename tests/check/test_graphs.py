@@ -236,9 +236,10 @@ class TestProject:
         command().assert_refused("model 'pair'", "unknown key 'dims'", "did you mean 'dim'")
         command("pear").assert_refused("no model 'pear'")
 
-    def test_each_model_is_a_test(self, project, tmp_path):
-        project(encoding="utf-8")
-        words = [sys.executable, "-m", "pytest", "-p", "everyshape.pytest_plugin", "-v"]
+    @pytest.mark.parametrize("paths", ["", 'testpaths = ["inside"]'])
+    def test_each_model_is_a_test_of_a_bare_pytest(self, project, tmp_path, paths):
+        project(f'[tool.pytest.ini_options]\naddopts = "-p everyshape.pytest_plugin -v"\n{paths}', "utf-8")
+        words = [sys.executable, "-m", "pytest"]
         done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
         for text in ("pyproject.toml::alone PASSED", "pyproject.toml::pair FAILED", "MISMATCH"):
             assert text in done.stdout

@@ -28,6 +28,7 @@ def compare(got, outputs, lacking=(), **spec):
     answers = SimpleNamespace(reference=SimpleNamespace(name="eager"), spec=spec, signature=SIGNATURE)
     reply = ReferenceOutputs({name: Tensor.of(array) for name, array in outputs.items()})
     answers.estimate, answers.is_costly = WorkEstimate(spec.signature), False
+    answers.is_sized_by_data = False
     answers.example = Answer(answers, Probe(()), {"mask": Tensor.of(np.array([[1, 1, 0]]))}, reply)
     comparator = Comparator(spec, Padding(answers), Tolerance(atol=1e-3), lacking)
     return comparator.compare([Tensor.of(array) for array in got], answers.example)

@@ -12,7 +12,7 @@ from everyshape.infer.spec import infer
 from everyshape.options import Options
 from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.example import Dynamic, Example
-from everyshape.protocol.reference import Measure, Survey
+from everyshape.protocol.reference import Measure, ReferenceOutputs, Survey
 from everyshape.protocol.tensor import Tensor
 
 
@@ -30,7 +30,7 @@ class Accepting(Reference):
         raise NotImplementedError
 
     def run(self, each, until=None, after=None):
-        raise NotImplementedError
+        return [ReferenceOutputs({}) for _ in each]
 
     def survey(self, inputs):
         return Survey(True, True, [])

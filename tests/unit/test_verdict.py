@@ -37,6 +37,7 @@ GAPS = {
     Missing.INFORMATION: "inconclusive",
     Missing.END_OF_SEARCH: "inconclusive",
     Missing.EDGE: "inconclusive",
+    Missing.SIDE: "inconclusive",
     Missing.SOME_SIZES: "pass",
     Missing.SOME_INPUTS: "pass",
     Missing.BRANCH: "pass",

@@ -1,6 +1,7 @@
 """What `check` and `fix` share: the cells of what the user named, and the one graph that may be written."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import check_writable, users_path
 
+_GRAPHS_IN_FULL, _LEAST_SHARE = 2, 1 / 3
+
 
 class Job(contextlib.AbstractContextManager["Job"]):
     """One `check`, or where it `is_a_fix` one `fix`. The user's files are settled on exit. Raises InputError."""
@@ -58,10 +61,13 @@ class Job(contextlib.AbstractContextManager["Job"]):
         workspace, options = self._workspace, self._options
         workspace.threads = usable_cores(options.jobs if self._is_a_fix else None)
         cells, results = list[Cell](), list[Result]()
-        for each in load(Loader(options, workspace, self._overwritten, self._copies, self._is_a_fix)):
+        loaded = load(Loader(options, workspace, self._overwritten, self._copies, self._is_a_fix))
+        for each in loaded:
             if isinstance(each, Problem):
                 self._refuse_early(each)
-                cells += cells_of(each, options, workspace.interpreters)
+                cells += cells_of(
+                    _sharing_the_budget(each, len(loaded), options), options, workspace.interpreters
+                )
             else:
                 results.append(result_of(key_without_cell(each.name, options), Evidence(each.known)))
         self._check_out(cells)
@@ -96,17 +102,20 @@ class Job(contextlib.AbstractContextManager["Job"]):
         graph, cell = run.graph, run.cell
         if not (self._out and run.result.status == "pass" and graph and graph.artifact):
             return
-        if cell.after and not cell.problem.has_torch_model and graph.notes:
+        if cell.after and graph.before_tools.with_noise:
             raise InputError(
                 f"{self._flag} cannot keep this graph: its random nodes were taken out before the tools ran"
             )
-        # The copy of a user's file may have lost its random nodes.
-        source = cell.graph_source
-        path = source.path if isinstance(source, UserFile) and not cell.after else graph.path
+        if isinstance(cell.graph_source, UserFile) and cell.graph_source.side_of:
+            raise InputError(
+                f"{self._flag} cannot keep one side of a merged graph: name the graphs that it joins"
+            )
         with self._lock:
             if _graph_of(cell) not in self._kept:
                 folder = self._workspace.new_folder()
-                self._kept[_graph_of(cell)] = copy_graph(self._workspace, path, graph.artifact, folder, False)
+                self._kept[_graph_of(cell)] = copy_graph(
+                    graph.with_noise or graph.path, graph.artifact, folder
+                )
 
     def write(self, cell: Cell, like: Path | None = None) -> None:
         """Write the graph that was kept for a cell. `like` is a file that it must be able to stand in for."""
@@ -147,6 +156,14 @@ class Job(contextlib.AbstractContextManager["Job"]):
                 self._workspace.emit(Notice(f"saved the {result.target.export} graph as {self._out}"))
                 return
         self._workspace.emit(Notice(f"no graph passed, so {self._out} was not written"))
+
+
+def _sharing_the_budget(problem: Problem, count: int, options: Options) -> Problem:
+    """Slow models' graphs that come together, as a folder of Optimum's has five, get the work of two between them."""
+    if problem.inputs.affordable_shapes is None or options.shapes or count <= _GRAPHS_IN_FULL:
+        return problem
+    share = max(_GRAPHS_IN_FULL / count, _LEAST_SHARE)
+    return problem.but(inputs=dataclasses.replace(problem.inputs, share_of_shapes=share))
 
 
 def key_without_cell(name: str, options: Options) -> Key:

@@ -23,6 +23,8 @@ _SCORE_COLUMNS = 16
 # Two rows are the same one within this many times half the digits of each column's largest number. That only pairs
 # them: their values are then compared as any others are.
 _SAME_ROW = 8
+# Where more rows than this come and go, reruns cannot list every valid answer.
+_SHARE_ON_THRESHOLDS = 1 / 4
 _UNMATCHED = -1
 
 Outputs = Mapping[str, Tensor]
@@ -108,13 +110,19 @@ class OddRows:
         self._rows, self._got = rows, got
         self._missing = rows.match(rows.expected, got) == _UNMATCHED
         self._extra = rows.match(got, rows.expected) == _UNMATCHED
+        self._has_gone = np.zeros_like(self._missing)
 
     def __len__(self) -> int:
         return int(self._missing.sum() + self._extra.sum())
 
+    def is_steady(self) -> bool:
+        """Whether rounding leaves most rows alone, so that a row which no rerun has changed is clear of any tie."""
+        return bool(self._has_gone.sum() <= max(self._has_gone.size * _SHARE_ON_THRESHOLDS, 1))
+
     def see(self, rerun: Outputs) -> None:
         if self._rows.fits(rerun):
-            self._missing &= self._rows.match(self._rows.expected, rerun) != _UNMATCHED
+            self._has_gone |= self._rows.match(self._rows.expected, rerun) == _UNMATCHED
+            self._missing &= ~self._has_gone
             self._extra &= self._rows.match(self._got, rerun) == _UNMATCHED
 
 

@@ -124,7 +124,12 @@ def compare(
     if reference.is_costly or reference.is_sized_by_data():
         whole = {name: tensor for name, tensor in ours.items() if name not in keep}
         for rows in find_row_sets(whole, reference.outputs):
-            if _has_the_same_rows(rows, whole, reruns, expects_ties):
+            likeness, first = _compare_rows(rows, whole, reruns, expects_ties), rows.names[0]
+            if likeness == "other" and (
+                different := other_form(first, whole[first], reference.outputs[first], reference.name)
+            ):
+                return different
+            if likeness == "same":
                 arranged, count = rows.arranged(whole)
                 ours, moved = {**ours, **arranged}, moved + count
                 reruns.row_sets.append(rows)
@@ -147,7 +152,7 @@ def compare(
     doubted = [suspects.places for suspects in found]
     if found and not _explain(found, reruns, expects_ties):
         return Comparison(
-            "untried", "the outputs differ as a tie could make them, and the model is too slow to tell"
+            "untried", "the outputs differ as a tie could make them, and reruns of the model could not tell"
         )
     for suspects, places in zip(found, doubted, strict=True):
         if not (len(suspects) or suspects.ties):
@@ -188,32 +193,33 @@ def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comp
     return None
 
 
-def _has_the_same_rows(rows: RowSet, got: Outputs, reruns: _Reruns, expects_ties: bool) -> bool:
-    """Whether each row that only one side has comes and goes with rounding.
+def _compare_rows(
+    rows: RowSet, got: Outputs, reruns: _Reruns, expects_ties: bool
+) -> Literal["same", "other", "unknown"]:
+    """The rows are the same where each that only one side has comes and goes with rounding.
 
     Where the counts are equal it is enough that most rows match, since the rest are then compared in place.
     """
     reference, odd, name = reruns.reference, OddRows(rows, got), rows.names[0]
     shape = reference.outputs[name].array.shape
     if got[name].array.shape == shape:
-        return len(odd) <= math.prod(shape[: rows.axis + 1])
+        return "same" if len(odd) <= math.prod(shape[: rows.axis + 1]) else "unknown"
     if not (expects_ties and reference.is_sized_by_data()):
-        return False
+        return "unknown"
     reference.check_repeatable()
-    at_first = len(odd)
     for count, rerun in enumerate(reruns.as_given(), 1):
         odd.see(rerun.outputs)
-        if (
-            not odd
-            or count >= reference.affordable_reruns
-            or (len(odd) == at_first and _is_enough(count, rerun))
-        ):
+        if not odd:
+            return "same"
+        if _is_enough(count, rerun):
+            return "other" if odd.is_steady() else "unknown"
+        if count >= reference.affordable_reruns:
             break
-    return not odd
+    return "unknown"
 
 
 def _is_enough(count: int, rerun: Rerun) -> bool:
-    """Whether so many reruns that changed no shape rule out a tie."""
+    """Whether so many reruns rule out a tie that none of them met."""
     return count >= (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL
 
 
@@ -260,9 +266,16 @@ def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> 
         return True
     if not is_hasty and any(suspects.may_be_random() for suspects in found):
         reference.check_repeatable()
-    can_jump = False
-    for count, rerun in enumerate(reruns, 1):
+    can_jump, count, misshapen = False, 0, 0
+    for rerun in reruns:
         can_jump |= rerun.can_jump
+        # Where rounding changes an output's length, that rerun shows nothing of its noise.
+        if reference.is_sized_by_data() and not any(each.fits(rerun) for each in found):
+            misshapen += 1
+            if misshapen >= min(reference.affordable_reruns, _RERUNS_IN_FULL) and not count:
+                return any(suspects.is_gross() for suspects in found)
+            continue
+        count += 1
         for suspects in found:
             suspects.see(rerun)
             suspects.excuse_strays()
@@ -271,9 +284,11 @@ def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> 
         # A repeated index may be valid, which only a rerun that repeats one too can show.
         if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
             return True
-        is_spent = count >= reference.affordable_reruns and can_jump and reference.is_sized_by_data()
+        is_spent = (
+            count + misshapen >= reference.affordable_reruns and can_jump and reference.is_sized_by_data()
+        )
         if is_spent:
-            return any(suspects.is_gross() for suspects in found)
+            return _is_enough(count, rerun) or any(suspects.is_gross() for suspects in found)
         is_pinned = all(suspects.may_be_pinned() for suspects in found if len(suspects))
         is_patient = (count < _LEAST_RERUNS and not is_hasty) or (expects_ties and (can_jump or is_pinned))
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):

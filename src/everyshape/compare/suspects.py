@@ -125,12 +125,17 @@ class Suspects:
         )
         return bool(np.where(may_yet_move, 0, self.errors).max() > _HOPELESS * self.allowed.max())
 
+    def fits(self, rerun: Rerun) -> bool:
+        return (
+            self.name in rerun.outputs and rerun.outputs[self.name].array.shape == self.expected.array.shape
+        )
+
     def see(self, rerun: Rerun) -> None:
         """Take in one rerun, and drop the elements that it explains."""
-        tensor = rerun.outputs.get(self.name)
         self._orders |= rerun.orders
-        if tensor is None or tensor.array.shape != self.expected.array.shape:
+        if not self.fits(rerun):
             return
+        tensor = rerun.outputs[self.name]
         self._rows_differ = self._rows_differ and _each_row_differs(tensor.array)
         if not len(self):
             return

@@ -101,8 +101,9 @@ class UsualNoise:
         with np.errstate(all="ignore"):
             squares = sum((rerun.array.reshape(-1)[places] - exact) ** 2 for rerun in reruns)
             noise = _DEVIATIONS * np.sqrt(squares / len(reruns))
-            # A zero that stays one, as after a ReLU, says nothing of the elements beside it.
-            telling = np.isfinite(noise) & ((exact != 0) | (noise > 0))
+            # A zero that stays one, as after a ReLU, says nothing of the elements beside it. Nor does the part of a
+            # cache that is only copied, though only a costly model is spared its reruns for that.
+            telling = np.isfinite(noise) & ((noise > 0) | ((exact != 0) & (not is_costly)))
             places, noise, shares = places[telling], noise[telling], (noise / np.abs(exact))[telling]
         if not len(places):
             return None

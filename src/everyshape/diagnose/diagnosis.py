@@ -130,7 +130,8 @@ class _Diagnosis:
         place = Place()
         with self._trying("place"):
             experiments.check_time()
-            place, self.fields["operation"] = find_place(experiments, layer)
+            place, self.fields["operation"], note = find_place(experiments, layer)
+            self.notes += [note] if note else []
         if not place.file and self._edge.file:
             place = place._replace(file=self._edge.file, line=self._edge.line)
         file = place.file and short_name(place.file, experiments.cell.problem.path)

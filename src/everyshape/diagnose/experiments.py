@@ -19,6 +19,7 @@ from everyshape.protocol.graph import Node
 from everyshape.protocol.tensor import Tensor
 from everyshape.run.searching import CellRun
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import ALL_INPUTS, step
 from everyshape.search.trials import Outcome
 from everyshape.stacks.catalog import Runtime
 
@@ -81,6 +82,12 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         unknown = not (self.graph.is_repeatable or self.graph.is_of_this_model) and self.passing()
         if unknown and self.trials and self.trials(self.graph.example.probe).failed:
             return self.passing()[-1]
+        answers = self.graph.answers
+        if self.graph.is_of_this_model and answers.spec.samples:
+            # A script's example is the first sample.
+            values = {ALL_INPUTS: [step("sample", 0)]}
+            own = answers.at(Probe.at(self.graph.signature.example, answers.seed, values=values))
+            return own if own.outputs else self.graph.example
         return self.graph.example
 
     def nodes(self) -> list[Node]:

@@ -100,7 +100,7 @@ def _captured_is_right(experiments: Experiments) -> bool | None:
     outcome = experiments.captured(experiments.failing)
     if not outcome.failed:
         return outcome.kind == "pass" or None
-    if not experiments.graph.is_repeatable and not experiments.passing():
+    if not (experiments.graph.is_repeatable or experiments.graph.is_of_this_model or experiments.passing()):
         return None  # The file may be of another model altogether.
     control, trials = experiments.captured_at(), experiments.trials
     graph_passes = trials is not None and trials.outcomes.get(control.probe, outcome).kind == "pass"

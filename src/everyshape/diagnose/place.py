@@ -37,6 +37,7 @@ class Start(NamedTuple):
 
     place: Place
     operation: str | None = None
+    note: str | None = None
 
 
 def find_place(experiments: Experiments, layer: Layer) -> Start:
@@ -57,7 +58,7 @@ def find_place(experiments: Experiments, layer: Layer) -> Start:
     if experiments.graph.artifact is None:
         raise NoPlace(f"{experiments.runtime.name} exports the module itself, and keeps its graph")
     if layer == "capture" and (frozen := find_frozen(experiments)):
-        return Start(frozen)
+        return Start(frozen.place, note=frozen.words)
     if result.status == "fail":
         return _place_of_error(experiments, _raising_node(experiments), layer)
     if layer in ("runtime", "runtime-optimizer") and not experiments.runtime.shows_values:

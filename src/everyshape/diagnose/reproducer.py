@@ -110,8 +110,9 @@ def _contents(graph: Graph, runtime: Runtime, comparator: Comparator, result: Re
     failing = graph.answers.at_counterexample(result) or graph.example
     source = problem.model.standalone(problem.case, result.variant)
     # Such a runtime's environment has no torch, so the script starts from the stored graph and answers.
+    # So it does where the model's noise was fixed.
     stored = result.stage == "tool" or (
-        not graph.failure and (is_apart or not graph.cell.problem.has_torch_model)
+        not graph.failure and (is_apart or failing.draws > 0 or not graph.cell.problem.has_torch_model)
     )
     folder = _Folder()
     if isinstance(problem.model, LiveModel) and not stored:

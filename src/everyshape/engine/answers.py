@@ -72,6 +72,7 @@ class Answer:
         self.outputs: Outputs = {} if isinstance(reply, LibraryError) else reply.outputs
         self.lost_state = () if isinstance(reply, LibraryError) else reply.lost_state
         self.changed_the_model = not isinstance(reply, LibraryError) and reply.changed_it
+        self.draws = 0 if isinstance(reply, LibraryError) else reply.draws
         self.bytes = total_bytes([*inputs.values(), *self.outputs.values()])
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
@@ -150,7 +151,7 @@ class Answer:
 
     def check_repeatable(self) -> None:
         """Raises InputError where the reference gives another answer to the same inputs."""
-        if self._is_repeatable:
+        if self._is_repeatable or (self._answers.reference.is_repeatable and self._answers.has_repeated):
             return
         with _lost_at(self.probe):
             (reply,) = self._answers.reference.run([self.inputs])
@@ -160,6 +161,7 @@ class Answer:
             for name, tensor in self.outputs.items()
             if not self._answers.spec.is_ignored(name)
         )
+        self._answers.has_repeated = self._is_repeatable
         if not self._is_repeatable:
             kind = "eager " if self.name == EAGER else ""
             raise InputError(
@@ -186,7 +188,7 @@ class Answers:
         self._given: dict[Probe, Answer] = {}
         self._bytes = 0
         # Whether a second search may ask for the same answers. If not, few are worth keeping.
-        self.are_reused = True
+        self.are_reused, self.has_repeated = True, False
         self._usual_noise: dict[str, UsualNoise | None] | None = None
         # For each output of a costly model, the largest errors that reruns have explained.
         self.explained: dict[str, Any] = {}

@@ -13,9 +13,6 @@ from everyshape.spec.errors import InputError, hint
 from everyshape.spec.names import match_names
 from everyshape.spec.signature import Signature
 
-# The input with which a merged decoder is told that it has a cache, as it always has here.
-CACHE_SWITCH = "use_cache_branch"
-
 
 @dataclass(frozen=True)
 class Binding:
@@ -110,11 +107,9 @@ def bind_foreign_graph(
     """
     check_map(mapped, graph, [*signature.inputs, *outputs])
     slots, ours = slots or {}, list(signature.inputs)
-    fixed = {name: slot.value for name, slot in slots.items() if slot.value and name not in mapped}
-    if CACHE_SWITCH in graph.inputs and CACHE_SWITCH not in [*ours, *mapped, *slots]:
-        fixed[CACHE_SWITCH] = Tensor.of([True])
+    known = {name: slot.path for name, slot in slots.items() if slot.path and slot.path in ours}
+    fixed = {name: slot.value for name, slot in slots.items() if slot.value and name not in [*mapped, *known]}
     theirs = [name for name in graph.inputs if name not in fixed]
-    known = {name: slot.path for name, slot in slots.items() if slot.path}
     given = {name: path for name, path in mapped.items() if name in theirs and path in ours}
 
     def is_alike(name: str, path: str) -> bool:

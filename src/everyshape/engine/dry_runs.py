@@ -23,10 +23,10 @@ _TROUBLES = (LibraryError, WorkerLost, Unavailable)
 
 
 def blanked(inputs: Tensors | DryInputs, most_known: int = MOST_KNOWN_ELEMENTS) -> DryInputs:
-    """The inputs of a dry run. Small ones of integers keep their values, as lengths and masks must."""
+    """The inputs of a dry run. Scalars and small ones of integers keep their values, as lengths and masks must."""
     return {
         name: Blank(each.dtype, each.array.shape)
-        if not isinstance(each, Blank) and (each.is_float or each.array.size > most_known)
+        if not isinstance(each, Blank) and each.array.ndim and (each.is_float or each.array.size > most_known)
         else each
         for name, each in inputs.items()
     }

@@ -20,7 +20,7 @@ from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.runtime import GraphOutputs, LoadReport
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
-from everyshape.search.recipes import ALL_INPUTS
+from everyshape.search.recipes import ALL_INPUTS, is_beyond, origin
 from everyshape.search.trials import MOST_OFFERED, Outcome
 from everyshape.stacks.catalog import Runtime
 
@@ -159,12 +159,12 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
 class Prober:
     """Sends probes through the reference and a loaded graph, and compares the two.
 
-    One that `is_lenient` lets an output pass that breaks its declared shape, and keeps the first such as `broken`.
+    One that `is_lenient` lets an output pass that breaks its declared shape, and keeps each such in `broken`.
     """
 
     def __init__(self, session: RuntimeSession, comparisons: Comparisons, is_lenient: bool = False) -> None:
         self._is_lenient = is_lenient
-        self.broken: Outcome | None = None
+        self.broken: dict[Probe, Outcome] = {}
         self.session, self.comparisons, self._graph = session, comparisons, session.graph
         self._batch_size, self._singly = 1, 0
         # The next batch, which the reference works on while this one is run and compared.
@@ -255,9 +255,11 @@ class Prober:
             outcome = Outcome("rejected" if is_our_doing else "error", str(got))
         else:
             outcome = self.comparisons(session.binding.arrange(got, answer.outputs), answer)
-            if session.holds_to_declarations and artifact and not outcome.failed:
+            # Past the end of a table, as a counter may be, the model's own shapes go wrong too.
+            is_usual = not is_beyond(answer.probe.values) and origin(answer.probe.values, "step") is None
+            if session.holds_to_declarations and artifact and is_usual and not outcome.failed:
                 broken = broken_declaration(artifact, session.binding.feed(answer.inputs), got)
-                self.broken = self.broken or broken
+                self.broken |= {answer.probe: broken} if broken else {}
                 outcome = outcome if self._is_lenient else broken or outcome
         if outcome.failed:
             session.note_failure()

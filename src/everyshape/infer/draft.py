@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from everyshape.protocol.example import Dynamic, Example
 from everyshape.protocol.graph import Artifact
@@ -14,6 +14,10 @@ from everyshape.spec.trees import is_within
 # The names that exporters make up for a size, which say nothing to a person.
 _MADE_UP = re.compile(r"[su]\d+|unk__\d+|.*_dynamic_axes_\d+|None|.*_dim_\d+")
 
+Role = Literal["mask", "padding", "positions", "lengths", "cache", "data"]
+# An axis of an input.
+Place = tuple[str, int]
+
 
 @dataclass
 class Axis:
@@ -23,18 +27,42 @@ class Axis:
     dynamic: Dynamic | None = None
 
 
+class Structure(NamedTuple):
+    """The `traits` of an input's values. With a `bound`, they end `offset` from the size of that axis.
+
+    They then start at `low`, or are all at their end where that is None.
+    """
+
+    traits: tuple[str, ...] = ()
+    low: int | None = 0
+    bound: Place | None = None
+    offset: int = 0
+
+
 @dataclass
 class Leaf:
-    """One input. `aliases` are a graph's names for it, and `given` a spec of the user's, which is final."""
+    """One input. `aliases` are a graph's names for it, and `given` a spec of the user's, which is final.
+
+    `tokens` is the axis that a mask or lengths are about, or along which a cache grows, once an experiment has shown
+    that. `equals` has the numbers that the input is tested for being.
+    """
 
     dtype: str
     axes: list[Axis]
     example: Any = None
     aliases: list[str] = field(default_factory=list)
     given: TensorSpec | None = None
+    role: Role = "data"
+    tokens: Place | None = None
+    structure: Structure | None = None
+    equals: list[float] = field(default_factory=list)
 
 
 Draft = dict[str, Leaf]
+
+
+def example_shapes(draft: Draft) -> dict[str, list[int]]:
+    return {path: [axis.size or 0 for axis in leaf.axes] for path, leaf in draft.items()}
 
 
 def from_example(example: Example) -> Draft:
@@ -62,7 +90,9 @@ def from_graph(graph: Artifact, paths: Mapping[str, str], overridden: Mapping[st
             raise InputError(
                 f"the graph declares no shape for {name}: give one, like --input '{path}={dtype}[b,t]'"
             )
-        draft[path] = Leaf(dtype, [_axis_of(dim) for dim in dims or ()], aliases=[name])
+        draft[path] = Leaf(
+            dtype, [_axis_of(dim) for dim in dims or ()], aliases=[name], equals=_equals(graph, name)
+        )
     return draft
 
 
@@ -71,6 +101,7 @@ def settle_by_export(draft: Draft, graph: Artifact, paths: Mapping[str, str]) ->
     for name, path in paths.items():
         leaf = draft[path]
         leaf.aliases.append(name)
+        leaf.equals += _equals(graph, name)
         for axis, dim in zip(leaf.axes, graph.inputs[name].dims or (), strict=False):
             if axis.dynamic is None or axis.dynamic.optional:
                 declared, bounds = _axis_of(dim).dynamic, axis.dynamic or Dynamic()
@@ -82,6 +113,7 @@ def narrow_to(draft: Draft, graph: Artifact, paths: Mapping[str, str]) -> list[s
     fixed: dict[str, int] = {}
     for name, path in paths.items():
         draft[path].aliases.append(name)
+        draft[path].equals += _equals(graph, name)
         for index, (axis, dim) in enumerate(
             zip(draft[path].axes, graph.inputs[name].dims or (), strict=False)
         ):
@@ -125,6 +157,10 @@ def override(draft: Draft, inputs: Mapping[str, str]) -> None:
                     axis.dynamic = before.dynamic
             example = alike.example if alike and alike.dtype == spec.dtype else None
             draft[path] = Leaf(spec.dtype, axes, example, old.aliases if old else [], spec)
+
+
+def _equals(graph: Artifact, name: str) -> list[float]:
+    return [each.bound for each in graph.compared.get(name, ()) if each.is_equality]
 
 
 def _matches(pattern: str, names: Sequence[str]) -> bool:

@@ -4,10 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from everyshape.infer.draft import Draft
+from everyshape.infer.draft import Draft, Place, example_shapes
 from everyshape.infer.layout import expression_in
 from everyshape.infer.oracle import Oracle
-from everyshape.infer.roles import Place, cache_axis, role_of, token_axis
+from everyshape.infer.roles import cache_axis, token_axis
 from everyshape.spec.expression import Range
 
 # A size for the first dim, and what each further one has more.
@@ -23,6 +23,8 @@ _GUESSES = [
     (3000, 0),
     (16000, 0),
 ]
+# Each of so many unnamed axes is tried alone as a batch.
+_MOST_BATCH_AXES = 3
 # Exporters declare these dynamic, though weights settle them.
 _SETTLED = {"channel": 3, "feature": 80, "mel": 80}
 
@@ -40,9 +42,7 @@ def guess_sizes(draft: Draft, oracle: Oracle, ranges: Mapping[str, Range], wante
     for sizes in [*guesses, guesses[0]]:
         for (path, index), size in sizes.items():
             draft[path].axes[index].size = size
-        measure = oracle.measure(
-            {path: [axis.size or 0 for axis in leaf.axes] for path, leaf in draft.items()}
-        )
+        measure = oracle.measure(example_shapes(draft))
         if measure and measure.work < float("inf"):
             return True
     return False
@@ -53,13 +53,9 @@ def _guesses(
 ) -> Iterator[dict[Place, int]]:
     labels = {}
     for path, index in unknown:
-        dynamic, leads = draft[path].axes[index].dynamic, index == 0 and len(draft[path].axes) > 1
-        unnamed = (
-            "batch"
-            if leads or role_of(path, draft[path]) == "lengths"
-            else re.sub(r"\d+", "", path) + f" {index}"
-        )
-        labels[path, index] = (dynamic and dynamic.name) or unnamed
+        leads = index == 0 and len(draft[path].axes) > 1
+        label = "batch" if leads or draft[path].role == "lengths" else re.sub(r"\d+", "", path) + f" {index}"
+        labels[path, index] = _name_of(draft, (path, index)) or label
     expressions = {label: expression_in(label) for label in labels.values()}
     names = list(
         dict.fromkeys(n for label, e in expressions.items() for n in (sorted(e.names) if e else [label]))
@@ -70,7 +66,12 @@ def _guesses(
         for name in names
         if "batch" in name.lower() or (name in batches and not re.search("seq|len", name))
     }
-    for batch, (first, gap) in itertools.product((2, 1), _GUESSES):
+    # A state may have its batch on any axis. With a batch of 1, broadcasting would hide that.
+    unnamed = [labels[place] for place in unknown if place[0] != unknown[0][0] and not _name_of(draft, place)]
+    later = [name for name in dict.fromkeys(unnamed) if name not in batches]
+    others_too = [*([name] for name in later[:_MOST_BATCH_AXES]), *([later] if len(later) > 1 else [])]
+    plans = [(2, batches), *((2, batches | set(more)) for more in others_too), (1, batches)]
+    for (batch, batches), (first, gap) in itertools.product(plans, _GUESSES):
         others = iter(itertools.count(first, gap))
         chosen = {}
         for name in names:
@@ -85,6 +86,11 @@ def _guesses(
         yield {**sizes, **_token_counts(draft, sizes)}
 
 
+def _name_of(draft: Draft, place: Place) -> str | None:
+    dynamic = draft[place[0]].axes[place[1]].dynamic
+    return dynamic and dynamic.name
+
+
 def _token_counts(draft: Draft, sizes: Mapping[Place, int]) -> dict[Place, int]:
     """The lengths of masks and positions, whatever they are called."""
 
@@ -93,7 +99,7 @@ def _token_counts(draft: Draft, sizes: Mapping[Place, int]) -> dict[Place, int]:
 
     counts = {}
     for path, leaf in draft.items():
-        role, last = role_of(path, leaf), (path, len(leaf.axes) - 1)
+        role, last = leaf.role, (path, len(leaf.axes) - 1)
         if (
             role in ("mask", "padding", "positions")
             and last in sizes

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from everyshape.infer.draft import Axis, Draft
-from everyshape.infer.roles import Place, cache_axis, role_of, token_axis
+from everyshape.infer.draft import Axis, Draft, Place
+from everyshape.infer.roles import cache_axis, token_axis
 from everyshape.protocol.example import Dynamic
 from everyshape.results.result import Assumption
 from everyshape.spec.errors import InputError
@@ -96,7 +96,7 @@ def lay_out(draft: Draft) -> Layout:
         text = _as_expression(layout, axis, bool(given)) if _is_compound(axis) else None
         if text is None:
             family = _family(path, index, axis)
-            is_one_of_many = families[family] >= _LARGE_FAMILY or role_of(path, draft[path]) == "cache"
+            is_one_of_many = families[family] >= _LARGE_FAMILY or draft[path].role == "cache"
             key: object = (label, axis.size)
             if label is None:
                 key = family if is_one_of_many else (path, index, None)
@@ -111,7 +111,7 @@ def lay_out(draft: Draft) -> Layout:
         layout.axes[path][index] = text
         layout.locked |= Expression(text).names if given or not text.isidentifier() else set()
     for path, leaf in draft.items():
-        if role_of(path, leaf) in ("mask", "padding", "positions", "lengths") and not leaf.given:
+        if leaf.role in ("mask", "padding", "positions", "lengths") and not leaf.given:
             _tie_to_tokens(layout, draft, path)
     return layout
 
@@ -162,7 +162,7 @@ def _tie_to_tokens(layout: Layout, draft: Draft, path: str) -> None:
     own, tokens, cache = layout.axes[path], token_axis(draft, path), cache_axis(draft, path)
     if tokens is None:
         return
-    role, new = role_of(path, draft[path]), layout.axes[tokens[0]][tokens[1]]
+    role, new = draft[path].role, layout.axes[tokens[0]][tokens[1]]
     totals = [f"{layout.axes[cache[0]][cache[1]]}+{new}"] if cache and role in ("mask", "padding") else []
     wanted = {} if role == "lengths" else {len(own) - 1: [*totals, new]}
     if len(own) == 2 or role == "lengths":
@@ -173,9 +173,7 @@ def _tie_to_tokens(layout: Layout, draft: Draft, path: str) -> None:
             continue
         for text in (text for text in texts if Expression(text)(layout.example) == layout.example[dim]):
             names = Expression(text).names
-            is_shared = any(
-                role_of(other, draft[other]) in ("data", "cache") for other, _ in layout.places(dim)
-            )
+            is_shared = any(draft[other].role in ("data", "cache") for other, _ in layout.places(dim))
             if is_shared and text in totals:
                 own[index] = text  # The example had an empty cache, and one name for both lengths.
             elif names and dim not in names and not is_shared and dim not in layout.locked:
@@ -192,7 +190,7 @@ def _plain_name(label: str) -> str:
 
 def _name_for(draft: Draft, path: str, index: int) -> str:
     leaf = draft[path]
-    role, rank = role_of(path, leaf), len(leaf.axes)
+    role, rank = leaf.role, len(leaf.axes)
     if index == 0 and (rank > 1 or role == "lengths"):
         return "batch"
     if role == "cache":

@@ -9,7 +9,6 @@ from everyshape.evidence import Gap, Missing, Note
 from everyshape.infer.draft import Draft
 from everyshape.infer.layout import Layout
 from everyshape.infer.oracle import Oracle
-from everyshape.infer.roles import role_of
 from everyshape.problem import Bound
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import Measure
@@ -114,7 +113,7 @@ class RangeFinder:
         example, step = layout.example[dim], layout.step(dim)
         if layout.declared[dim].low is not None:
             return int(layout.declared[dim].low or 0)
-        is_past = all(role_of(path, self._draft[path]) == "cache" for path, _ in layout.places(dim))
+        is_past = all(self._draft[path].tokens == (path, axis) for path, axis in layout.places(dim))
         if is_past and layout.places(dim) and (self._checked_graph or self._at(dim, 0)):
             return 0
         lowest = least = (example - 1) % step + 1

@@ -1,28 +1,21 @@
-"""Recognise masks, positions, lengths and caches, whose contents and sizes are not free."""
+"""Guess from names which inputs are masks, positions, lengths and caches. `role_tests.py` then tries the guesses."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from everyshape.engine.binding import CACHE_SWITCH
-from everyshape.infer.draft import Draft, Leaf
+from everyshape.infer.draft import Draft, Leaf, Place, Role
 
-Role = Literal["mask", "padding", "positions", "lengths", "switch", "cache", "data"]
-# An axis of an input.
-Place = tuple[str, int]
-
-_CACHE = re.compile(r"past|cache|present")
+_CACHE = re.compile(r"(?<![a-z])(?:past|(?:kv)?cache|present)")
 
 
-def role_of(path: str, leaf: Leaf) -> Role:
+def guess_role(path: str, leaf: Leaf) -> Role:
     names, rank, is_float = _names(path, leaf), len(leaf.axes), "float" in leaf.dtype
     if leaf.given and leaf.given.is_structured:
         if leaf.given.first:
             return "positions"
         return "padding" if leaf.given.marks_padding else "mask"
-    if CACHE_SWITCH in names:
-        return "switch"
     if rank and "mask" in names and (kind := _mask_kind(names, leaf)):
         return kind
     if rank and not is_float and re.search(r"position|pos_id", names) and _counts_up(leaf.example):
@@ -33,22 +26,19 @@ def role_of(path: str, leaf: Leaf) -> Role:
     return "cache" if is_cache else "data"
 
 
-def is_about_padding(path: str, leaf: Leaf) -> bool:
-    """Whether a mask marks positions whose outputs nobody reads, as against choosing between two results."""
-    return len(leaf.axes) == 2 and bool(re.search(r"att(?:ention|n)|pad", _names(path, leaf)))
-
-
 def token_axis(draft: Draft, path: str) -> Place | None:
     """The axis that holds the tokens which a mask, positions or lengths are about."""
     own, leaf = _side(path), draft[path]
-    if role_of(path, leaf) != "lengths":
+    if leaf.tokens:
+        return leaf.tokens
+    if leaf.role != "lengths":
         wanted = leaf.axes[-1].size
     else:
         wanted = None if leaf.example is None else leaf.example.max(initial=0)
     places = [
         (name, index)
         for name, other in draft.items()
-        if role_of(name, other) == "data"
+        if other.role == "data"
         for index, axis in enumerate(other.axes)
         if index or len(other.axes) == 1
     ]
@@ -71,7 +61,9 @@ def token_axis(draft: Draft, path: str) -> Place | None:
 def cache_axis(draft: Draft, path: str) -> Place | None:
     """The axis of a cache that holds the tokens before those which a mask or positions are about."""
     for name, leaf in draft.items():
-        if role_of(name, leaf) == "cache" and _side(path) != "encoder" and _side(name) != "encoder":
+        if leaf.role == "cache" and _side(path) != "encoder" and _side(name) != "encoder":
+            if leaf.tokens:
+                return leaf.tokens
             dynamic = [index for index, axis in enumerate(leaf.axes) if axis.dynamic and index]
             if dynamic:
                 return name, min(dynamic, key=lambda index: abs(index - (len(leaf.axes) - 2)))

@@ -8,19 +8,22 @@ import numpy as np
 from everyshape.engine.references.base import Reference
 from everyshape.evidence import Gap, Note
 from everyshape.infer.contents import follow, write_specs
-from everyshape.infer.draft import Draft
+from everyshape.infer.contracts import Contract, contract_of
+from everyshape.infer.draft import Draft, example_shapes
 from everyshape.infer.guesses import guess_sizes
 from everyshape.infer.layout import Layout, Period, lay_out
 from everyshape.infer.oracle import Oracle
 from everyshape.infer.ranges import RangeFinder, Ranges
 from everyshape.infer.relations import learn_relations
-from everyshape.infer.roles import is_about_padding, role_of
+from everyshape.infer.role_tests import find_padded_outputs, settle_roles
+from everyshape.infer.roles import guess_role
 from everyshape.infer.samples import Sample
+from everyshape.infer.structure import learn_structure
 from everyshape.options import DEFAULT_SHAPES, Options
 from everyshape.problem import InputSpec
 from everyshape.protocol.tensor import Tensor
 from everyshape.results.result import Assumption
-from everyshape.spec.case import ALL_OUTPUTS
+from everyshape.search.probe import as_dtype
 from everyshape.spec.domain import MAX_SIZE, format_range, format_sizes, parse_range
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import Expression
@@ -40,24 +43,34 @@ def names_only(draft: Draft, options: Options) -> InputSpec:
 
 
 def infer(
-    reference: Reference, draft: Draft, options: Options, samples: Sequence[Sample]
+    reference: Reference,
+    draft: Draft,
+    options: Options,
+    samples: Sequence[Sample],
+    operators: Collection[str] = (),
 ) -> tuple[InputSpec, list[Gap | Note]]:
-    """The spec, and what finding it has left out or has to tell. The reference is open. Raises InputError."""
+    """The spec, and what finding it has left out or has to tell. Raises InputError.
+
+    The reference is open. `operators` are those of the graph that is to be checked, where there is one already.
+    """
     with Oracle(reference, draft) as oracle:
-        return _infer(oracle, draft, options, samples)
+        return _infer(oracle, draft, options, samples, operators)
 
 
 def _infer(
-    oracle: Oracle, draft: Draft, options: Options, samples: Sequence[Sample]
+    oracle: Oracle, draft: Draft, options: Options, samples: Sequence[Sample], operators: Collection[str]
 ) -> tuple[InputSpec, list[Gap | Note]]:
     checked_graph = oracle.reference.checked_graph
     given = {name: parse_range(name, span) for name, span in options.dims.items()}
     _size_by_samples(draft, samples)
+    for path, leaf in draft.items():
+        leaf.role = guess_role(path, leaf)
     runs = guess_sizes(draft, oracle, given, options.example)
+    if runs:
+        _follow_values(draft, oracle)
+        settle_roles(draft, oracle)
+        learn_structure(draft, oracle)
     layout = lay_out(draft)
-    inputs = oracle.inputs(layout.shapes({}))
-    report = follow(oracle, inputs)
-    oracle.indices = {lookup.input for lookup in report.lookups} if report else ()
     told = learn_relations(layout, oracle, given, checked_graph is not None) if runs else []
     for name in [*given, *options.example]:
         if name not in layout.example:
@@ -66,20 +79,28 @@ def _infer(
     ranges = RangeFinder(draft, layout, oracle, checked_graph).find(given, sizes)
 
     periods = _conditions(layout, options.where, ranges.spans)
-    specs, where = write_specs(draft, layout, oracle, ranges.spans), (*options.where, *periods)
+    has_sample = bool(samples) and samples[0].tensors.keys() == draft.keys()
+    specs = write_specs(draft, layout, oracle, ranges.spans, has_sample)
+    contract = contract_of(operators, draft, layout, specs)
+    specs, where = {**specs, **contract.inputs}, (*options.where, *periods, *contract.where)
     dims = {**ranges.spans, **{dim: options.dims[dim] for dim, span in given.items() if span[1] < MAX_SIZE}}
-    example = Signature(specs, dims, where).domain.nearest(layout.example) if runs else None
+    signature = Signature(specs, dims, where)
+    example = signature.domain.nearest(layout.example) if runs else None
+    padding = options.ignore_padding
+    if example and not padding:
+        padding = find_padded_outputs(draft, oracle, signature.with_example(example))
     whole = options.but(
         inputs=specs,
         dims=dims,
         where=where,
         example={**(example or {}), **options.example},
-        ignore_padding=options.ignore_padding or _padding(draft),
+        ignore_padding=padding,
     )
     spec = InputSpec.declared_by(
         whole,
         samples=[sample.tensors for sample in samples],
-        assumptions=list(_assumptions(options, whole, draft, layout, ranges, oracle.indices)),
+        assumptions=list(_assumptions(options, whole, draft, layout, ranges, oracle.indices, contract)),
+        inferred=frozenset(path for path, leaf in draft.items() if not leaf.given),
         beyond=ranges.beyond,
         bounds=ranges.bounds,
         known_work=ranges.known_work,
@@ -87,28 +108,41 @@ def _infer(
     )
     if not layout.example:
         told.append(Note("no axis of any input is dynamic, so there is only one shape to check"))
-    return spec, [*told, *ranges.told, *map(Note, sample_notes(samples, spec.signature))]
+    return spec, [*told, *contract.told, *ranges.told, *map(Note, sample_notes(samples, spec.signature))]
 
 
-def _padding(draft: Draft) -> dict[str, str]:
-    """A mask that the user declared is left as it is, since they may mean its padded positions to be compared."""
-    masks = [
-        path
-        for path, leaf in draft.items()
-        if role_of(path, leaf) in ("mask", "padding") and is_about_padding(path, leaf) and not leaf.given
-    ]
-    return {ALL_OUTPUTS: "+".join(masks)} if masks else {}
+def _follow_values(draft: Draft, oracle: Oracle) -> None:
+    """See which inputs index a table, and what each is tested for being."""
+    report = follow(oracle, oracle.inputs(example_shapes(draft)))
+    if report is None:
+        return
+    lookups = sorted(report.lookups, key=lambda lookup: -lookup.size)
+    oracle.indices = {lookup.input: lookup.size for lookup in lookups}
+    oracle.overwriting = {lookup.input for lookup in lookups if lookup.overwrites}
+    for test in report.tests.values():
+        if test.is_equality and test.bound is not None and len(test.sources) == 1:
+            draft[test.sources[0]].equals.append(test.bound)
 
 
 def _assumptions(
-    given: Options, whole: Options, draft: Draft, layout: Layout, ranges: Ranges, indices: Collection[str]
+    given: Options,
+    whole: Options,
+    draft: Draft,
+    layout: Layout,
+    ranges: Ranges,
+    indices: Collection[str],
+    contract: Contract,
 ) -> Iterator[Assumption]:
     """Each fact of the `whole` description, with its ground."""
     for path, text in whole.inputs.items():
-        if draft[path].given:
-            yield Assumption(fact=f"{path} is {text}", ground="declared")
+        leaf, fact = draft[path], f"{path} is {text}"
+        if leaf.given:
+            yield Assumption(fact=fact, ground="declared")
+        elif path in contract.inputs:
+            yield Assumption(fact=fact, ground="graph")
         else:
-            yield Assumption(fact=f"{path} is {text}", ground="experiment" if path in indices else "guess")
+            is_shown = path in indices or leaf.tokens or leaf.structure
+            yield Assumption(fact=fact, ground="experiment" if is_shown else "guess")
     for dim, (low, high) in ranges.spans.items():
         end = ranges.beyond.get(dim, high)
         is_declared = dim in given.dims or end == layout.declared[dim].high
@@ -116,10 +150,13 @@ def _assumptions(
         yield Assumption(fact=fact, ground="declared" if is_declared else ranges.limits.get(dim, "guess"))
     yield from layout.assumptions
     for text in whole.where:
-        yield Assumption(fact=text, ground="declared" if text in given.where else "experiment")
+        if text in contract.where:
+            yield Assumption(fact=text, ground="graph")
+        else:
+            yield Assumption(fact=text, ground="declared" if text in given.where else "experiment")
     for output, mask in whole.ignore_padding.items():
         fact = f"{mask} marks the padding of output {output}"
-        yield Assumption(fact=fact, ground="declared" if given.ignore_padding else "guess")
+        yield Assumption(fact=fact, ground="declared" if given.ignore_padding else "experiment")
 
 
 def sizes_of_sample(sample: Sample, signature: Signature) -> dict[str, int]:
@@ -146,7 +183,7 @@ def sample_notes(samples: Sequence[Sample], signature: Signature) -> list[str]:
 def example_sample(draft: Draft) -> list[Sample]:
     """The example as a sample, with those of its tensors that the flags have left as they were."""
     tensors = {
-        path: Tensor(leaf.dtype, leaf.example)
+        path: Tensor(leaf.dtype, as_dtype(leaf.example, leaf.dtype))
         for path, leaf in draft.items()
         if leaf.example is not None and list(np.shape(leaf.example)) == [axis.size for axis in leaf.axes]
     }

@@ -1,13 +1,17 @@
 """The steps that every kind of target shares on its way to a problem: asking torch, and describing the inputs."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from everyshape.engine.factories import new_reference
+from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.references.base import Reference, ReferenceLost
 from everyshape.engine.targets import cells_of, torches_of
 from everyshape.engine.workspace import Workspace
@@ -15,7 +19,7 @@ from everyshape.events import Preparing
 from everyshape.evidence import Entry, Note
 from everyshape.exporters import TORCH_ALONE
 from everyshape.graph_sources import UserFile
-from everyshape.infer.draft import Draft, override
+from everyshape.infer.draft import Draft, Structure, override
 from everyshape.infer.samples import Sample, bind_sample, read_samples
 from everyshape.infer.spec import example_sample, infer, names_only, sample_notes
 from everyshape.load.overwritten import Overwritten
@@ -49,9 +53,19 @@ class Loader:
     ) -> None:
         self.options, self.workspace, self.overwritten = options, workspace, overwritten
         self.copies, self.for_repair = copies, for_repair
+        self._zeros: Collection[str] = ()
 
     def with_options(self, options: Options) -> "Loader":
-        return Loader(options, self.workspace, self.overwritten, self.copies, self.for_repair)
+        other = copy.copy(self)
+        other.options = options
+        vars(other).pop("samples", None)
+        return other
+
+    def with_zeros(self, inputs: Collection[str]) -> "Loader":
+        """One that gives these inputs of the graph no value but 0."""
+        other = self.with_options(self.options)
+        other._zeros = inputs
+        return other
 
     def torch(self) -> Interpreter:
         """The first torch that was chosen, which builds the model while its inputs are inferred."""
@@ -109,15 +123,21 @@ class Loader:
         """
         self.workspace.emit(Preparing(name, "inferring the inputs"))
         override(draft, self.options.inputs)
+        for path, leaf in draft.items():
+            if not {path, *leaf.aliases}.isdisjoint(self._zeros):
+                leaf.example, leaf.structure = np.zeros([axis.size or 1 for axis in leaf.axes]), Structure()
         samples = example_sample(draft) if is_real else []
         samples += [bind_sample(sample, draft) for sample in self.samples]
         unsized = Problem(name, model, names_only(draft, self.options), graph)
         cell = cells_of(unsized, self.options, self.workspace.interpreters)[0]
+        operators = (
+            describe_file(self.workspace, graph.path).operators if graph and graph.path.is_file() else ()
+        )
         try:
             with new_reference(self.workspace, cell) as reference:
                 reference.open()
                 inspect(reference)
-                spec, found = infer(reference, draft, self.options, samples)
+                spec, found = infer(reference, draft, self.options, samples, operators)
                 reference.hand_on()
         except (ReferenceLost, WorkerLost) as loss:
             raise InputError(f"{name}: {loss}") from None

@@ -3,14 +3,16 @@
 import difflib
 from collections.abc import Mapping
 
-from everyshape.engine.binding import CACHE_SWITCH, pair_up
+from everyshape.engine.binding import pair_up
 from everyshape.engine.graphs.files import describe_file
+from everyshape.engine.references.base import Reference
 from everyshape.graph_sources import UserFile
 from everyshape.infer.draft import Draft, from_example, from_graph
 from everyshape.load.graph import bound_inputs, fix_as_in_graph
 from everyshape.load.loader import Loader
 from everyshape.options import Options
 from everyshape.problem import Problem
+from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.example import Example, ModelInterface
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.tensor import Tensors
@@ -35,6 +37,9 @@ def infer_module(
     options = loader.options
     artifact = describe_file(loader.workspace, graph.path) if graph else None
     interface = loader.torch_service().describe(model)
+    if graph and graph.side_of and graph.side_of.switch in interface.parameters:
+        options = options.but(constants={graph.side_of.switch: graph.side_of.value, **options.constants})
+        loader = loader.with_options(options)
     if interface.example is None:
         return loader.inferred(
             name, model, _draft_without_example(loader, name, interface, artifact), graph, is_real=False
@@ -45,12 +50,23 @@ def infer_module(
     bound = bound_inputs(artifact, draft, options.map)
     # What the graph does not take, the model must not be given.
     unused: set[str] = set()
-    if len(bound) >= len(artifact.inputs.keys() - {CACHE_SWITCH}):
+    if len(bound) >= len(artifact.inputs):
         unused = set(map(_argument, draft)) - set(map(_argument, bound.values()))
     draft = {path: leaf for path, leaf in draft.items() if _argument(path) not in unused}
     loader = loader.with_options(options.but(constants={**dict.fromkeys(unused), **options.constants}))
     notes, assumptions = fix_as_in_graph(draft, artifact, bound, "the model")
-    return loader.inferred(name, model, draft, graph, notes, assumptions, is_real=has_real_example)
+    example = {path: interface.example.tensors[path] for path in draft}
+
+    def require_an_answer(reference: Reference) -> None:
+        if (
+            graph
+            and graph.side_of
+            and unused
+            and isinstance(reply := reference.run([example])[0], LibraryError)
+        ):
+            raise InputError(f"the model does not run without {', '.join(sorted(unused))}: {reply}")
+
+    return loader.inferred(name, model, draft, graph, notes, assumptions, require_an_answer, has_real_example)
 
 
 def _says_everything(options: Options) -> bool:

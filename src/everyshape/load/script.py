@@ -14,7 +14,7 @@ from everyshape.engine.targets import torches_of
 from everyshape.events import Notice, Preparing
 from everyshape.evidence import BadReference, Described, Entry, Failed, Gap, Missing, Note, UnsureOrigin
 from everyshape.graph_sources import ScriptFile, UserFile
-from everyshape.infer.draft import from_example, settle_by_export
+from everyshape.infer.draft import Leaf, from_example, settle_by_export
 from everyshape.load.graph import load_graph
 from everyshape.load.loader import Loader
 from everyshape.load.script_run import Left, ScriptExport, ScriptRun, run_script
@@ -80,12 +80,14 @@ def _files_of(loader: Loader, script: str, export: ScriptExport) -> list[_Wanted
     if record.failure:
         goal = shortest_path(Path(record.file)) if record.file else record.model_name
         return [_wanted(loader, f"{numbered} ({goal})", export, None)]
-    files = export.left
+    files = [left for left in export.left if not (loader.for_repair and left.side_of)]
     if loader.for_repair and not loader.options.only:
         # fix writes one graph, and need not be told which of two equal files is meant.
         files = list({left.artifact.digest: left for left in reversed(files)}.values())[::-1]
     names = [
-        f"{script}: {shortest_path(left.path)}" if left.lasts else f"{numbered}, of which no file is left"
+        f"{script}: {left.side_of or shortest_path(left.path)}"
+        if left.lasts
+        else f"{numbered}, of which no file is left"
         for left in files
     ]
     return [_wanted(loader, name, export, left) for name, left in zip(names, files, strict=True)]
@@ -98,7 +100,16 @@ def _wanted(loader: Loader, name: str, export: ScriptExport, left: Left | None) 
         failed = ScriptFile(export.folder, mapped, record.exporter, record.asked_opset, record, lasts=False)
         return _Wanted(name, failed, [Failed("export", str(record.failure))])
     exported = written.path if left.artifact.digest != written.artifact.digest else None
-    graph = ScriptFile(left.path, mapped, record.exporter, left.artifact.opset, record, exported, left.lasts)
+    graph = ScriptFile(
+        left.path,
+        mapped,
+        record.exporter,
+        left.artifact.opset,
+        record,
+        exported,
+        left.lasts,
+        side_of=left.side_of,
+    )
     advice = (
         f"Only its inputs and outputs say that {graph.file} comes from this export, so it may be of another model: "
         f"name that with `everyshape check {graph.file} --against MODEL`"
@@ -127,7 +138,10 @@ def _problems_of(
     draft = from_example(record.example)
     if export.written:
         slots = slots_of(export.written.artifact, record.slots, record.example.tensors)
-        made_from = {name: slot.path for name, slot in slots.items() if slot.path}
+        for slot in slots.values() if first.graph else ():
+            if slot.path and slot.value and slot.path not in loader.options.constants:
+                draft[slot.path] = Leaf(slot.value.dtype, [], slot.value.array)
+        made_from = {name: slot.path for name, slot in slots.items() if slot.path and slot.path in draft}
         settle_by_export(draft, export.written.artifact, made_from)
         for name in swapped_names(made_from):
             draft[made_from[name]].aliases.remove(name)
@@ -207,14 +221,16 @@ def _check_copy(label: str, record: ExportRecord, is_same_call: bool, reference:
     """Raises InputError where the model answers otherwise here than in the script, and so is no reference."""
     if record.outputs is None or not is_same_call:
         return
-    (first,) = reference.run([record.example.tensors])
+    numbers = {slot.path: slot.value for slot in record.slots if slot.path and slot.value}
+    example = {**record.example.tensors, **numbers}
+    (first,) = reference.run([example])
     if not isinstance(first, LibraryError):
         pairs = (
             (tensor, record.outputs[name]) for name, tensor in first.outputs.items() if name in record.outputs
         )
-        if all(_is_near(*pair) for pair in pairs):
+        if first.draws or all(_is_near(*pair) for pair in pairs):
             return
-    (second,) = reference.run([record.example.tensors])
+    (second,) = reference.run([example])
     if isinstance(first, LibraryError) or isinstance(second, LibraryError):
         difference = f"raises {first}"
     else:

@@ -15,6 +15,8 @@ import cloudpickle
 from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.workspace import Workspace
 from everyshape.exporters import TORCH_ALONE
+from everyshape.graph_sources import SideOf
+from everyshape.load.merged import MergedFile
 from everyshape.load.overwritten import HOLDS_THE_FOLDER, Overwritten
 from everyshape.processes.launch import run_to_its_end
 from everyshape.protocol import example as names
@@ -40,6 +42,7 @@ class Left(NamedTuple):
     artifact: Artifact
     lasts: bool = True
     is_guessed: bool = False
+    side_of: SideOf | None = None
 
 
 @dataclass
@@ -152,6 +155,14 @@ def _find_files(workspace: Workspace, folder: Path, run: ScriptRun, made: list[P
             info = describe_file(workspace, path)
         except InputError as error:
             run.damaged[path] = str(error)
+            continue
+        merged = MergedFile(workspace, path, info)
+        written = {number: export.written.artifact for number, export in exports if export.written}
+        if info.switch and (parts := merged.parts_among(written)):
+            for has_cache, number in parts.items():
+                side = merged.side(has_cache, written[number].inputs)
+                left = Left(side, describe_file(workspace, side), side_of=merged.side_of(has_cache))
+                run.exports[number].left.append(left)
             continue
         _, owner = max(
             exports, key=lambda each: _kinship(path, info, each[1], each[0] == origin), default=(0, None)

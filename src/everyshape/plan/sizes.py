@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
+from everyshape.engine.binding import Binding
 from everyshape.engine.dims import DimReport
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.watcher import watching_branches
 from everyshape.options import Options
 from everyshape.plan.extremes import safe_classes
-from everyshape.plan.values import Steering, probes_of_samples, steer, with_other_values
+from everyshape.plan.steering import Steering, compared_values, keeps_loops, steer
+from everyshape.plan.values import probes_of_samples, with_other_values
 from everyshape.problem import InputSpec
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.search.cover import Hints, breaking, cover, other_paths
@@ -86,22 +88,30 @@ class HintFinder:
 
     def __init__(self) -> None:
         self._other_paths: list[Point] | None = None
-        self._steering: Steering | None = None
+        self._steering: dict[str, Steering] = {}
 
-    def steering(self, graph: Graph) -> Steering:
-        self._steering = self._steering or steer(graph.answers)
-        return self._steering
+    def steering(self, graph: Graph, binding: Binding) -> Steering:
+        """Graphs that make no tests of their own on values share it."""
+        facts = graph.described
+        key = repr([facts.conditions and facts.digest, compared_values(graph, binding), keeps_loops(graph)])
+        if key not in self._steering:
+            self._steering[key] = steer(graph, binding)
+        return self._steering[key]
 
-    def find(self, graph: Graph, dims: DimReport, is_reduced: bool, edges: Sequence[Point] | None) -> Hints:
+    def find(
+        self, graph: Graph, binding: Binding, dims: DimReport, is_reduced: bool, edges: Sequence[Point] | None
+    ) -> Hints:
         """`edges` are points beside the model's branches on sizes, where a symbolic run has found those.
 
         Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that.
         """
         signature, options, answers = graph.signature, graph.workspace.options, graph.answers
         constants = [*answers.survey.constants, *(n for n in graph.guards.constants if n > 1)]
-        values = self.steering(graph).hints
+        values = self.steering(graph, binding).hints
         if is_reduced:
-            values = ValueHints(informative=values.informative, knows_ties=False)
+            values = ValueHints(
+                informative=values.informative, like_example=values.like_example, knows_ties=False
+            )
         extreme = extreme_classes(signature) if options.values == "extreme" else {}
         classes = {**ordinary_classes(signature, values), **safe_classes(answers, extreme)}
         hints = Hints(

@@ -55,7 +55,10 @@ class Example:
 
 
 class Slot(NamedTuple):
-    """What an exporter makes an input of, unless it is unused: the tensor at a `path`, or a fixed `value`."""
+    """What an exporter makes an input of, unless it is unused: the tensor at a `path`, or a fixed `value`.
+
+    One with both is a Python number among the arguments.
+    """
 
     name: str | None
     path: str | None

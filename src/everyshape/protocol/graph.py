@@ -9,6 +9,8 @@ from everyshape.protocol.place import Place
 
 # A smaller limit is more likely a fault that happens to equal some weight's size than a table of positions.
 SHORTEST_TABLE = 32
+# Optimum's callers set this input to true once they have a cache, whatever the sides then read.
+OPTIMUMS_SWITCH = "use_cache_branch"
 # A table may keep this many rows for padding, as RoBERTa's does.
 _SPARE_ROWS = 2
 
@@ -18,6 +20,27 @@ class GraphInput(NamedTuple):
 
     dtype: str
     dims: list[int | str | None] | None
+
+
+class Compared(NamedTuple):
+    """A number that a graph holds an input's values to. It is NaN or infinite where the graph tests for those."""
+
+    bound: float
+    is_equality: bool
+
+
+class Side(NamedTuple):
+    """The inputs that one side of a merged graph `reads`, and the outputs that it fills with empty `placeholders`."""
+
+    reads: frozenset[str]
+    placeholders: frozenset[str]
+
+
+class Switch(NamedTuple):
+    """The bool input that chooses between the two `sides` of a merged graph, of which the first is for false."""
+
+    name: str
+    sides: tuple[Side, Side]
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,10 @@ class Artifact:
     tables: dict[str, int] = field(default_factory=dict)
     # The inputs from whose values each output is computed.
     sources: dict[str, frozenset[str]] = field(default_factory=dict)
+    # The same for the condition of each If that depends on values, and what each input is compared with.
+    conditions: dict[str, frozenset[str]] = field(default_factory=dict)
+    compared: dict[str, list[Compared]] = field(default_factory=dict)
+    switch: Switch | None = None
 
     @property
     def table_lengths(self) -> frozenset[int]:
@@ -63,3 +90,8 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     place: Place
+
+
+def force_name(condition: str) -> str:
+    """The input that turns a condition round, in a graph whose branches are watched."""
+    return f"everyshape/forced/{condition}"

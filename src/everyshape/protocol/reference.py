@@ -59,6 +59,8 @@ class ReferenceOutputs(NamedTuple):
     lost_state: tuple[str, ...] = ()
     # Whether the call left the model other than it was built.
     changed_it: bool = False
+    # How many times it drew noise, for which it was given fixed numbers.
+    draws: int = 0
 
 
 # An error may be this many times the largest movement that rounding gave.
@@ -106,10 +108,18 @@ class Rerun(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """A table that an input indexes, and the number of values for which it has a row."""
+    """A table that an input indexes, and the number of values for which it has a row.
+
+    One that `overwrites` those rows has no one answer where an index repeats.
+    """
 
     input: str
     size: int
+    overwrites: bool = False
+
+
+# In the key of a branch, this comes before the count of its turns in one call.
+TURN = " #"
 
 
 class DataTest(NamedTuple):
@@ -125,6 +135,7 @@ class DataTest(NamedTuple):
     bound: float | None
     sides: set[bool]
     margin: float | None
+    is_equality: bool = False
 
 
 @dataclass(frozen=True)

@@ -193,8 +193,9 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
                     self._cost(point)
                 if self._surely_ends_at(edge):
                     ranges[edge.line.lead] = ranges[edge.line.lead][0], edge.before[edge.line.lead]
-            usual = self._graph.answers.spec.affordable_shapes or DEFAULT_SHAPES
-            share = min(1, (options.shapes or DEFAULT_SHAPES) / usual)
+            spec = self._graph.answers.spec
+            usual = spec.affordable_shapes or DEFAULT_SHAPES
+            share = min(1, (options.shapes or DEFAULT_SHAPES) / usual) * spec.share_of_shapes
             within = Domain(ranges, self.domain.conditions)
             self._rungs = Ladder(sizing, self._signature, within, options.memory, share).rungs(self.most)
         self._costs = {self._probe(rung.point): RunCost(rung.work, 0) for rung in self._rungs} | self._costs

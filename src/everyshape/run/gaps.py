@@ -94,11 +94,18 @@ def output_gaps(
         name for name, count in informative_inputs(outcomes, outputs).items() if not count and len(passed) > 1
     ]
     faint = [name for name in outputs if name in faint and name not in silent]
+    copied = _copied_inputs(graph)
     if silent and silent == outputs:
         yield Gap(
             Missing.INFORMATION,
             f"nothing was shown: on all {len(passed)} inputs, every output was empty, not finite or the same constant. "
             "Load the model's trained weights, or give values that suit it, like --input 'x=float32[n]:0..255'",
+        )
+    elif faint and {*silent, *faint} >= set(outputs) and copied:
+        yield Gap(
+            Missing.INFORMATION,
+            f"{some_of(copied)} never varied: {graph.example.name} took only the example's values. "
+            "Give others with --samples or --make-inputs",
         )
     elif faint and {*silent, *faint} >= set(outputs):
         yield Gap(
@@ -138,7 +145,12 @@ def output_gaps(
         yield Gap(Missing.TIES, f"{ties} elements that took another valid choice in a tie")
 
 
-def input_gaps(binding: Binding, outcomes: Outcomes) -> Iterator[Gap]:
+def input_gaps(graph: Graph, binding: Binding, outcomes: Outcomes) -> Iterator[Gap]:
+    for name in _copied_inputs(graph):
+        text = (
+            f"{name} was made from the example's values: {graph.example.name} rejects those that were drawn"
+        )
+        yield Gap(Missing.OTHER_NUMBERS, text)
     for name, tensor in binding.fixed.items():
         yield Gap(
             Missing.OTHER_NUMBERS, f"the graph's input {name} was {tensor.array.tolist()!r:.40} in every run"
@@ -151,12 +163,29 @@ def input_gaps(binding: Binding, outcomes: Outcomes) -> Iterator[Gap]:
 
 
 def branch_gaps(graph: Graph, one_sided: Sequence[DataTest]) -> list[Gap]:
-    places = (test.place for test in one_sided)
-    lines = dict.fromkeys(f"{short_name(p.file, graph.cell.problem.path)}:{p.line}" for p in places if p.file)
-    text = (
-        "no input took the branch on data at {} the other way, and an export keeps only the side that it saw"
+    return [Gap(Missing.BRANCH, text) for text in _untaken(graph, one_sided)]
+
+
+def unsettled_branches(graph: Graph, tests: Sequence[DataTest]) -> list[Gap]:
+    advice = (
+        "and forcing it changes the answer. Give an input that takes it with --samples, "
+        "or a range in --input that rules it out"
     )
-    return [Gap(Missing.BRANCH, text.format(line)) for line in list(lines)[:_MOST_BRANCHES]]
+    return [Gap(Missing.SIDE, f"{text}, {advice}") for text in _untaken(graph, tests)]
+
+
+def _untaken(graph: Graph, tests: Sequence[DataTest]) -> list[str]:
+    def named(test: DataTest) -> str:
+        if test.place.file:
+            return f"the branch on data at {short_name(test.place.file, graph.cell.problem.path)}:{test.place.line}"
+        return f"the {'If' if test.place.node else 'branch'} that depends on {some_of(test.sources)}"
+
+    branches = list(dict.fromkeys(map(named, tests)))[:_MOST_BRANCHES]
+    return [f"no input took {branch} the other way" for branch in branches]
+
+
+def _copied_inputs(graph: Graph) -> list[str]:
+    return [name for name, tensor in graph.signature.inputs.items() if "example" in tensor.traits]
 
 
 def _labels(outputs: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from everyshape.evidence import Evidence, Gap, Missing, Smallest, Tried
 from everyshape.plan.extremes import find_caveats
 from everyshape.plan.loops import Stepped, run_steps
 from everyshape.plan.sizes import plan_probes
-from everyshape.plan.values import Steering
+from everyshape.plan.steering import Steering
 from everyshape.results.result import Precision, Result
 from everyshape.run import gaps
 from everyshape.run.far import FarSearch
@@ -26,7 +26,7 @@ from everyshape.run.result import count_shapes, result_of
 from everyshape.search.cover import Hints
 from everyshape.search.probe import Probe, Shape
 from everyshape.search.recipes import ALL_INPUTS, describe
-from everyshape.search.run import SearchResult, search
+from everyshape.search.run import SearchResult, search, smallest_failures
 from everyshape.search.shrink import find_value_cause
 from everyshape.search.trials import Outcome, Trials
 from everyshape.verdict import verdict
@@ -117,18 +117,23 @@ class GraphSearch:
             prober, trials, searched = self._search(Comparisons(stricter))
         # Only a user's model is fed its own outputs. A case declares all that it is to be given.
         is_stepped = self._run.cell.problem.case is None and not (searched.failures or trials.ended)
-        stepped = run_steps(prober) if is_stepped else Stepped(0)
+        stepped = (
+            run_steps(prober, [edge.before for edge in self._far.crossed(trials)])
+            if is_stepped
+            else Stepped(0)
+        )
         if stepped.failure:
             probe, trials.outcomes[probe] = stepped.failure
             searched = searched._replace(shapes=trials.by_shape(), failures=[probe], minimal=True)
+        broken, prober = prober.broken, Prober(self._session, prober.comparisons)
+        trials.judge_by(prober.attempt)
         # A wrong declared shape would hide every other fault, so it counts only where there is none.
-        if prober.broken and searched.failures:
-            evidence.note([f"also, {prober.broken.message}"])
-        elif prober.broken:
-            prober, trials, searched = self._search(prober.comparisons, is_lenient=False)
-        else:
-            prober = Prober(self._session, prober.comparisons)
-        trials.attempt = prober.attempt
+        if broken and searched.failures:
+            evidence.note([f"also, {next(iter(broken.values())).message}"])
+        elif broken:
+            trials.outcomes.update(broken)
+            failures, is_minimal = smallest_failures(trials, self._plan)
+            searched = searched._replace(shapes=trials.by_shape(), failures=failures, minimal=is_minimal)
         self._add_search(trials, searched, prober.comparisons.comparator)
         if searched.failures:
             self._add_failure(prober, trials, searched)
@@ -156,10 +161,8 @@ class GraphSearch:
                 }
                 trials.domain = trials.signature.domain_up_to(highest)
 
-    def _search(
-        self, comparisons: Comparisons, is_lenient: bool = True
-    ) -> tuple[Prober, Trials, SearchResult]:
-        prober = Prober(self._session, comparisons, is_lenient)
+    def _search(self, comparisons: Comparisons) -> tuple[Prober, Trials, SearchResult]:
+        prober = Prober(self._session, comparisons, is_lenient=True)
 
         def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
             outcomes = prober.attempt(probes)
@@ -246,10 +249,11 @@ class GraphSearch:
             *gaps.dim_gaps(graph.signature.domain, outcomes, graph.example.name, searched.out_of_time),
             *gaps.output_gaps(graph, binding, comparator, outcomes, steering.faint),
             *self._far.gaps(trials),
+            *gaps.unsettled_branches(graph, steering.unsettled),
         )
         if verdict(evidence).status != "pass":
             return
-        evidence.add(*gaps.input_gaps(binding, outcomes), *gaps.branch_gaps(graph, steering.one_sided))
+        evidence.add(*gaps.input_gaps(graph, binding, outcomes), *gaps.branch_gaps(graph, steering.one_sided))
         evidence.note({outcome.message for outcome in outcomes.values()} & {ONE_PASS_NOISE})
         values = gaps.values_covered(graph, outcomes, self._run.hints, steps)
         informative = gaps.informative_inputs(outcomes, comparator.compared(graph.example))

@@ -14,9 +14,9 @@ from everyshape.engine.graphs.exports import GraphAfterTool
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.runtime_session import RuntimeSession
 from everyshape.engine.workspace import Workspace
-from everyshape.evidence import BadReference, Entry, Evidence, Failed, Skipped
+from everyshape.evidence import BadReference, Entry, Evidence, Failed, Skipped, UnsureOrigin
 from everyshape.plan.sizes import HintFinder, asked_replay
-from everyshape.plan.values import Steering
+from everyshape.plan.steering import Steering
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
 from everyshape.results.platforms import this_platform
 from everyshape.results.private import without_home
@@ -122,7 +122,9 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         if graph.artifact:
             comparator, dims = self._bind(run, session, comparator, is_ours)
             far = run.far = alive.enter_context(FarSearch(graph, session.binding))
-            run.hints = self._hints.find(graph, dims, comparator.reduced is not None, far.near_points())
+            run.hints = self._hints.find(
+                graph, session.binding, dims, comparator.reduced is not None, far.near_points()
+            )
             if cell.after and comparator.reduced and self._has_fault_before_tools(run, alive, replay, until):
                 return
         same = repr(
@@ -142,7 +144,9 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
             _load(session, evidence)
         # A runtime that keeps its graph to itself is bound to nothing, and gets its far sizes here.
         run.far = run.far or alive.enter_context(FarSearch(graph, session.binding))
-        steering = self._hints.steering(graph) if run.hints.values else Steering(ValueHints())
+        steering = (
+            self._hints.steering(graph, session.binding) if run.hints.values else Steering(ValueHints())
+        )
         GraphSearch(run, session, replay, until).run(comparator, steering)
         if verdict(evidence).status == "pass":
             self._passed[same] = list(evidence)[earlier:]
@@ -183,6 +187,7 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
             self._open_graph.close()
             graph = self._open_graph.enter_context(new_graph(self._workspace, cell, self._answers))
             graph.make()
+            graph.fix_noise()
             self._graph = graph
         return self._graph
 
@@ -257,6 +262,12 @@ def _describe_graph(evidence: Evidence, graph: Graph) -> None:
     evidence.describe(opset=graph.opset, example=graph.signature.example)
     if graph.example.name != EAGER:
         evidence.describe(reference=graph.example.name)
+    nodes = len(graph.artifact.random_nodes) if graph.artifact else 0
+    if nodes and graph.example.draws not in (0, nodes):
+        counts = f"The model draws noise {graph.example.draws} times and the graph in {nodes} nodes"
+        evidence.add(
+            UnsureOrigin(f"{counts}, so the draws may not be the same: pass the noise in as an input")
+        )
 
 
 def _load(session: RuntimeSession, evidence: Evidence) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from everyshape.protocol.dry_run import Blank, DryInputs
 from everyshape.protocol.tensor import Tensor, Tensors
-from everyshape.search.recipes import EMPTY_ROW, Values, apply, origin, values_of, widest
+from everyshape.search.recipes import BEYOND, EMPTY_ROW, LOOSE, Values, apply, origin, values_of, widest
+from everyshape.search.structure import with_structure
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Sizes
 from everyshape.spec.signature import Signature
@@ -87,12 +88,17 @@ def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] =
     drawn = {
         name: _draw(tensor, sizes, rng, masks.get(name, ())) for name, tensor in signature.inputs.items()
     }
+    copied = [name for name, tensor in signature.inputs.items() if "example" in tensor.traits]
+    drawn.update({name: tiled(samples[0][name].array, drawn[name].shape) for name in copied if samples})
+    # A real sample has its structure already.
+    is_whole = False
     if (number := origin(probe.values, "sample")) is not None:
         if number >= len(samples):
             raise InputError(f"there is no sample {number}: give the same --samples as before")
         drawn.update(_from_sample(signature, sizes, samples[number]))
+        is_whole = all(drawn[name] is tensor.array for name, tensor in samples[number].items())
     for index, (name, tensor) in enumerate(signature.inputs.items()):
-        recipe = dict(probe.values).get(name)
+        recipe = dict(probe.values).get(name, ())
         if recipe and tensor.is_mask and EMPTY_ROW in recipe:
             drawn[name] = _draw(tensor, sizes, rng, ("empty", "full"))
         elif recipe:
@@ -101,18 +107,25 @@ def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] =
             own = np.random.default_rng([probe.seed, index, *seeds, len(seeds), *sizes.values()])
             start = _draw(tensor, sizes, own, ()) if seeds else drawn[name]
             drawn[name] = as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
+        if LOOSE not in recipe and BEYOND not in recipe and (recipe or not is_whole):
+            drawn[name] = with_structure(drawn[name], tensor, sizes, [probe.seed, index])
     return {name: Tensor(signature.inputs[name].dtype, array) for name, array in drawn.items()}
 
 
 def make_dry_inputs(signature: Signature, probe: Probe, most_known: int) -> DryInputs:
-    """Inputs without values, but for those of up to `most_known` integers."""
-    sizes = probe.sizes
-    rng, inputs = np.random.default_rng([probe.seed, *sizes.values()]), DryInputs()
+    """Inputs without values, but for scalars and those of up to `most_known` integers."""
+    sizes, inputs = probe.sizes, DryInputs()
     for name, tensor in signature.inputs.items():
         inputs[name] = Blank(tensor.dtype, shape := tensor.shape_at(sizes))
-        if "float" not in tensor.dtype and math.prod(shape) <= most_known:
-            inputs[name] = Tensor(tensor.dtype, _draw(tensor, sizes, rng, ()))
+        if not shape or ("float" not in tensor.dtype and math.prod(shape) <= most_known):
+            inputs[name] = Tensor(tensor.dtype, draw(tensor, sizes, probe.seed))
     return inputs
+
+
+def draw(tensor: TensorSpec, sizes: Sizes, seed: int = 0) -> Any:
+    """Plain values for one input alone."""
+    values = _draw(tensor, sizes, np.random.default_rng([seed, *sizes.values()]), ())
+    return with_structure(values, tensor, sizes, [seed])
 
 
 def tiled(array: Any, shape: Sequence[int]) -> Any:
@@ -149,6 +162,10 @@ def _draw(tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator, rows: Sequ
         return as_dtype(np.zeros(shape, np.int64) + tensor.first(sizes) + np.arange(shape[-1]), tensor.dtype)
     if tensor.dtype == "bool":
         return np.asarray(rng.random(shape) < 0.5)
+    if tensor.choices:
+        return np.asarray(
+            rng.choice(tensor.choices[: 1 if math.prod(shape) == 1 else None], shape), tensor.dtype
+        )
     if tensor.integers:
         low, high = (end(sizes) for end in tensor.integers)
         return np.asarray(rng.integers(low, high, shape, widest(tensor), endpoint=True)).astype(tensor.dtype)

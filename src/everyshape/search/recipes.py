@@ -22,6 +22,8 @@ Values = tuple[tuple[str, Recipe], ...]
 # In place of an input's name, for a step that makes all of them: `sample:N` or `step:N`.
 ALL_INPUTS = "*"
 EMPTY_ROW = "empty"
+# These steps free a recipe from its input's range, and from its traits.
+BEYOND, LOOSE = "beyond", "loose"
 
 # Finite limits for floats: float16's largest value, and a round number just below float32's.
 _LARGEST_FLOAT16 = 65504.0
@@ -33,7 +35,7 @@ _CHANCE_OF_ELEMENT = {"all": 1, "some": 0.5, "one": 0}
 
 _NUMBER = r"(?:-?(?:\d{1,40}\.?\d{0,40}(?:e-?\d{1,3})?|inf)|nan|low|high)"
 _STEP = re.compile(
-    rf"repeats|empty|(?:seed|sample|step):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
+    rf"repeats|roll|empty|beyond|loose|(?:seed|sample|step|levels):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
     rf"|exactly(?::{_NUMBER}){{1,256}}"
 )
 
@@ -69,6 +71,10 @@ def origin(values: Values, kind: str) -> int | None:
     return next((int(number) for name, _, number in steps if name == kind), None)
 
 
+def is_beyond(values: Values) -> bool:
+    return any(BEYOND in recipe for _, recipe in values)
+
+
 def declared_ends(tensor: TensorSpec, sizes: Sizes) -> tuple[Any, Any] | None:
     """The range that the spec gives an input's values, which no recipe leaves."""
     if tensor.integers and tensor.has_range:
@@ -85,7 +91,7 @@ def widest(tensor: TensorSpec) -> Any:
 
 def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator) -> Any:
     """The drawn values after each step in turn, in their widest dtype."""
-    is_float, ends = "float" in tensor.dtype, declared_ends(tensor, sizes)
+    is_float, ends = "float" in tensor.dtype, None if BEYOND in recipe else declared_ends(tensor, sizes)
     values = np.array(drawn, widest(tensor)).reshape(-1)
     if not values.size:
         return values.reshape(np.shape(drawn))
@@ -124,6 +130,11 @@ def apply(recipe: Recipe, drawn: Any, tensor: TensorSpec, sizes: Sizes, rng: np.
                 values = rng.integers(a, b, values.size, values.dtype, endpoint=True)
         elif name == "repeats":
             values = rng.choice(values[: max(1, min(_MOST_REPEATED_VALUES, values.size // 2))], values.size)
+        elif name == "roll":
+            values = np.roll(values.reshape(-1, (1, *np.shape(drawn))[-1]), 1, -1).reshape(-1)
+        elif name == "levels":
+            first = [slice(None if axis == int(texts[0]) else 1) for axis in range(np.ndim(drawn))]
+            values = np.broadcast_to(values.reshape(np.shape(drawn))[tuple(first)], np.shape(drawn)).flatten()
         elif name == "exactly":
             values = np.resize(np.array([number(text) for text in texts], values.dtype), values.size)
         elif name in _CHANCE_OF_ELEMENT:
@@ -144,6 +155,9 @@ def describe(values: Values) -> str:
         "range": "{name} in {0}..{1}",
         "repeats": "repeats in {name}",
         "exactly": "{name} as given",
+        "levels": "one value of {name} for each place on axis {0}",
+        "roll": "{name} rolled along its last axis",
+        "loose": "{name} without its structure",
         "empty": "an empty row in {name}",
         "sample": "the values of sample {0}",
         "step": "the inputs at step {0} of a loop that feeds the graph its own outputs",
@@ -161,6 +175,9 @@ class ValueHints:
     other_sides: tuple[Values, ...] = ()
     # Those without which some output is empty, constant or not finite.
     informative: tuple[Values, ...] = ()
+    # Those that the code or the graph names, and those in the example's own range.
+    named: tuple[Values, ...] = ()
+    like_example: tuple[Values, ...] = ()
     thresholds: tuple[float, ...] = ()
     # Whether the reference can tell a tie from a fault, without which zeros and repeats cannot be judged.
     knows_ties: bool = True
@@ -169,6 +186,14 @@ class ValueHints:
 def free_inputs(signature: Signature) -> dict[str, TensorSpec]:
     """The inputs whose values recipes may choose. Masks and positions have a structure to keep."""
     return {name: tensor for name, tensor in signature.inputs.items() if not tensor.is_structured}
+
+
+def listed_values(signature: Signature) -> list[Values]:
+    """Each of the listed values of an input but the first, which plain draws have."""
+    inputs = signature.inputs.items()
+    return [
+        values_of({name: (step("all", value),)}) for name, tensor in inputs for value in tensor.choices[1:]
+    ]
 
 
 def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
@@ -186,7 +211,10 @@ def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
         classes["ends of ranges"] = _on_inputs(
             signature, has_ends, [("some:low", "some:high"), ("all:low",), ("all:high",)]
         )
+    classes["each listed value"] = listed_values(signature)
     classes["both sides of tests on data"] = list(hints.other_sides)
+    classes["those that it is compared with"] = list(hints.named)
+    classes["the example's range"] = list(hints.like_example)
     classes["those that make outputs informative"] = list(hints.informative)
     return {name: values for name, values in classes.items() if values}
 
@@ -196,6 +224,14 @@ def extreme_classes(signature: Signature) -> Classes:
 
     def floats(tensor: TensorSpec) -> bool:
         return "float" in tensor.dtype and not tensor.has_range
+
+    def has_structure(tensor: TensorSpec) -> bool:
+        # Of two writes to one place either may win, and sizes that do not add up are only an error.
+        return (
+            bool(tensor.traits)
+            and not {"parts", "example"} & set(tensor.traits)
+            and tensor.traits != ("unique",)
+        )
 
     def integers(least_bytes: int, prefix: str = "") -> Callable[[TensorSpec], bool]:
         return lambda tensor: (
@@ -216,6 +252,7 @@ def extreme_classes(signature: Signature) -> Classes:
     emptied = [name for name, tensor in signature.inputs.items() if RARELY_EMPTY in tensor.rows]
     classes = {
         "an empty mask row": list(together_and_alone(emptied, (EMPTY_ROW,))),
+        "inputs that lack their structure": _on_inputs(signature, has_structure, [(LOOSE,)]),
         "large magnitudes": _on_inputs(signature, floats, [("scale:30",), ("scale:1000",)]),
         "negative integers": _on_inputs(signature, integers(1, "int"), [("range:-9:9",)]),
         LARGE_INTEGERS: _on_inputs(signature, integers(1), [("range:0:1000",)]),

@@ -109,15 +109,18 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
         if seconds is None
         else max(started + seconds, time.monotonic() + seconds * _LEAST_SHARE_FOR_SHRINKING)
     )
-    with trials.limited(_WORK_FOR_SHRINKING):
-        failures, minimal = _smallest_failures(trials, reach=max(2 * budget, _LEAST_SHRINK_PROBES))
+    failures, minimal = smallest_failures(trials, plan)
     trials.deadline = None
     return SearchResult(shapes, generated, exhaustive, not covered, failures, minimal)
 
 
-def _smallest_failures(trials: Trials, reach: int) -> tuple[list[Probe], bool]:
+def smallest_failures(trials: Trials, plan: ProbePlan) -> tuple[list[Probe], bool]:
     """The smallest probe of each distinct failure, mismatches first; and whether the first is proven minimal."""
+    with trials.limited(_WORK_FOR_SHRINKING):
+        return _shrink_each(trials, reach=max(2 * plan.most_shapes, _LEAST_SHRINK_PROBES))
 
+
+def _shrink_each(trials: Trials, reach: int) -> tuple[list[Probe], bool]:
     def rank(probe: Probe) -> tuple[object, ...]:
         outcome = trials.outcomes[probe]
         doubts = outcome.failure in slight, outcome.is_marginal

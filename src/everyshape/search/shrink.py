@@ -12,7 +12,16 @@ import numpy as np
 from everyshape.internals.hypothesis import shrink_number
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe, make_inputs
-from everyshape.search.recipes import Recipe, declared_ends, describe, free_inputs, step, values_of
+from everyshape.search.recipes import (
+    BEYOND,
+    Recipe,
+    declared_ends,
+    describe,
+    free_inputs,
+    listed_values,
+    step,
+    values_of,
+)
 from everyshape.search.trials import Stopped, Trials
 from everyshape.spec.names import SOME_VALUES
 
@@ -163,7 +172,8 @@ def find_value_cause(trials: Trials, failing: Probe, thresholds: Sequence[float]
     """None where the failure does not depend on values. Give it trials of its own, whose probes are not counted."""
     with contextlib.suppress(Stopped):
         inquiry = _Inquiry(trials, failing, thresholds)
-        if failing.values or not inquiry.always_fails(dict.fromkeys(inquiry.names, ()), draws=_PLAIN_DRAWS):
+        is_chosen = failing.values or listed_values(trials.signature)
+        if is_chosen or not inquiry.always_fails(dict.fromkeys(inquiry.names, ()), draws=_PLAIN_DRAWS):
             return ValueCause(inquiry.what_matters(), inquiry.simplest())
     return None
 
@@ -180,6 +190,9 @@ class _Inquiry:
         self._trials, self._failing, self._thresholds = trials, failing, thresholds
         self._failure = trials(failing).failure
         self._inputs, self._made = free_inputs(trials.signature), make_inputs(trials.signature, failing)
+        self._freed = {name for name, recipe in failing.values if BEYOND in recipe}
+        for name in self._freed & self._inputs.keys():
+            self._inputs[name] = dataclasses.replace(self._inputs[name], has_range=False, floats=None)
         self.names = [
             name for name, tensor in self._inputs.items() if math.prod(tensor.shape_at(failing.sizes))
         ]
@@ -242,6 +255,9 @@ class _Inquiry:
         return ", ".join(f"{name}={array.tolist()}".replace("'", "") for name, array in shown.items())
 
     def _fails(self, recipes: dict[str, Recipe]) -> bool:
+        recipes = {
+            name: (*recipe, BEYOND) if name in self._freed else recipe for name, recipe in recipes.items()
+        }
         values = tuple(sorted({**dict(self._failing.values), **recipes}.items()))
         return self._trials(dataclasses.replace(self._failing, values=values)).failure == self._failure
 
@@ -251,6 +267,10 @@ class _Inquiry:
         ends, is_float = declared_ends(tensor, sizes), "float" in tensor.dtype
         low, high = ends or (-math.inf, math.inf)
         some = "some " if math.prod(tensor.shape_at(sizes)) > 1 else ""
+        if tensor.choices and not some:
+            listed = [value for value in tensor.choices if self._fails({name: (step("all", value),)})]
+            words = f"{name} == {' or '.join(map(str, listed))}" if len(listed) < len(tensor.choices) else ""
+            yield from [((step("all", listed[0]),), words)] if listed else ()
         yield (), ""
         if some:
             yield ("repeats",), f"a repeated {'value' if is_float else 'index'} in {name}"

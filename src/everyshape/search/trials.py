@@ -131,6 +131,10 @@ class Trials:
             self.ended = self.outcomes[probe].final
         return self.outcomes[probe]
 
+    def judge_by(self, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
+        """From now on, and for the probes that were only sent ahead."""
+        self.attempt, self._early = attempt, {}
+
     @contextlib.contextmanager
     def limited(self, work: float) -> Iterator[None]:
         """A block in which a probe raises Stopped where it would take the work of those so far past a limit."""

@@ -78,3 +78,5 @@ class ModelSpec:
     signature: Signature
     constants: dict[str, Any]
     ignore: list[str]
+    # Whether it is known to draw noise, which is then fixed wherever it runs.
+    draws: bool = False

@@ -169,8 +169,7 @@ class Signature:
                 if "//" in axis.text or "%" in axis.text:
                     # True wherever the size does not divide by zero, and never provable by bounds.
                     yield Expression(f"({axis.text}) == ({axis.text})")
-            if tensor.integers:
-                yield Expression(f"({tensor.integers[0].text}) <= ({tensor.integers[1].text})")
+            yield from map(Expression, tensor.conditions)
 
     def _check_names(self, ranges: Mapping[str, object]) -> None:
         used = {name for tensor in self.inputs.values() for name in tensor.names}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.expression import MAX_LENGTH, Expression, Sizes
@@ -40,12 +40,15 @@ _ALIASES = {
 }
 # Dtypes that torch or ONNX has, and that no spec describes.
 _UNDRAWN = re.compile(r"str(ing)?|complex\d*|c(float|double)|(float|fp)[48](\D\w*)?|u?int[24]|qu?int\d+")
-_TENSOR = re.compile(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
+_TENSOR = re.compile(r"\s*((?:\w+\s+)*?)([\w.]+)\s*\[([^\[\]]*)\]\s*(?::(.*))?", re.DOTALL)
 # Small enough to be a valid index into almost any table.
 _DEFAULT_INTEGERS = "0..3"
 # The inputs whose contents have a structure, and the dtype of each unless it is spelled like `mask.bool`.
 _STRUCTURED = {"mask": "int64", "padding": "bool", "positions": "int64"}
 ROW_KINDS = ("full", "right", "left", "empty")
+# Words before a dtype, which docs/inputs.md explains.
+TRAITS = ("ascending", "descending", "unique", "has_low", "has_high", "groups", "parts", "boxes", "example")
+_INTEGER_TRAITS = frozenset({"has_low", "has_high", "groups", "parts"})
 # A row that is empty only as an extreme value.
 RARELY_EMPTY = "(empty)"
 
@@ -67,6 +70,9 @@ class TensorSpec:
     marks_padding: bool = False
     # For positions, which count up along the last axis: the first.
     first: Expression | None = None
+    traits: tuple[str, ...] = ()
+    # The only values that occur, where they were listed. A single number is mostly the first.
+    choices: tuple[int, ...] = ()
 
     @property
     def names(self) -> frozenset[str]:
@@ -78,6 +84,18 @@ class TensorSpec:
     @property
     def is_structured(self) -> bool:
         return self.is_mask or self.first is not None
+
+    @property
+    def conditions(self) -> list[str]:
+        """What the sizes must meet for there to be such values."""
+        if not self.integers:
+            return []
+        low, high = (f"({end.text})" for end in self.integers)
+        if "parts" in self.traits:
+            return [f"({self.shape[0].text}) * {' * '.join([low] * min(len(self.shape), 2))} <= {high}"]
+        if "unique" in self.traits:
+            return [f"({self.shape[-1].text}) <= {high} - {low} + 1"]
+        return [f"{low} <= {high}"]
 
     def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(axis(sizes) for axis in self.shape)
@@ -92,7 +110,23 @@ def parse_tensor(text: object) -> TensorSpec:
     match = _TENSOR.fullmatch(text) if isinstance(text, str) else None
     if not match:
         raise InputError(f"cannot read the tensor spec {text!r}: write it like 'float32[batch, 3, h, w]'")
-    word = re.sub(r"^(torch|np|numpy)\.", "", match[1].lower())
+    tensor = _parse_parts(match[0].strip(), match[2], match[3], match[4])
+    traits = tuple(match[1].split())
+    for trait in traits:
+        if trait not in TRAITS:
+            raise InputError(f"unknown word {trait!r} before the dtype: {hint(trait, TRAITS)}")
+        is_integers = tensor.integers and tensor.has_range
+        if trait != "example" and (tensor.is_structured or not tensor.shape or tensor.dtype == "bool"):
+            raise InputError(f"only numbers along an axis can be {trait}: remove that word")
+        if trait in _INTEGER_TRAITS and not is_integers:
+            raise InputError(f"{trait} needs integers with a range, like 'int64[n]:0..t'")
+        if trait == "boxes" and tensor.shape[-1].text != "4":
+            raise InputError("boxes need a last axis of 4, like 'boxes float32[n, 4]:0..640'")
+    return replace(tensor, traits=traits)
+
+
+def _parse_parts(spelled: str, name: str, axes: str, values: str | None) -> TensorSpec:
+    word = re.sub(r"^(torch|np|numpy)\.", "", name.lower())
     kind, _, spelled_dtype = word.partition(".")
     if kind in _STRUCTURED:
         word = spelled_dtype or _STRUCTURED[kind]
@@ -100,11 +134,10 @@ def parse_tensor(text: object) -> TensorSpec:
     if _UNDRAWN.fullmatch(dtype):
         raise InputError(f"values of {dtype} cannot be drawn: use one of {', '.join(ITEM_BYTES)}")
     if dtype not in ITEM_BYTES:
-        raise InputError(f"unknown dtype {match[1]!r}: {hint(word, [*ITEM_BYTES, *_STRUCTURED])}")
-    shape = tuple(_size(axis) for axis in _split_axes(match[2]))
+        raise InputError(f"unknown dtype {name!r}: {hint(word, [*ITEM_BYTES, *_STRUCTURED])}")
+    shape = tuple(_size(axis) for axis in _split_axes(axes))
     if len(shape) > MAX_RANK:
         raise InputError(f"a tensor may have {MAX_RANK} axes; this has {len(shape)}")
-    spelled, values = match[0].strip(), match[3]
     if kind in _STRUCTURED and not shape:
         verb = "count along" if kind == "positions" else "pad"
         raise InputError(f"a {kind} input needs an axis to {verb}: write it like '{kind}[batch, tokens]'")
@@ -125,10 +158,21 @@ def parse_tensor(text: object) -> TensorSpec:
             floats=None if values is None else _float_range(values),
             has_range=values is not None,
         )
+    if values and "|" in values:
+        choices = _choices(values)
+        ends = Expression(str(min(choices))), Expression(str(max(choices)))
+        return TensorSpec(spelled, dtype, shape, integers=ends, has_range=True, choices=choices)
     low, high = _ends(_DEFAULT_INTEGERS if values is None else values)
     return TensorSpec(
         spelled, dtype, shape, integers=(_integer(low), _integer(high)), has_range=values is not None
     )
+
+
+def _choices(values: str) -> tuple[int, ...]:
+    try:
+        return tuple(dict.fromkeys(int(word) for word in values.split("|")))
+    except ValueError:
+        raise InputError(f"cannot read the values {values!r}: write whole numbers, like 8000|16000") from None
 
 
 def _row_kinds(text: str) -> tuple[str, ...]:

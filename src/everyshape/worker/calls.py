@@ -29,6 +29,9 @@ class ExampleCall:
         names = parameter_names(module)
         self.positional = [names[i] if i < len(names) else f"input{i}" for i in range(len(args))]
         self.arguments = {**dict(zip(self.positional, args)), **kwargs}
+        given = {**_defaults(module), **self.arguments}
+        # The Python numbers among them and among the defaults, of which an exporter may make inputs.
+        self.numbers = {name: value for name, value in given.items() if type(value) in (bool, int, float)}
 
     def tensors(self) -> dict[str, torch.Tensor]:
         found: dict[str, torch.Tensor] = {}
@@ -39,7 +42,11 @@ class ExampleCall:
         self, tensors: Mapping[str, Any], constants: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The args and kwargs with these tensors and constants. Containers are new, since a model may fill them."""
-        arguments = {**_replaced(self.arguments, tensors.get, "", ()), **constants}
+        numbers = {name: tensor for name, tensor in tensors.items() if name in self.numbers}
+        # The tracer gives the model a tensor for each number.
+        if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            numbers = {name: tensor.item() for name, tensor in numbers.items()}
+        arguments = {**_replaced(self.arguments, tensors.get, "", ()), **numbers, **constants}
         count_tokens(arguments)
         return [arguments.pop(name) for name in self.positional], arguments
 
@@ -54,6 +61,13 @@ def parameter_names(module: Any) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _defaults(module: Any) -> dict[str, Any]:
+    try:
+        return {name: p.default for name, p in inspect.signature(module.forward).parameters.items()}
+    except (TypeError, ValueError):
+        return {}
 
 
 def split_example(made: Any) -> tuple[Any, ExampleCall | None, Any]:

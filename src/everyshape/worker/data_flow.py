@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,13 +11,15 @@ from unittest import mock
 import torch
 
 from everyshape.internals.torch import Operator, storage_address
-from everyshape.protocol.reference import DataTest, Lookup
+from everyshape.protocol.reference import TURN, DataTest, Lookup
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.places import here, instruction_here
 
 # The search tries the other side of each test, so their number is bounded.
-_MOST_TESTS = 64
+_MOST_TESTS = 128
+# Later turns of one branch count as this one.
+_MOST_TURNS = 32
 # A larger constant tensor in an equality test is data, and no list of special values.
 _MOST_BOUNDS = 8
 # These take only sizes from a tensor.
@@ -25,6 +28,10 @@ _TO_PYTHON = ("local_scalar_dense", "is_nonzero", "equal", "allclose")
 _SIZED_BY_DATA = ("nonzero", "masked_select", "unique", "repeat_interleave", "bincount", "nms", *_TO_PYTHON)
 _LIMITS = ("clamp", "clamp_min", "clamp_max", "hardtanh", "threshold")
 _ABOVE = {"eq": torch.eq, "ne": torch.eq, "isin": torch.eq, "gt": torch.gt, "le": torch.gt}
+_EQUALITIES = ("eq", "ne", "isin")
+_SPECIAL = {"isnan": math.nan, "nan_to_num": math.nan, "isinf": math.inf}
+_COPIES = ("to_copy", "clone", "cat", "stack")
+_WRITES = ("index_put", "index_copy", "scatter")
 _ALONG_A_DIM = ("gather", "index_select", "index_add", "index_copy", "index_fill", "index_reduce")
 
 
@@ -32,9 +39,13 @@ class DataFlow:
     """Intercepts operators, and tracks which inputs each tensor is made from.
 
     `tests` has each comparison with a constant and each value that Python takes, under a key that holds for any call.
+    The branch with the key `forced` is taken the other way.
     """
 
-    def __init__(self, inputs: Mapping[str, torch.Tensor]) -> None:
+    def __init__(self, inputs: Mapping[str, torch.Tensor], forced: str | None = None) -> None:
+        self._forced, self._counts = forced, collections.Counter[str]()
+        # The inputs, and what is made from them element by element.
+        self._plain = set(map(storage_address, inputs.values()))
         self.tests: dict[str, DataTest] = {}
         self.lookups: list[Lookup] = []
         self.path, self.sized_by_data = 0, False
@@ -55,15 +66,26 @@ class DataFlow:
             self.sized_by_data |= by_mask or name.startswith(_SIZED_BY_DATA)
             self._note_lookup(operator, arguments, keywords)
             self._note_thresholds(name, arguments, sources)
+            self._note_special(name, arguments, sources)
         result = calls_torch(operator.function, *arguments, **keywords)
         if sources and name in _TO_PYTHON:
             # A number leaves torch here, and what Python then does with it cannot be seen.
             is_branch = isinstance(result, bool)
-            self._note("branch" if is_branch else "number", sources, None, {result} if is_branch else set())
-        for tensor in operators.tensors_in(result) if sources else ():
+            key = self._note(
+                "branch" if is_branch else "number", sources, None, {result} if is_branch else set()
+            )
+            return not result if key == self._forced else result
+        if sources:
+            self.mark(result, sources)
+            if operator.is_pointwise or name in _COPIES:
+                is_plain = not self._plain.isdisjoint(map(storage_address, operators.tensors_in(arguments)))
+                self._plain.update(map(storage_address, operators.tensors_in(result) if is_plain else ()))
+        return result
+
+    def mark(self, result: Any, sources: frozenset[str]) -> None:
+        for tensor in operators.tensors_in(result):
             if tensor.numel():
                 self._sources[storage_address(tensor)] = sources, tensor
-        return result
 
     def watching_conversions(self) -> Any:
         """A context manager that sees values leave for numpy or a list, which calls no operator."""
@@ -99,7 +121,10 @@ class DataFlow:
                 (source,) = sources
                 # The model may add an offset, as for positions that start after the padding.
                 offset = int(index.long().max()) - self._largest[source]
-                self.lookups.append(Lookup(source, table.shape[dim] - max(offset, 0)))
+                adds = any(operator.argument(word, arguments, keywords) for word in ("accumulate", "reduce"))
+                self.lookups.append(
+                    Lookup(source, table.shape[dim] - max(offset, 0), name in _WRITES and not adds)
+                )
 
     def _note_thresholds(self, name: str, arguments: Sequence[Any], sources: frozenset[str]) -> None:
         if name in (*operators.COMPARISONS, "isin") and not self.sources_of(arguments[0]):
@@ -111,11 +136,24 @@ class DataFlow:
         if arguments[0].dtype == torch.bool or arguments[0].is_complex() or not arguments[0].numel():
             return
         for given in arguments[1 : 2 if name == "threshold" else 3]:
-            for bound in self._constants_in(given, _MOST_BOUNDS if name in ("eq", "ne", "isin") else 1):
+            for bound in self._constants_in(given, _MOST_BOUNDS if name in _EQUALITIES else 1):
                 margins = arguments[0].double() - bound
                 above = _ABOVE.get(name, torch.ge)(margins, 0)
                 sides = {side for side, seen in ((True, above.any()), (False, (~above).any())) if seen}
-                self._note("threshold", sources, bound, sides, float(margins.max()))
+                self._note("threshold", sources, bound, sides, float(margins.max()), name in _EQUALITIES)
+
+    def _note_special(self, name: str, arguments: Sequence[Any], sources: frozenset[str]) -> None:
+        """A test of an input for NaN shows that it is given some. Deep in a model, such a test is only a guard."""
+        value = arguments[0]
+        is_own = name in _EQUALITIES and arguments[1] is value
+        if (
+            (name in _SPECIAL or is_own)
+            and operators.is_float(value)
+            and storage_address(value) in self._plain
+        ):
+            bound = _SPECIAL.get(name, math.nan)
+            is_met = bool((value.isnan() if math.isnan(bound) else value.isinf()).any())
+            self._note("threshold", sources, bound, {False, is_met}, None, True)
 
     def _constants_in(self, value: Any, most: int) -> list[float]:
         if isinstance(value, torch.Tensor):
@@ -131,13 +169,19 @@ class DataFlow:
         bound: float | None,
         sides: set[bool],
         margin: float | None = None,
-    ) -> None:
+        is_equality: bool = False,
+    ) -> str:
         place = here({})
         key = f"{place.file}:{place.line}:{instruction_here()} {kind} {bound} {sorted(sources)}"
+        if kind == "branch":
+            # In a loop over experts, each turn is a branch of its own.
+            self._counts[key] += 1
+            key += f"{TURN}{min(self._counts[key], _MOST_TURNS)}"
         if key in self.tests:
             self.tests[key].sides.update(sides)
         elif len(self.tests) < _MOST_TESTS:
-            self.tests[key] = DataTest(kind, place, sorted(sources), bound, sides, margin)
+            self.tests[key] = DataTest(kind, place, sorted(sources), bound, sides, margin, is_equality)
+        return key
 
 
 def _is_index(tensor: object) -> bool:

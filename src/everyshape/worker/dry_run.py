@@ -117,6 +117,7 @@ class Service:
         """The tests on sizes that the model makes in a symbolic run at these. None where that run fails."""
         signature, lines = self._model.signature, _Lines()
         tests: dict[str, SizeTest] = {}
+        numbers = self._model.example_call.numbers if self._model.example_call else {}
         try:
             environment, symbols = fake_tensors.symbolic_sizes_at(
                 {name: sizes[name] for name in signature.domain.dynamic}
@@ -125,7 +126,9 @@ class Service:
             faker = _Faker(mode, lines, self._example_results or {}, _MOST_OPERATORS, MOST_KNOWN_ELEMENTS)
             leaves = [
                 faker.blank(tensor.dtype, [axis.evaluate({**sizes, **symbols}) for axis in tensor.shape])
-                for tensor in signature.inputs.values()
+                if name not in numbers
+                else torch.tensor(numbers[name])
+                for name, tensor in signature.inputs.items()
             ]
         except Exception:
             return None  # These are torch's internals, and differ by version.

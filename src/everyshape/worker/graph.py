@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from everyshape.protocol.graph import Artifact, Node
+from everyshape.protocol.graph import Artifact, Node, Switch
 from everyshape.protocol.reference import Fingerprint
 from everyshape.worker.errors import library_call
+from everyshape.worker.graph_branches import take_side, watch_conditions
 from everyshape.worker.graph_facts import read_artifact, read_nodes
 from everyshape.worker.graph_files import (
     LARGEST_FILE_BYTES,
@@ -43,9 +44,21 @@ class Service:
         return read_artifact(path)
 
     def fix_random_nodes(self, path: str) -> None:
-        """Rewrite a file in place, with a fixed pattern for what each random node draws."""
+        """Rewrite a file in place, with fixed numbers for what each random node draws."""
         model = fix_randomness(load_without_data(path))
         Path(path).write_bytes(model.SerializeToString())
+
+    def take_side(self, path: str, switch: Switch, value: bool, kept: list[str]) -> None:
+        """Rewrite a merged graph in place, so that it runs one side and needs only the inputs that are `kept`."""
+        model = load_without_data(path)
+        take_side(model.graph, switch, value, kept)
+        Path(path).write_bytes(model.SerializeToString())
+
+    def watch_conditions(self, path: str, to: str, conditions: list[str]) -> None:
+        """Write to `to` a graph that shows how these conditions of its If nodes come out, and can turn each round."""
+        model = load_without_data(path)
+        watch_conditions(model.graph, conditions)
+        Path(to).write_bytes(model.SerializeToString())
 
     def jitter(self, path: str, to: str) -> None:
         """Write to `to` a graph that adds fresh rounding-sized noise to its float results at each run."""

@@ -6,7 +6,7 @@ import contextlib
 import graphlib
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from everyshape.protocol.graph import Artifact, GraphInput, Node
 from everyshape.protocol.place import Place
 from everyshape.protocol.tensor import narrowest
 from everyshape.worker.errors import library_call
+from everyshape.worker.graph_branches import comparisons_in, conditions_in, find_switch, sources_in
 from everyshape.worker.graph_files import data_files_of, load_without_data, parts_of
 from everyshape.worker.places import join_scopes, line_in, module_in
 
@@ -64,6 +65,7 @@ def read_artifact(path: str) -> Artifact:
     nodes += _nodes_not_inlined(model, nodes)
     constants = _constants(graphs, nodes)
     shapes = {value: tensor.shape.numpy() for value, tensor in constants.items()}
+    sources = sources_in(model.graph, inputs)
     declared = [*inputs.values(), *(output for _, output in outputs)]
     bounds = re.findall(r"([^{:,]+): VR\[(\d+), (\d+)?", model.graph.metadata_props.get(_RANGES, ""))
     return Artifact(
@@ -83,7 +85,10 @@ def read_artifact(path: str) -> Artifact:
         weight_count=sum(tensor.size for tensor in constants.values()),
         weight_sizes=frozenset(size for shape in shapes.values() for size in shape),
         tables=_tables(model.graph.inputs, nodes, shapes),
-        sources=_sources(model.graph, inputs),
+        sources={value.name or "": sources.get(value, frozenset()) for value in model.graph.outputs},
+        conditions=conditions_in(nodes, sources),
+        compared=comparisons_in(model.graph, nodes, constants),
+        switch=find_switch(model.graph, inputs, constants),
     )
 
 
@@ -217,18 +222,6 @@ def _tables(
             if index in sources and -len(shape) <= axis < len(shape):
                 tables[sources[index]] = min(shape[axis], tables.get(sources[index], shape[axis]))
     return tables
-
-
-def _sources(graph: ir.Graph, inputs: Collection[str]) -> dict[str, frozenset[str]]:
-    """For each output, the inputs whose values, and not only whose shapes, the top-level nodes take it from."""
-    sources: dict[ir.Value | None, frozenset[str]] = {
-        value: frozenset([value.name]) for value in graph.inputs if value.name and value.name in inputs
-    }
-    for node in (node for node in graph if node.op_type not in ("Shape", "Size")):
-        read = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
-        if found := frozenset[str]().union(*(sources.get(value, ()) for value in read)):
-            sources.update(dict.fromkeys(node.outputs, found))
-    return {value.name or "": sources.get(value, frozenset()) for value in graph.outputs}
 
 
 def _lookups(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None, int]]:

@@ -96,6 +96,12 @@ def expose(graph: onnx.GraphProto, keep: Sequence[int], show: Sequence[str]) -> 
     graph.output.extend(outputs)
 
 
+def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    copies = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
 def copy_metadata(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """Give a model the producer, doc strings and metadata of the file that it replaces."""
     for field in _MODEL_FIELDS:

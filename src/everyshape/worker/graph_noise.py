@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,10 +12,11 @@ import onnx
 import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
+from everyshape.protocol.noise import NOISE_PERIOD, noise_table
 from everyshape.protocol.tensor import EPSILON
 from everyshape.worker.errors import library_call
 from everyshape.worker.graph_facts import NORMAL_OR_UNIFORM, inline_functions
-from everyshape.worker.graph_files import graphs_in, parts_of
+from everyshape.worker.graph_files import graphs_in, parts_of, set_nodes
 
 _FLOATS: dict[int, str] = {
     TensorProto.FLOAT: "float32",
@@ -61,8 +61,6 @@ _LARGEST_MOVED = 1e30
 _SMALLEST_SIZE = 1e-6
 # The size of the number near one that stands for a small result's intermediate value.
 _NEAR_ONE = 0.5
-# Just under half of a uniform range, so that the pattern never reaches its open end.
-_UNIFORM_REACH = 0.49
 
 
 class _Builder:
@@ -85,15 +83,15 @@ class _Builder:
 
 
 def fix_randomness(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Give each node that draws normal or uniform numbers a fixed pattern of the same spread."""
+    """Give each node that draws normal or uniform numbers the ones that the model is given too."""
     if model.functions and _count_draws(parts_of(model)) > _count_draws(graphs_in(model.graph)):
         model = _inlined(model)  # Each call of a function needs a pattern of its own.
-    types, count = _element_types(model), itertools.count(1)
+    types, count = _element_types(model), itertools.count()
     for graph in reversed(list(graphs_in(model.graph))):
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             nodes += _pattern(node, types, next(count)) if node.op_type in NORMAL_OR_UNIFORM else [node]
-        _set_nodes(graph, nodes)
+        set_nodes(graph, nodes)
     return model
 
 
@@ -135,7 +133,7 @@ def add_jitter(model: onnx.ModelProto) -> None:
             if types.get(name) in _FLOATS and (adds or name in outputs or _rounds(node.op_type)):
                 node.output[index] = f"{name}/exact"
                 nodes += _jittered(name, node.op_type, types[name], adds, seed=len(nodes))
-    _set_nodes(graph, nodes)
+    set_nodes(graph, nodes)
 
 
 def _constant_types(graph: onnx.GraphProto) -> dict[str, int]:
@@ -175,15 +173,13 @@ def _pattern(node: onnx.NodeProto, types: dict[str, int], number: int) -> list[o
     make = _Builder(f"{node.output[0]}/pattern")
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     shape = make("Shape", node.input[0]) if node.input else make.constant(given["shape"], np.int64)
-    ones = make("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, np.float32)))
-    counts = make("CumSum", make("Reshape", ones, make.constant([-1], np.int64)), make.constant(0, np.int64))
-    wave = make("Reshape", make("Sin", make("Mul", counts, make.constant(2 + 1 / number))), shape)
-    if "Normal" in node.op_type:
-        middle, reach = given.get("mean", 0), given.get("scale", 1) * math.sqrt(2)
-    else:
-        low, high = given.get("low", 0), given.get("high", 1)
-        middle, reach = (low + high) / 2, (high - low) * _UNIFORM_REACH
-    drawn = make("Add", make("Mul", wave, make.constant(reach)), make.constant(middle))
+    zero, one, period = (make.constant(each, np.int64) for each in (0, 1, NOISE_PERIOD))
+    counts = make("Range", zero, make("Size", make("ConstantOfShape", shape)), one)
+    table = make.constant(noise_table(number, "Normal" in node.op_type))
+    unit = make("Reshape", make("Gather", table, make("Mod", counts, period)), shape)
+    low = given.get("mean", given.get("low", 0))
+    spread = given.get("scale", 1) if "Normal" in node.op_type else given.get("high", 1) - low
+    drawn = make("Add", make("Mul", unit, make.constant(spread)), make.constant(low))
     like = types.get(node.input[0]) if node.input else None
     make("Cast", drawn, to=given.get("dtype") or like or TensorProto.FLOAT)
     return make.ending_in(node.output[0])
@@ -194,9 +190,3 @@ def _element_types(model: onnx.ModelProto) -> dict[str, int]:
         model = onnx.shape_inference.infer_shapes(model)
     values = (v for graph in graphs_in(model.graph) for v in [*graph.input, *graph.value_info, *graph.output])
     return {value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)}
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    copies = onnx.GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copies.node)

@@ -32,6 +32,7 @@ class BuiltModel:
         self.module = build_variant(workaround, self.original)
         self.input_hook, self.patch = code.input_hook, workaround.patch if workaround else None
         self.signature, self.constants, self.ignore = spec.signature, spec.constants, spec.ignore
+        self.draws = spec.draws
         self.names = list(self.signature.inputs)
         self._nested = self.names != self.signature.arguments
         self.given_call = call
@@ -135,11 +136,11 @@ class Adapter(torch.nn.Module):
 
 def _is_flat(call: ExampleCall, names: list[str]) -> bool:
     """Whether a call is just these inputs, by position. Raises InputError where it has no place for one."""
-    paths = call.tensors()
+    paths = [*call.tensors(), *call.numbers]
     for name in names:
         if name not in paths:
             raise InputError(f"the model's example has no tensor {name!r}: {hint(name, paths)}")
-    return names == call.positional == list(call.arguments)
+    return names == call.positional == list(call.arguments) and call.numbers.keys().isdisjoint(names)
 
 
 def _fit_forward(module: torch.nn.Module, names: list[str], constants: Mapping[str, Any]) -> bool:

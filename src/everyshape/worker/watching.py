@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from everyshape.internals.torch import base_of_view, has_function_modes, run_under_tracer
+from everyshape.internals.torch import base_of_view, has_function_modes, intercepting, run_under_tracer
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.tensor import Tensors
 from everyshape.protocol.watcher import Conversion, ConversionLog, Recording, Step
@@ -21,6 +21,7 @@ from everyshape.sources.base import ModelSpec
 from everyshape.worker.branches import Branches, symbolic_sizes
 from everyshape.worker.errors import calls_torch, library_call
 from everyshape.worker.model import BuiltModel
+from everyshape.worker.noise import FixedNoise, unused_draws
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.places import here
 from everyshape.worker.state import InitialState, StateLost
@@ -70,11 +71,20 @@ class Service:
         outputs: list[Any] = []
 
         def forward(*leaves: torch.Tensor) -> None:
-            with watching(leaves):
+            with drawing, watching(leaves):
                 returned = self._model.call(leaves)
             outputs.extend(self._model.outputs(returned).values())
 
+        def plain() -> dict[str, Any]:
+            with self._model.inference(), library_call():
+                return self._model.outputs(self._model.call(self._model.leaves(inputs)))
+
         leaves = self._model.leaves(inputs)
+        drawing = (
+            intercepting(FixedNoise(unused_draws(plain) or ()))
+            if self._model.draws
+            else contextlib.nullcontext()
+        )
         with contextlib.suppress(StateLost):
             self._state.restore()
         with self._model.inference(), library_call():

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import shutil
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
+from everyshape.wording import some_of
 
 
 class Graph(contextlib.AbstractContextManager["Graph"]):
@@ -41,6 +43,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     answers_for_its_shapes = False
     # The graph as the exporter wrote it, where a later step has changed that.
     before_later_steps: Path | None = None
+    # The graph with its own random nodes, where the one at `path` has fixed numbers in their place.
+    with_noise: Path | None = None
 
     def __init__(self, workspace: Workspace, cell: Cell, answers: Answers) -> None:
         self.workspace, self.cell, self.answers = workspace, cell, answers
@@ -53,7 +57,8 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
                 f"{answers.reference.name} rejects the example {format_sizes(self.signature.example)}: "
                 f"{self.example.rejection}"
             )
-        self.model = cell.problem.model_spec(cell.variant, self.signature)
+        model = cell.problem.model_spec(cell.variant, self.signature)
+        self.model = dataclasses.replace(model, draws=self.example.draws > 0)
         self.source, self.opset = cell.graph_source, cell.graph_source.opset
         # The exporter whose capture of the model the graph is thought to come from.
         self.exporter = EXPORTERS[self.source.exporter_name or TORCHSCRIPT.name]
@@ -85,6 +90,16 @@ class Graph(contextlib.AbstractContextManager["Graph"]):
     @abc.abstractmethod
     def make(self) -> None:
         """Raises InputError or Unavailable. An error of the exporter's goes into `failure`."""
+
+    def fix_noise(self) -> None:
+        """Give its random nodes the numbers that the reference gets."""
+        if self.artifact and self.artifact.random_nodes and not self.failure:
+            self.with_noise = Path(shutil.copyfile(self.path, self.path.with_name(f"noisy-{self.path.name}")))
+            self.workspace.graphs.fix_random_nodes(str(self.path))
+            named = some_of(self.artifact.random_nodes)
+            self.notes.append(
+                f"the graph draws random numbers in {named}: both sides were given the same ones"
+            )
 
     @abc.abstractmethod
     def bind(self, info: Artifact | None = None) -> Binding:

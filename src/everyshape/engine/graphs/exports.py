@@ -191,7 +191,7 @@ class GraphAfterTool(Graph):
         workspace, before, tool = self.workspace, self.before, self.tool
         assert before.artifact is not None
         workspace.emit(Rewriting(str(self.cell.key), tool.name))
-        given = copy_graph(workspace, before.path, before.artifact, self.path.parent / "given", False)
+        given = copy_graph(before.path, before.artifact, self.path.parent / "given")
         preload = Preload("tools", imports=tuple(tool.imports))
         try:
             with workspace.workers.start(workspace.interpreters.hosting(tool), "tools", preload) as worker:

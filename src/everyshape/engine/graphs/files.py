@@ -36,15 +36,11 @@ def describe_file(workspace: Workspace, path: Path) -> Artifact:
         ) from None
 
 
-def copy_graph(
-    workspace: Workspace, path: Path, info: Artifact, folder: Path, without_randomness: bool
-) -> Path:
+def copy_graph(path: Path, info: Artifact, folder: Path) -> Path:
     """Copy a graph and its external data. Links are followed, since the runtimes refuse them."""
     for name in [path.name, *info.data_files]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path.parent / name, folder / name)
-    if without_randomness and info.random_nodes:
-        workspace.graphs.fix_random_nodes(str(folder / path.name))
     return folder / path.name
 
 

@@ -11,8 +11,6 @@ from everyshape.exporters import EXPORTERS
 from everyshape.graph_sources import ScriptFile, UserFile
 from everyshape.protocol.example import Slot
 from everyshape.protocol.graph import Artifact
-from everyshape.sources.graph_file import GraphModel
-from everyshape.wording import some_of
 
 
 class CopiedGraph(Graph):
@@ -25,13 +23,7 @@ class CopiedGraph(Graph):
     def make(self) -> None:
         self.artifact = info = describe_file(self.workspace, self.source.path)
         self.exporter, self.opset = EXPORTERS[self.source.exporter_name or info.exporter], info.opset
-        model = self.cell.problem.model
-        is_alone = isinstance(model, GraphModel)
-        self.path = copy_graph(self.workspace, self.source.path, info, self.path.parent, is_alone)
-        if info.random_nodes:
-            named = some_of(info.random_nodes)
-            fate = ": both sides were given a fixed pattern in their place" if is_alone else ""
-            self.notes.append(f"the graph draws random numbers in {named}{fate}")
+        self.path = copy_graph(self.source.path, info, self.path.parent)
 
     def bind(self, info: Artifact | None = None) -> Binding:
         if info is not None and self.artifact is not None and info.outputs != self.artifact.outputs:
@@ -71,7 +63,7 @@ class CopiedGraph(Graph):
             self.swapped = self.swapped or changed
 
     def lasting_path(self) -> Path | None:
-        return self.source.path
+        return None if self.source.side_of else self.source.path
 
     def _counted(self) -> list[str]:
         return [name for name in self.example.outputs if not self.answers.spec.is_ignored(name)]
@@ -107,4 +99,4 @@ class ScriptGraph(CopiedGraph):
         )
 
     def lasting_path(self) -> Path | None:
-        return self.source.path if self.source.lasts else None
+        return super().lasting_path() if self.source.lasts else None

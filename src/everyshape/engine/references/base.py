@@ -43,6 +43,9 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     Its methods raise WorkerLost where it dies on their inputs, and it then opens again by itself.
     """
 
+    # Whether all inputs give the same answer twice if one does, as a graph's do.
+    is_repeatable = False
+
     def __init__(self, workspace: Workspace, cell: Cell) -> None:
         self.workspace, self.cell = workspace, cell
 
@@ -99,6 +102,10 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
 
     def follow(self, inputs: Tensors) -> DataReport | None:
         """What the model does with these values, where that can be seen and it takes them."""
+        return None
+
+    def force(self, inputs: Tensors, test: str) -> Tensors | None:
+        """The outputs with one of the branches that `follow` found taken the other way. None where that raises."""
         return None
 
     def measure(self, inputs: Tensors) -> Measure | None:

@@ -100,6 +100,10 @@ class EagerReference(Reference):
         (reply,) = self._ask(lambda model, given: model.follow(given), [inputs])
         return None if isinstance(reply, LibraryError) else reply
 
+    def force(self, inputs: Tensors, test: str) -> Tensors | None:
+        (reply,) = self._ask(lambda model, given: model.force(given, test), [inputs])
+        return None if isinstance(reply, LibraryError) else reply
+
     def measure(self, inputs: Tensors) -> Measure | None:
         (reply,) = self._ask(lambda model, given: model.measure(given), [inputs])
         return None if isinstance(reply, LibraryError) else reply

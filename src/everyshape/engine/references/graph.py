@@ -71,6 +71,8 @@ class GraphReference(Reference):
     Where it is the graph that is checked, its errors put no input outside the domain: it then answers with no outputs.
     """
 
+    is_repeatable = True
+
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
@@ -86,12 +88,13 @@ class GraphReference(Reference):
         self._resources = contextlib.ExitStack()
         self._workers: dict[Path, Worker[RuntimeService]] = {}
         self._jittered: Path | None = None
+        self._latest: tuple[Tensors | None, Tensors | LibraryError | None] = None, None
         self.artifact = describe_file(self.workspace, Path(self._source.path))
         folder = self.workspace.new_folder()
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._path = copy_graph(
-            self.workspace, Path(self._source.path), self.artifact, folder, without_randomness=True
-        )
+        self._path = copy_graph(Path(self._source.path), self.artifact, folder)
+        if self.artifact.random_nodes:
+            self.workspace.graphs.fix_random_nodes(str(self._path))
         self._paths = input_paths(self.artifact)
         self._load_error: LibraryError | WorkerLost | None = None
         try:
@@ -108,6 +111,7 @@ class GraphReference(Reference):
         self, each: Sequence[Tensors], until: float | None = None, after: Tensors | None = None
     ) -> list[ReferenceOutputs | LibraryError]:
         replies = self._run(self._path, each, until)
+        self._latest = each[-1], replies[-1]
         nothing = ReferenceOutputs({}) if self._source.is_own_reference else None
         return [
             (nothing or reply) if isinstance(reply, LibraryError) else ReferenceOutputs(reply)
@@ -131,7 +135,9 @@ class GraphReference(Reference):
             if not isinstance(r, LibraryError)
         ]
         signals = [name for name in self.artifact.outputs if self._is_signal(name)]
-        exact = self._run(self._path, [inputs])[0] if signals and not can_jump else None
+        if signals and not can_jump and self._latest[0] is not inputs:
+            self.run([inputs])
+        exact = self._latest[1] if signals and not can_jump else None
         if isinstance(exact, dict):
             for reply, name in itertools.product(replies, signals):
                 if name in reply:

@@ -80,15 +80,21 @@ class GivenModel:
         paths: dict[int, list[str]] = {}
         for path, tensor in self.call.tensors().items():
             paths.setdefault(id(tensor), []).append(path)
-        leaves = pytree_leaves(list(arguments.values())) if is_dynamo else [x for _, x in flatten(arguments)]
-        for leaf in leaves:
+        leaves = (
+            [("", x) for x in pytree_leaves(list(arguments.values()))] if is_dynamo else flatten(arguments)
+        )
+        for place, leaf in leaves:
             path = (paths.get(id(leaf)) or [""]).pop(0)
             if path in self._example.tensors:
                 yield Slot(None, path)
             elif isinstance(leaf, torch.Tensor):
                 yield Slot(None, None, from_torch(leaf))
             elif isinstance(leaf, (bool, int, float)) and not is_dynamo:
-                yield Slot(None, None, from_torch(np.array(leaf)))
+                yield Slot(None, place if place in self.call.numbers else None, from_torch(np.array(leaf)))
+        # dynamo makes an input only of an integer that was declared dynamic.
+        for name, number in self.call.numbers.items() if is_dynamo else ():
+            if type(number) is int:
+                yield Slot(None, name, from_torch(np.array(number)))
 
 
 def outputs_of(module: torch.nn.Module, call: ExampleCall, ran: Ran | None = None) -> Tensors | None:
@@ -131,7 +137,7 @@ def _with_axes(example: Example, slots: Sequence[Slot], dynamic_axes: Mapping[st
     dynamic = dict(example.dynamic or {})
     for slot in slots:
         axes = dynamic_axes.get(slot.name or slot.path or "") or {}
-        if slot.path and axes and not dynamic.get(slot.path):
+        if slot.path in example.tensors and slot.path and axes and not dynamic.get(slot.path):
             rank = example.tensors[slot.path].array.ndim
             named = axes if isinstance(axes, Mapping) else dict.fromkeys(axes)
             dynamic[slot.path] = {

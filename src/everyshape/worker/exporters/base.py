@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import logging
 import pickle
 import re
@@ -14,7 +15,7 @@ from unittest import mock
 
 import torch
 
-from everyshape.internals.torch import default_opset
+from everyshape.internals.torch import default_opset, intercepting
 from everyshape.protocol.exporter import ExportCall, SizeGuards
 from everyshape.protocol.place import Place
 from everyshape.protocol.repair import LOGGER, Change, Exported
@@ -25,6 +26,7 @@ from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression
 from everyshape.worker.errors import as_library_error, library_call
 from everyshape.worker.model import BuiltModel
+from everyshape.worker.noise import FixedNoise
 from everyshape.worker.server import rare_collections
 from everyshape.worker.trees import from_torch
 from everyshape.worker.weights import weights_digest
@@ -105,7 +107,8 @@ class ExporterService(abc.ABC):
     def run_captured(self, inputs: Tensors) -> list[Tensor]:
         """Run the captured program."""
         leaves, program = self.model.leaves(inputs), self.capture()
-        with library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        drawing = intercepting(FixedNoise(())) if self.model.draws else contextlib.nullcontext()
+        with drawing, library_call(), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             returned = program(*leaves)
         return [from_torch(leaf) for leaf in self.model.outputs(returned).values()]
 

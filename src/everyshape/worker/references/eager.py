@@ -32,6 +32,7 @@ from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
 from everyshape.worker.jitter import CoarseNoise, Jitter
 from everyshape.worker.model import BuiltModel
+from everyshape.worker.noise import FixedNoise, unused_draws
 from everyshape.worker.operators import tensors_in
 from everyshape.worker.state import InitialState, StateLost
 from everyshape.worker.survey import ConstantCollector, WorkCounter, noting_functions
@@ -59,13 +60,20 @@ class Service:
 
     # A graph starts afresh at every call, so state that changes the answer is lost in it.
     checks_state = True
+    # Whether it is yet to be seen if the model draws noise, which its graph must be given too.
+    may_draw = True
+    # Once it is known to: the lines whose draws reach no output, and the draws of the latest call.
+    _unused_draws: set[str] | None = None
+    _noise: FixedNoise | None = None
     _facts: ModelFacts | None = None
 
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
         threads = self._threads if self._weight_count + sum(map(torch.numel, leaves)) > _FEW_NUMBERS else 1
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
-        with self.model.inference(), library_call():
+        self._noise = None if self._unused_draws is None else FixedNoise(self._unused_draws)
+        drawing = intercepting(self._noise) if self._noise else contextlib.nullcontext()
+        with self.model.inference(), drawing, library_call():
             returned = self.model.call(leaves, module)
         return self.model.outputs(returned)
 
@@ -148,21 +156,21 @@ class Service:
     def run(self, inputs: Tensors, after: Tensors | None = None) -> ReferenceOutputs:
         """Compute the outputs, and check whether an earlier call, on these inputs or those in `after`, changes them."""
         try:
-            outputs = self._call(inputs)
+            outputs = self._first_call(inputs) if self.may_draw else self._call(inputs)
         except BaseException:
             self._restore()
             raise
-        changed = self._restore()
+        changed, draws = self._restore(), self._noise.count if self._noise else 0
         is_large = self._weight_count + sum(tensor.array.size for tensor in inputs.values()) > _MANY_NUMBERS
         is_doubtful = changed and not (is_large and self._is_harmless)
         if not self.checks_state or not (is_doubtful or after):
-            return ReferenceOutputs(outputs, (), changed)
+            return ReferenceOutputs(outputs, (), changed, draws)
         earlier = after or inputs
         is_lost = not self._gives(outputs, earlier, inputs) and self._gives(outputs, None, inputs)
         self._is_harmless = changed and not (is_lost or self._stateful)
         if is_lost and not self._stateful:
             self._stateful = self._state_that_matters(outputs, earlier, inputs)
-        return ReferenceOutputs(outputs, self._stateful if is_lost else (), changed)
+        return ReferenceOutputs(outputs, self._stateful if is_lost else (), changed, draws)
 
     def rerun(
         self,
@@ -200,6 +208,12 @@ class Service:
         sources = {name: flow.sources_of(leaf) for name, leaf in self.model.outputs(returned).items()}
         return DataReport(flow.tests, flow.lookups, flow.path, flow.sized_by_data, sources)
 
+    def force(self, inputs: Tensors, test: str) -> Tensors:
+        """Compute the outputs with the branch that has this key in a `DataReport` taken the other way."""
+        leaves = self.model.leaves(inputs)
+        with self._restoring(), intercepting(DataFlow(dict(zip(self.model.names, leaves)), forced=test)):
+            return {name: from_torch(leaf) for name, leaf in self.compute(leaves, self.model.module).items()}
+
     def fingerprint(self) -> list[Fingerprint]:
         """Describe the parameters that an export would hold unchanged."""
         return fingerprints(self.model.module)
@@ -214,6 +228,20 @@ class Service:
     def _call(self, inputs: Tensors) -> Tensors:
         outputs = self.compute(self.model.leaves(inputs), self.model.module)
         return {name: from_torch(leaf) for name, leaf in outputs.items()}
+
+    def _first_call(self, inputs: Tensors) -> Tensors:
+        """From here on the model's draws are fixed, if any reaches an output."""
+        before = torch.get_rng_state()
+        outputs = self._call(inputs)
+        self.may_draw = False
+        if torch.equal(before, torch.get_rng_state()) or not can_intercept_operators():
+            return outputs
+        self._restore()
+        self._unused_draws = unused_draws(lambda: self.compute(self.model.leaves(inputs), self.model.module))
+        if self._unused_draws is None:
+            return outputs
+        self._restore()
+        return self._call(inputs)
 
     def _restore(self) -> bool:
         """Put the model back as it was built, and say whether there was anything to do."""

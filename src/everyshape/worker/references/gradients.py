@@ -33,6 +33,7 @@ class Service(eager.Service):
     """The eager reference, in training mode and with gradients among its outputs."""
 
     checks_state = False  # The runtime trains the very module, and keeps its state.
+    may_draw = False  # It keeps its graph too, so that cannot be given the same noise.
 
     def compute(self, leaves: Sequence[torch.Tensor], module: torch.nn.Module) -> dict[str, Any]:
         outputs: dict[str, Any] = {}
