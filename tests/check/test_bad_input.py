@@ -102,7 +102,7 @@ class TestBadModels:
         [
             ("image", "image", "", ["don't fit Net.forward(image)", "under its name"]),
             ("x, y", "x + y", "", ["don't fit Net.forward(x, y)", "'y'"]),
-            ("x", "x + torch.rand_like(x)", "", ["not deterministic", "pass noise in as an input"]),
+            ("x", "torch.dropout(x, 0.5, True)", "", ["not deterministic", "pass noise in as an input"]),
             ("x", "{'y': x, 'state': object()}", "", ["output state is a", "--ignore state"]),
             ("x", "{'logits': x, 'aux': x}", "--ignore logit", ["did you mean 'logits'"]),
             ("x", "None", "", ["no tensor to compare"]),

@@ -154,10 +154,17 @@ def test_large_movements_with_no_gap_between_them_are_noise_even_where_a_tie_is_
     assert verdict(steep(x, 2e-5), reference) == "differ"
 
 
-def test_a_shape_that_rounding_decides_is_not_judged():
+def test_a_row_on_a_threshold_may_be_there_or_not():
     kept = Eager(np.array([1.0, 2.0, 0.5], np.float32), lambda x: x[x > 1], can_jump=True)
-    assert verdict(np.array([1.0, 2.0], np.float32), kept) == "untried"
+    assert verdict(np.array([1.0, 2.0], np.float32), kept) == "agree"
     assert verdict(np.array([1.0, 2.0, 0.5], np.float32), kept) == "differ"
+
+
+def test_a_length_that_rounding_decides_is_not_judged():
+    def spread(x):
+        return np.linspace(0, 1, 8 + int(x[0] > 1), dtype=np.float32)
+
+    assert verdict(spread([2]), Eager(np.ones(1, np.float32), spread, can_jump=True)) == "untried"
 
 
 def test_rounding_in_masked_elements_excuses_no_other():

@@ -212,10 +212,16 @@ class OneOutputSaysNothing(nn.Module):
         return {"y": x * 3, "never": x[x.tanh().sum(1) > 7]}
 
 
-@truly("pass")
+@truly("inconclusive")
 class BranchThatNoInputTakes(nn.Module):
     def forward(self, x):
         return x * 3 if x.tanh().max() <= 1 else x
+
+
+@truly("pass")
+class BranchThatChangesNothing(nn.Module):
+    def forward(self, x):
+        return x * 3 if x.tanh().max() <= 1 else x + 2 * x
 
 
 @truly("pass")

@@ -44,8 +44,8 @@ def test_a_pass_says_what_it_covered(checked):
 
 
 def test_a_branch_that_was_never_taken_is_named(checked):
-    line = models.BranchThatNoInputTakes.forward.__code__.co_firstlineno + 1
-    (note,) = checked("BranchThatNoInputTakes").notes
+    line = models.BranchThatChangesNothing.forward.__code__.co_firstlineno + 1
+    (note,) = checked("BranchThatChangesNothing").notes
     assert f"models.py:{line} the other way" in note
 
 

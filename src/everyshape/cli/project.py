@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from everyshape.cli.options import read_options
-from everyshape.options import FLAG_NAMES, OPTION_NAMES, Options
+from everyshape.options import FLAG_NAMES, OPTION_NAMES, Options, is_graph
 from everyshape.protocol.example import Script
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.project import FILE, find_project, read_models
@@ -29,7 +29,7 @@ def configured_checks(given: Mapping[str, Any], is_a_fix: bool = False) -> Itera
     )
     path = find_project(Path.cwd()) if is_a_name else None
     models = read_models(path) if path else {}
-    if not is_a_name or (name and name not in models and (not models or Path(name).suffix)):
+    if not is_a_name or (name and name not in models and (not models or Path(name).suffix or is_graph(name))):
         yield {given.get("module") or str(name): _options_of(given)}
         return
     if path is None or not models:

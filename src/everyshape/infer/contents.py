@@ -47,8 +47,8 @@ def write_specs(
     draws = 1 if oracle.is_slow else _DRAWS
 
     def suits(chosen: Mapping[str, str]) -> bool:
-        tensors = {path: parse_tensor(text) for path, text in chosen.items()}
-        for seed in range(draws if known and chosen else 0):
+        tensors = {path: parse_tensor(text) for path, text in chosen.items() if not draft[path].given}
+        for seed in range(draws if known and tensors else 0):
             drawn = {
                 path: Tensor(tensor.dtype, draw(tensor, layout.example, seed * len(draft) + number))
                 for number, (path, tensor) in enumerate(tensors.items())
@@ -65,7 +65,7 @@ def write_specs(
     for path in () if is_suited else doubtful:
         specs[path] = next((text for text in choices[path] if suits({path: text})), specs[path])
     specs = _with_tables(specs, layout, oracle, ranges)
-    if (is_suited and len(doubtful) == len(specs)) or suits(specs):
+    if (is_suited and all(path in doubtful or draft[path].given for path in specs)) or suits(specs):
         return specs
     # No spec describes what the model needs of these values, so the example's own are used.
     copies = {

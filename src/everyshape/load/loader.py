@@ -53,7 +53,7 @@ class Loader:
     ) -> None:
         self.options, self.workspace, self.overwritten = options, workspace, overwritten
         self.copies, self.for_repair = copies, for_repair
-        self._zeros: Collection[str] = ()
+        self.zeros: Collection[str] = ()
 
     def with_options(self, options: Options) -> "Loader":
         other = copy.copy(self)
@@ -64,7 +64,7 @@ class Loader:
     def with_zeros(self, inputs: Collection[str]) -> "Loader":
         """One that gives these inputs of the graph no value but 0."""
         other = self.with_options(self.options)
-        other._zeros = inputs
+        other.zeros = inputs
         return other
 
     def torch(self) -> Interpreter:
@@ -124,7 +124,7 @@ class Loader:
         self.workspace.emit(Preparing(name, "inferring the inputs"))
         override(draft, self.options.inputs)
         for path, leaf in draft.items():
-            if not {path, *leaf.aliases}.isdisjoint(self._zeros):
+            if not {path, *leaf.aliases}.isdisjoint(self.zeros):
                 leaf.example, leaf.structure = np.zeros([axis.size or 1 for axis in leaf.axes]), Structure()
         samples = example_sample(draft) if is_real else []
         samples += [bind_sample(sample, draft) for sample in self.samples]

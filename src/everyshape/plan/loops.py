@@ -89,7 +89,7 @@ class _Loop:
         held = {name for path in feeds for axis in inputs[path].shape for name in axis.names}
         # After the prompt, a step has the fewest tokens that it may have.
         self._single = {
-            name: lowest[name] for by in self.growing.values() for name in by.keys() - held - leading
+            name: lowest[name] for by in self.growing.values() for name in by.keys() - held - leading - {""}
         }
         self._chunk = next(
             (name for name in self._signature.domain.dynamic if name not in held | leading), None

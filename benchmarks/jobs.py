@@ -1,0 +1,59 @@
+"""`check` on real exports whose inputs have a structure, each with no flag. Leave the machine otherwise idle.
+
+Each job runs in a folder of its own under --keep, where confirm_jobs.py then finds its files.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+OPTIMUM = "optimum_export.py -- {} {}-with-past"
+# What follows `everyshape check`.
+JOBS = {
+    "distilgpt2": OPTIMUM.format("distilbert/distilgpt2", "text-generation"),
+    "t5-small": OPTIMUM.format("google-t5/t5-small", "text2text-generation"),
+    "whisper-tiny": OPTIMUM.format("openai/whisper-tiny", "automatic-speech-recognition"),
+    "sentence-transformers": "sentence_encoder.py",
+    "silero-vad": "silero_vad.onnx --against vad.py:Step",
+    "wenet": "streaming_encoder.py",
+    "piper": "voice.onnx",
+    "unet": "unet.py",
+    "torch_geometric": "graph_network.py",
+    "stable-baselines3": "policy.py",
+}
+# The scripts that fetch a published file.
+FETCHING = {"silero-vad": "vad.py", "piper": "voice.py"}
+
+
+def run(name: str, folder: Path) -> None:
+    shutil.copytree(HERE / "jobs", folder, dirs_exist_ok=True)
+    if name in FETCHING:
+        subprocess.run([sys.executable, FETCHING[name]], cwd=folder, check=True)
+    command = [sys.executable, "-m", "everyshape", "check", "--json", "result.json", *JOBS[name].split()]
+    started = time.perf_counter()
+    with (folder / "log").open("w") as log:
+        code = subprocess.run(command, cwd=folder, stdout=log, stderr=log, check=False).returncode
+    print(f"{name}: exit code {code} after {time.perf_counter() - started:.0f} s")
+    for result in json.loads((folder / "result.json").read_text())["results"] if code in (0, 1, 4) else ():
+        print(
+            f"  {result['case']}: {result['status']} {result['condition'] or result['message'] or ''}",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--keep", type=Path, required=True)
+    arguments = parser.parse_args()
+    for name in arguments.jobs:
+        run(name, arguments.keep / name)
+
+
+if __name__ == "__main__":
+    main()
