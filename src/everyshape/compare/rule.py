@@ -19,6 +19,8 @@ from everyshape.spec.trees import output_label
 MOST_RERUNS = len(PERTURBATIONS)
 # No error is given up on before the first, and every suspect is followed until the second.
 _LEAST_RERUNS, _RERUNS_IN_FULL = 4, 8
+# A tie that none of so many reruns has met is taken not to be there.
+_RERUNS_WITH_TIES = 24
 # Beyond this a number stands for a mask, whose exact size says nothing.
 _MASKED = 1e4
 # An error below this share of the output's typical size is real, and a poor headline.
@@ -33,7 +35,7 @@ class Expected(Protocol):
     name: str
     # Whether each rerun takes long enough to be worth sparing.
     is_costly: bool
-    # How many of them are worth making in search of a tie.
+    # How many of them are worth making.
     affordable_reruns: int
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
@@ -220,7 +222,7 @@ def _compare_rows(
 
 def _is_enough(count: int, rerun: Rerun) -> bool:
     """Whether so many reruns rule out a tie that none of them met."""
-    return count >= (3 if rerun.can_jump else 1) * _RERUNS_IN_FULL
+    return count >= (_RERUNS_WITH_TIES if rerun.can_jump else _RERUNS_IN_FULL)
 
 
 def _is_a_tied_shape(name: str, got: Tensor, reruns: _Reruns) -> bool:
@@ -284,15 +286,12 @@ def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> 
         # A repeated index may be valid, which only a rerun that repeats one too can show.
         if not any(len(suspects) or suspects.repeats_a_choice() for suspects in found):
             return True
-        is_spent = (
-            count + misshapen >= reference.affordable_reruns and can_jump and reference.is_sized_by_data()
-        )
-        if is_spent:
-            return _is_enough(count, rerun) or any(suspects.is_gross() for suspects in found)
         is_pinned = all(suspects.may_be_pinned() for suspects in found if len(suspects))
         is_patient = (count < _LEAST_RERUNS and not is_hasty) or (expects_ties and (can_jump or is_pinned))
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
             return True
+        if count + misshapen >= max(reference.affordable_reruns, 0 if can_jump else _LEAST_RERUNS):
+            return count >= _RERUNS_WITH_TIES or any(suspects.is_gross() for suspects in found)
     for suspects in found:
         suspects.excuse_the_countless()
     return True

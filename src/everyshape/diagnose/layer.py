@@ -5,6 +5,7 @@ import re
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.weights import other_weights
 from everyshape.engine.answers import Answer
+from everyshape.engine.dims import DECLARED
 from everyshape.engine.graphs.exports import OtherOpset
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.results.result import Layer
@@ -31,6 +32,8 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
         return "runtime"
     if graph.swapped:
         return "names"
+    if experiments.trials and experiments.trials(experiments.failing.probe).aspect.startswith(DECLARED):
+        return _of_declaration(experiments)
     if graph.before_later_steps and experiments.as_exported().kind == "pass":
         notes.append("the exporter's own graph is right here: a later step of the script broke it")
         return "later-step"
@@ -58,6 +61,12 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
     if graph_is_right:
         return "runtime"
     return "translation" if graph_is_right is False and captured_is_right else "unknown"
+
+
+def _of_declaration(experiments: Experiments) -> Layer:
+    graph = experiments.graph
+    exported = graph.before_later_steps and experiments.workspace.describe(graph.before_later_steps)
+    return "later-step" if exported and exported.output_dims != graph.described.output_dims else "file"
 
 
 def _under_the_oldest_ir(experiments: Experiments) -> str:

@@ -45,7 +45,7 @@ _COSTLY_WORK = 1e9
 _SLOW_WORK, _SLOW_BYTES = 1.5e10, 16 * 2**20
 # The usual noise comes from as many reruns as this much work allows, and from no fewer than the second.
 _WORK_FOR_USUAL_NOISE, _FEWEST_RERUNS = 1e10, 3
-# The same for the search for a tie in a model whose shapes depend on data.
+# The same for the reruns of one comparison.
 _WORK_FOR_TIES, _FEWEST_FOR_TIES = 5e11, 3
 # What the host may spend on answers that other cells will ask for again, and on those of a lone search.
 _REMEMBERED_BYTES, _REMEMBERED_FOR_ONE_SEARCH = 128 * 2**20, 8 * 2**20

@@ -16,6 +16,9 @@ from everyshape.spec.expression import Expression, bounds
 from everyshape.spec.signature import Signature
 from everyshape.spec.trees import output_label
 
+# The aspect of a mismatch with the graph's own declaration starts with this.
+DECLARED = "declared"
+
 
 @dataclass
 class DimReport:
@@ -111,7 +114,7 @@ def broken_declaration(graph: Artifact, fed: Tensors, got: GraphOutputs) -> Outc
         ):
             declared = ", ".join("?" if dim is None else str(dim) for dim in dims)
             message = f"{output_label(name)} has shape {shape}; the graph declares [{declared}]"
-            return Outcome("mismatch", message, aspect=f"declared {name}")
+            return Outcome("mismatch", message, aspect=f"{DECLARED} {name}")
     return None
 
 

@@ -131,6 +131,7 @@ class GraphSearch:
         if broken and searched.failures:
             evidence.note([f"also, {next(iter(broken.values())).message}"])
         elif broken:
+            evidence.note(["the values agree at every shape tried: only the declared shape is wrong"])
             trials.outcomes.update(broken)
             failures, is_minimal = smallest_failures(trials, self._plan)
             searched = searched._replace(shapes=trials.by_shape(), failures=failures, minimal=is_minimal)
