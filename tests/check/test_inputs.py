@@ -76,6 +76,12 @@ SCRIPTS = {
         "self.bag = nn.EmbeddingBag(50, 4, mode='sum')",
         "unique has_low ascending",
     ),
+    "a permutation that says where to write": Script(
+        "pass",
+        {"rows": ("torch.randn(7, 3)", {0: "count"}), "order": ("torch.randperm(7)", {0: "count"})},
+        "placed = torch.zeros_like(rows)\nplaced[order] = rows\nreturn placed",
+        shown="unique int64",
+    ),
     "valid boxes": Script(
         "pass",
         {"regions": ("torch.tensor([[0, 5, 30, 40], [10, 20, 90, 70.0]])", {0: "count"})},

@@ -93,7 +93,7 @@ class TensorSpec:
         low, high = (f"({end.text})" for end in self.integers)
         if "parts" in self.traits:
             return [f"({self.shape[0].text}) * {' * '.join([low] * min(len(self.shape), 2))} <= {high}"]
-        if "unique" in self.traits:
+        if "unique" in self.traits and self.has_range:
             return [f"({self.shape[-1].text}) <= {high} - {low} + 1"]
         return [f"{low} <= {high}"]
 
