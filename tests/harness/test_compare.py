@@ -162,7 +162,7 @@ def test_a_row_on_a_threshold_may_be_there_or_not():
 
 def test_a_length_that_rounding_decides_is_not_judged():
     def spread(x):
-        return np.linspace(0, 1, 8 + int(x[0] > 1), dtype=np.float32)
+        return np.linspace(0, 1, 3000 + int(x[0] > 1), dtype=np.float32)
 
     assert verdict(spread([2]), Eager(np.ones(1, np.float32), spread, can_jump=True)) == "untried"
 

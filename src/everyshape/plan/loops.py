@@ -57,7 +57,7 @@ def find_feeds(signature: Signature, example: Answer) -> dict[str, str]:
 
 
 def run_steps(prober: Prober, edges: Sequence[Point]) -> Stepped:
-    """From the example's state, and then from just before each of these far edges that a growing cache crosses."""
+    """From its start, and then from just before each of these far edges that a growing cache crosses."""
     answers, signature = prober.session.graph.answers, prober.session.graph.signature
     lacking = prober.comparisons.comparator.lacking
     feeds = {
@@ -66,7 +66,7 @@ def run_steps(prober: Prober, edges: Sequence[Point]) -> Stepped:
     if not feeds:
         return Stepped(0)
     loop = _Loop(prober, feeds)
-    stepped = loop.from_the_example(_MOST_COSTLY_STEPS if answers.is_costly else _MOST_STEPS)
+    stepped = loop.from_each_start(_MOST_COSTLY_STEPS if answers.is_costly else _MOST_STEPS)
     far = [
         point for point in edges if any(point[dim] > signature.domain.highest[dim] for dim in loop.growing)
     ]
@@ -101,19 +101,22 @@ class _Loop:
             if not any(axis.names - leading for axis in tensor.shape) and path in self._answers.spec.inferred
         ]
 
-    def from_the_example(self, most: int) -> Stepped:
+    def from_each_start(self, most: int) -> Stepped:
+        """From the example's state, and from the emptiest one, since an example's cache is often random numbers."""
         signature, samples = self._signature, self._answers.spec.samples
-        sizes, state = (
-            {**signature.example, **{dim: signature.domain.lowest[dim] for dim in self.growing}},
-            Tensors(),
-        )
-        carried = [*self._feeds, *self._counters]
-        if samples and all(
-            path in samples[0]
-            and samples[0][path].array.shape == signature.inputs[path].shape_at(signature.example)
-            for path in carried
-        ):
-            sizes, state = signature.example, {path: samples[0][path] for path in carried}
+        emptiest = {**signature.example, **{dim: signature.domain.lowest[dim] for dim in self.growing}}
+        state = {path: samples[0].get(path) for path in [*self._feeds, *self._counters]} if samples else {}
+        shapes = {path: tensor.shape_at(signature.example) for path, tensor in signature.inputs.items()}
+        known = {path: each for path, each in state.items() if each and each.array.shape == shapes[path]}
+        if not known or len(known) < len(state):
+            return self._from(emptiest, {}, most)
+        first = self._from(signature.example, known, most)
+        if first.failure or emptiest == signature.example:
+            return first
+        second = self._from(emptiest, {}, most)
+        return Stepped(max(first.agreed, second.agreed), second.failure)
+
+    def _from(self, sizes: Point, state: Tensors, most: int) -> Stepped:
         stepped = self.run(sizes, state, range(most))
         if self._counters and stepped.agreed < 2 and stepped.failure is None:
             # The reference takes no other value of them, so they are settings.
