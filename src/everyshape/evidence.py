@@ -43,6 +43,8 @@ class Missing(enum.Enum):
     IGNORED = enum.auto()
     # Elements that took another valid choice in a tie.
     TIES = enum.auto()
+    # The second run, with each node rounded to its type or with TF32.
+    ROUNDING = enum.auto()
     # Extreme values, which could only have given a caveat.
     EXTREME_VALUES = enum.auto()
 

@@ -90,8 +90,12 @@ class SideOf(NamedTuple):
     switch: str
     value: bool
 
+    @property
+    def setting(self) -> str:
+        return f"{self.switch}={self.value}"
+
     def __str__(self) -> str:
-        return f"{shortest_path(self.path)} with {self.switch}={self.value}"
+        return f"{shortest_path(self.path)} with {self.setting}"
 
 
 @dataclass(frozen=True)

@@ -326,6 +326,32 @@ def test_a_folders_merged_graph_is_held_to_the_two_that_it_joins(command, tmp_pa
     }
 
 
+def test_a_merged_graph_against_one_part_has_no_verdict_on_its_other_side(command):
+    part = save(
+        "next.onnx", "g (float[N, T, 4] x, float[N, 1, 4] past) => (float[N, T, 4] y) { y = Add(x, past) }"
+    )
+    ran = command(merged("merged.onnx", "Neg"), "--against", part, *FEW)
+    assert [result["status"] for result in ran.results] == ["inconclusive", "pass"]
+    assert "--only use_cache_branch=True" in ran.results[0]["message"]
+
+
+def test_a_merged_graph_is_paired_with_the_parts_of_its_own_variant(command, tmp_path):
+    (tmp_path / "out").mkdir()
+    for variant, first_step in [("a", "Identity"), ("b", "Neg")]:
+        merged(f"out/merged_{variant}.onnx", first_step)
+        save(
+            f"out/first_{variant}.onnx",
+            "g (float[N, T, 4] x) => (float[N, T, 4] y, float[N, 1, 4] kept) "
+            f"{{ y = {first_step}(x) kept = ReduceMax<axes = [1]>(x) }}",
+        )
+        save(
+            f"out/next_{variant}.onnx",
+            "g (float[N, T, 4] x, float[N, 1, 4] past) => (float[N, T, 4] y) { y = Add(x, past) }",
+        )
+    ran = command("out", "--only", "use_cache_branch=False", "--only", "merged", *FEW, "--no-diagnose")
+    assert [result["status"] for result in ran.results] == ["pass"] * 4
+
+
 @pytest.mark.parametrize(("first_step", "status"), [("Identity", "pass"), ("Neg", "mismatch")])
 def test_a_model_that_needs_its_cache_is_given_zeros_for_a_first_step(command, write, first_step, status):
     model = write(

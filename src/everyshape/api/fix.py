@@ -16,12 +16,15 @@ from everyshape.diagnose.diagnosis import diagnose
 from everyshape.diagnose.folders import folder_name
 from everyshape.diagnose.reproducer import with_reproducer
 from everyshape.engine.cell import Cell
+from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener, ignore
 from everyshape.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT
 from everyshape.graph_sources import Export, ExportByRuntime
 from everyshape.options import Options
 from everyshape.protocol.errors import Unavailable
+from everyshape.protocol.tensor import PRECISIONS
+from everyshape.repair.later_steps import Keep, ShippedRepair
 from everyshape.repair.repairing import DEFAULT_SECONDS, repair
 from everyshape.repair.verifying import fresh_workspace, verification
 from everyshape.report.bug_report import describe_finding
@@ -30,6 +33,7 @@ from everyshape.report.terminal import detail
 from everyshape.results.result import Repair, Result
 from everyshape.run.searching import CellRun
 from everyshape.run.session import Interrupted, ProblemSession, interrupted_result, new_run
+from everyshape.sources.graph_file import GraphModel
 from everyshape.spec.errors import InputError
 
 # Of the time limit, what the first search and its diagnosis may take.
@@ -93,13 +97,13 @@ def run_fix(options: Options, listener: Listener) -> FixReport:
         start_servers(workspace)
         job, started = alive.enter_context(Job(workspace, as_it_is, is_a_fix=True)), time.monotonic()
         cells, _ = job.load()
-        _require_a_model(cells)
+        _require_a_model(workspace, cells[0])
         session, seconds = alive.enter_context(ProblemSession(workspace)), options.budget or DEFAULT_SECONDS
-        verified: list[Cell] = []
+        verified: list[tuple[Cell, Path | None]] = []
 
-        def keep(passed: CellRun) -> None:
-            job.keep(passed)
-            verified.append(passed.cell)
+        def keep(passed: CellRun, like: Path | None) -> Path:
+            verified.append((passed.cell, like))
+            return job.copy_of(passed)
 
         try:
             run = _first_run(
@@ -108,17 +112,14 @@ def run_fix(options: Options, listener: Listener) -> FixReport:
             if run.result.is_finding and options.diagnose:
                 folder = job.reproducers / folder_name(run.cell.problem, run.result)
                 run.finished = with_reproducer(folder, run, describe_finding)
-            run, outcome = _repaired(run, options, started + seconds, keep, alive)
+            run, outcome = _repaired(run, options, started + seconds, job, keep, alive)
         except KeyboardInterrupt:
             latest = session.latest or new_run(cells[-1])
             stopped = Repair(status="none", remedies=[], reason="interrupted before any graph was verified")
             known = dataclasses.replace(interrupted_result(latest), repair=stopped, unfinished=True)
             raise Interrupted([(latest.cell, known)]) from None
-        original = run.graph and run.graph.before_tools
-        for cell in verified:
-            job.write(
-                cell, original.path if run.cell.problem.graph and original and original.artifact else None
-            )
+        if outcome["status"] != "none":
+            job.write(*verified[-1])
         return FixReport(dataclasses.replace(run.result, repair=outcome), Path(str(options.save)))
 
 
@@ -131,7 +132,7 @@ def _require_one_target(options: Options) -> None:
 
 
 def _repaired(
-    run: CellRun, options: Options, until: float, keep: Callable[[CellRun], None], alive: contextlib.ExitStack
+    run: CellRun, options: Options, until: float, job: Job, keep: Keep, alive: contextlib.ExitStack
 ) -> tuple[CellRun, Repair]:
     """The last search of the export as it is, and what became of it."""
     if run.graph is None:
@@ -140,23 +141,44 @@ def _repaired(
         return run, Repair(
             status="none", remedies=[], reason="no graph can be verified until the check has a verdict"
         )
-    exporters = _exporters(run.graph.workspace, run.cell, options)
+    has_model = run.cell.problem.has_torch_model
+    exporters = _exporters(run.graph.workspace, run.cell, options) if has_model else [run.graph.exporter.name]
     has_the_opset = not options.opset or run.graph.opset in options.opset
     is_allowed = has_the_opset and run.graph.exporter.name in exporters
     if run.result.status == "pass" and is_allowed:
         again = alive.enter_context(ProblemSession(fresh_workspace(run.graph, run.graph.signature.domain)))
         run = _run(again, run.cell, None, alive)
-    if run.result.status == "pass" and is_allowed:
-        keep(run)
+    if run.result.status == "pass" and is_allowed and run.graph:
+        keep(run, run.graph.before_tools.path if run.cell.problem.graph else None)
         return run, Repair(status="unchanged", remedies=[], verified=verification(run))
-    return run, repair(run, exporters, next(iter(options.opset), None), until - time.monotonic(), keep)
+
+    def remedy(faulty: CellRun, on_verified: Callable[[CellRun], object]) -> Repair:
+        if not has_model:
+            reason = (
+                "precision is not the cause, and other repairs need the torch model: name it with --against"
+            )
+            return Repair(status="none", remedies=[], reason=reason)
+        return repair(
+            faulty, exporters, next(iter(options.opset), None), until - time.monotonic(), on_verified
+        )
+
+    return run, alive.enter_context(
+        ShippedRepair(run, remedy, job.after_later_steps, keep, until, is_allowed)
+    ).repair()
 
 
-def _require_a_model(cells: Sequence[Cell]) -> None:
-    if not cells[0].problem.has_torch_model:
-        raise InputError("fix exports the model anew, so it needs the torch model: name it with --against")
-    if isinstance(cells[0].graph_source, ExportByRuntime):
-        raise InputError(f"{cells[0].runtime.name} makes its own export, so there is no file to write")
+def _require_a_model(workspace: Workspace, cell: Cell) -> None:
+    """Only a narrow graph can be repaired from another graph."""
+    model, graph = cell.problem.model, cell.problem.graph
+    if isinstance(model, GraphModel) and graph:
+        is_narrow = cell.after or describe_file(workspace, graph.path).precision != PRECISIONS[-1]
+        if not is_narrow or (model.is_own_reference and not cell.after):
+            raise InputError(
+                "fix exports the model anew, so it needs the torch model: name it with --against. "
+                "For a float16 or quantised graph, the float32 one will do"
+            )
+    if isinstance(cell.graph_source, ExportByRuntime):
+        raise InputError(f"{cell.runtime.name} makes its own export, so there is no file to write")
 
 
 def _first_run(

@@ -15,10 +15,11 @@ from everyshape.engine.workspace import Workspace, usable_cores
 from everyshape.events import Notice
 from everyshape.evidence import Evidence
 from everyshape.graph_sources import ScriptFile, UserFile
-from everyshape.load.kinds import load
+from everyshape.load.kinds import find_script, load
 from everyshape.load.loader import Loader
 from everyshape.load.overwritten import Overwritten
-from everyshape.options import Options
+from everyshape.load.script import run_later_steps
+from everyshape.options import Options, is_script
 from everyshape.plan.sizes import asked_replay
 from everyshape.problem import Problem
 from everyshape.protocol.errors import Unavailable
@@ -84,7 +85,8 @@ class Job(contextlib.AbstractContextManager["Job"]):
         workspace.threads = max(1, usable_cores() // max(1, min(groups, self._options.jobs or groups)))
 
         def on_run(run: CellRun) -> None:
-            self.keep(run)
+            if self._out and run.result.status == "pass" and run.graph and run.graph.artifact:
+                self.copy_of(run)
             note_unsafe_operators(run)
 
         try:
@@ -97,11 +99,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
             self._save_the_best(checked)
         return [*checked, *unrun]
 
-    def keep(self, run: CellRun) -> None:
+    def copy_of(self, run: CellRun) -> Path:
         """Copy a graph that has passed, since its run removes it."""
         graph, cell = run.graph, run.cell
-        if not (self._out and run.result.status == "pass" and graph and graph.artifact):
-            return
+        assert graph is not None
         if cell.after and graph.before_tools.with_noise:
             raise InputError(
                 f"{self._flag} cannot keep this graph: its random nodes were taken out before the tools ran"
@@ -114,8 +115,26 @@ class Job(contextlib.AbstractContextManager["Job"]):
             if _graph_of(cell) not in self._kept:
                 folder = self._workspace.new_folder()
                 self._kept[_graph_of(cell)] = copy_graph(
-                    graph.with_noise or graph.path, graph.artifact, folder
+                    graph.with_noise or graph.path, graph.described, folder
                 )
+            return self._kept[_graph_of(cell)]
+
+    def after_later_steps(self, source: ScriptFile, graph: Path) -> Path | None:
+        """Run the script again with a graph in place of its export, and copy the file that it makes of that.
+
+        None where it makes none, or raises.
+        """
+        if not is_script(self._options.model):
+            return None
+        # The user's files are put back first, so that the second run's copies are of those too.
+        self._overwritten.settle()
+        self._overwritten = Overwritten(self._workspace, undoes=True)
+        loader = Loader(self._options, self._workspace, self._overwritten, self._copies, for_repair=True)
+        try:
+            return run_later_steps(loader, find_script(self._options.model, None), source, graph)
+        except InputError as error:
+            self._workspace.emit(Notice(f"the script's later steps did not take the repaired graph: {error}"))
+            return None
 
     def write(self, cell: Cell, like: Path | None = None) -> None:
         """Write the graph that was kept for a cell. `like` is a file that it must be able to stand in for."""

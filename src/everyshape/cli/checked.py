@@ -1,5 +1,6 @@
 """Run one check for the command line: its report, the commands that replay and repair a finding, and its exit code."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,8 +115,8 @@ def _replay_command(options: Options, cell: Cell, result: Result, same: dict[str
         flags["replay_seed"] = contents.get("seed")
     flags["replay_mask"] = {name: "+".join(rows) for name, rows in contents.get("masks", {}).items()}
     flags["replay_values"] = {name: "+".join(steps) for name, steps in contents.get("values", {}).items()}
-    # A jump in a reduced precision's error shows only beside the other shapes.
-    if "where other shapes have" not in (result.message or ""):
+    # A jump in a narrow graph's error, and the agreement of its labels, show only beside the other shapes.
+    if not re.search("where other shapes have|over all shapes", result.message or ""):
         flags["shapes"] = 1
     return command_line("check", options.model, flags, ["--no-diagnose"])
 

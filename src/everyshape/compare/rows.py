@@ -41,6 +41,8 @@ class RowSet:
     names: tuple[str, ...]
     axis: int
     score: tuple[str, int] | None
+    # For a narrow graph: the share of each column's largest number within which two rows are the same one.
+    reach: float | None = None
 
     def fits(self, outputs: Outputs) -> bool:
         """Whether these outputs have the same form, but for the number of rows."""
@@ -69,8 +71,9 @@ class RowSet:
     def arranged(self, outputs: Outputs) -> tuple[dict[str, Tensor], int]:
         """These outputs in the reference's shape with each row where its match is, and how many rows that moved.
 
-        Where the counts are equal, rows without a match take the places that are left. Else they are dropped, and
-        those places get the reference's own rows. Rows whose scores do not descend keep their order.
+        Where the counts are equal and there is no `reach`, rows without a match take the places that are left. Else
+        they are dropped, and those places get the reference's own rows. Rows whose scores do not descend keep
+        their order.
         """
         ours, matches = self._rows(outputs), self.match(outputs, self.expected)
         result = {name: rows.copy() for name, rows in self._rows(self.expected).items()}
@@ -79,7 +82,7 @@ class RowSet:
             is_matched = places != _UNMATCHED
             if not (self.score and _descends(ours[self.score[0]][item, :, self.score[1]])):
                 places[is_matched] = np.sort(places[is_matched])
-            if len(places) == wanted:
+            if len(places) == wanted and self.reach is None:
                 places[~is_matched] = np.setdiff1d(np.arange(wanted), places)
             kept = places != _UNMATCHED
             for name, rows in result.items():
@@ -94,9 +97,10 @@ class RowSet:
     def _distances(self, name: str, ours: Any, theirs: Any) -> Any:
         """From each row to each other, where 1 is the furthest that still matches. Integers must be equal."""
         step, epsilon = ours.shape[1] // _COLUMNS + 1, epsilon_of(self.expected[name].dtype)
+        share = self.reach if self.reach and epsilon else _SAME_ROW * epsilon**0.5
         distances = np.zeros((len(ours), len(theirs)))
         for a, b in zip(ours.T[::step].astype(np.float64), theirs.T[::step].astype(np.float64), strict=True):
-            reach = _SAME_ROW * epsilon**0.5 * np.abs(b).max(initial=0, where=np.isfinite(b))
+            reach = share * np.abs(b).max(initial=0, where=np.isfinite(b))
             with np.errstate(all="ignore"):
                 apart = np.where(a[:, None] == b, 0, np.abs(a[:, None] - b) / reach)
             distances = np.fmax(distances, apart)

@@ -12,7 +12,7 @@ import numpy as np
 from everyshape.compare.rows import OddRows, Outputs, RowSet, find_row_sets
 from everyshape.compare.suspects import Suspects, own_rounding
 from everyshape.compare.usual import UsualNoise, beyond, joined, typical_size
-from everyshape.protocol.reference import PERTURBATIONS, Rerun
+from everyshape.protocol.reference import PERTURBATIONS, CoarseRounding, Rerun
 from everyshape.protocol.tensor import SHAPE_ONLY, Tensor
 from everyshape.spec.trees import output_label
 
@@ -40,6 +40,9 @@ class Expected(Protocol):
 
     def reruns(self, preferred: Sequence[Tensor]) -> Iterator[Rerun]:
         """Up to MOST_RERUNS answers with other rounding. Ties go to the `preferred` indices where those are valid."""
+
+    def rounded_as(self, coarse: CoarseRounding) -> "Expected":
+        """The same answer, whose reruns have the rounding of a narrower type, in their inputs too."""
 
     def usual_noise(self, name: str) -> UsualNoise | None:
         """What is known of an output's noise without a rerun."""
@@ -74,9 +77,11 @@ class Comparison:
     ties: int = 0
     aspect: str = ""
     slight: bool = False
+    # How many other draws at the same shape must differ too, for this to be more than a tie or an unlucky value.
+    recurrences: int = 0
 
 
-class _Reruns:
+class Reruns:
     """The reruns of one comparison, each made once. The outputs in `row_sets` come in the reference's order."""
 
     def __init__(self, reference: Expected, indices: Sequence[Tensor]) -> None:
@@ -120,7 +125,7 @@ def compare(
         for name, actual in zip(reference.outputs, got, strict=True)
         if keep.get(name, True) is not None
     }
-    reruns = _Reruns(reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"])
+    reruns = Reruns(reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"])
     moved = 0
     # With few reruns to spend, or none that would have the same shape, such ties cannot be met by chance.
     if reference.is_costly or reference.is_sized_by_data():
@@ -196,7 +201,7 @@ def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comp
 
 
 def _compare_rows(
-    rows: RowSet, got: Outputs, reruns: _Reruns, expects_ties: bool
+    rows: RowSet, got: Outputs, reruns: Reruns, expects_ties: bool
 ) -> Literal["same", "other", "unknown"]:
     """The rows are the same where each that only one side has comes and goes with rounding.
 
@@ -225,7 +230,7 @@ def _is_enough(count: int, rerun: Rerun) -> bool:
     return count >= (_RERUNS_WITH_TIES if rerun.can_jump else _RERUNS_IN_FULL)
 
 
-def _is_a_tied_shape(name: str, got: Tensor, reruns: _Reruns) -> bool:
+def _is_a_tied_shape(name: str, got: Tensor, reruns: Reruns) -> bool:
     """Whether other rounding gives this shape too, as when a length is rounded up."""
     reference = reruns.reference
     if not reference.is_sized_by_data():
@@ -260,7 +265,7 @@ def _suspicious(
     return joined(itertools.chain(first, blocks))
 
 
-def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> bool:
+def _explain(found: Sequence[Suspects], reruns: Reruns, expects_ties: bool) -> bool:
     """Rerun the reference until every suspect is explained, or no more can be. False where that would take too long."""
     reference = reruns.reference
     is_hasty = reference.is_costly and not expects_ties
@@ -291,7 +296,9 @@ def _explain(found: Sequence[Suspects], reruns: _Reruns, expects_ties: bool) -> 
         if not is_patient and any(suspects.is_hopeless(count) for suspects in found):
             return True
         if count + misshapen >= max(reference.affordable_reruns, 0 if can_jump else _LEAST_RERUNS):
-            return count >= _RERUNS_WITH_TIES or any(suspects.is_gross() for suspects in found)
+            if count < _RERUNS_WITH_TIES:
+                return any(suspects.is_gross() for suspects in found)
+            break
     for suspects in found:
         suspects.excuse_the_countless()
     return True

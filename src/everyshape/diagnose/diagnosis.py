@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 from everyshape.diagnose.condition import ConditionResult, find_condition, separates
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.layer import find_layer
+from everyshape.diagnose.mixing import Mixer, narrow_comparator
 from everyshape.diagnose.place import NoPlace, find_place
 from everyshape.diagnose.region import map_region
 from everyshape.diagnose.thresholds import bears_out, find_thresholds
 from everyshape.diagnose.tools import blamed_tool, on_earlier
+from everyshape.engine.graphs.exports import GraphAfterTool
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.events import Diagnosing, Found
 from everyshape.protocol.errors import HarnessBug, LibraryError, Unavailable, WorkerLost
+from everyshape.protocol.graph import WideNode
 from everyshape.protocol.place import Place
 from everyshape.results.result import Blame, Layer, Result
 from everyshape.run.result import count_shapes
@@ -95,6 +98,8 @@ class _Diagnosis:
 
     def blame(self) -> None:
         experiments, source = self._experiments, self._experiments.graph.before_tools
+        if self._blames_rounding():
+            return None
         if source is experiments.graph:
             return self._blame_within(experiments)
         self.fields["blame"] = Blame(layer="unknown", node=None, module=None, file=None, line=None)
@@ -108,6 +113,26 @@ class _Diagnosis:
             self._locate(experiments, "later-step")
             self.fields["blame"]["step"] = tool
         return None
+
+    def _blames_rounding(self) -> bool:
+        """Name the first node that cannot be narrow, where the graph would be right in float32."""
+        experiments, graph = self._experiments, self._experiments.graph
+        layer: Layer = "later-step" if graph.before_later_steps or graph is not graph.before_tools else "file"
+        if not experiments.compare.comparator.reduced:
+            layer = "runtime" if experiments.runtime.with_tf32 else "translation"
+        place, is_rounding = Place(), experiments.is_of_second_run
+        comparator = None if is_rounding and experiments.runtime.with_tf32 else narrow_comparator(experiments)
+        if comparator and experiments.result.stage in (None, "run") and not experiments.result.transient:
+            with self._trying("place"), Mixer(experiments, comparator) as mixer:
+                if (unit := mixer.first_harmful(experiments.failing)) is not None:
+                    is_rounding = True
+                    self.notes.append(mixer.harm_at(unit, experiments.failing))
+                    place = mixer.places([unit])[0] if isinstance(unit, WideNode) else place
+        if is_rounding:
+            self._set_blame(layer, place)
+            if isinstance(graph, GraphAfterTool):
+                self.fields["blame"]["step"] = graph.narrowing_tool.name
+        return is_rounding
 
     def _blame_within(self, experiments: Experiments) -> None:
         """Cells that share a graph and a fault share its blame: that of an export holds for every runtime."""
@@ -134,7 +159,10 @@ class _Diagnosis:
             self.notes += [note] if note else []
         if not place.file and self._edge.file:
             place = place._replace(file=self._edge.file, line=self._edge.line)
-        file = place.file and short_name(place.file, experiments.cell.problem.path)
+        self._set_blame(layer, place)
+
+    def _set_blame(self, layer: Layer, place: Place) -> None:
+        file = place.file and short_name(place.file, self._experiments.cell.problem.path)
         self.fields["blame"] = Blame(
             layer=layer, node=place.node, module=place.module, file=file, line=place.line
         )

@@ -52,6 +52,12 @@ class Experiments(contextlib.AbstractContextManager["Experiments"]):
         outcome = self.trials and self.trials.outcomes.get(self.failing.probe)
         return bool(outcome and outcome.aspect == LOST_STATE)
 
+    @property
+    def is_of_second_run(self) -> bool:
+        """Whether the finding shows only as typed, or with TF32."""
+        outcome = self.trials and self.trials.outcomes.get(self.failing.probe)
+        return bool(outcome and outcome.is_second)
+
     def check_time(self) -> None:
         if time.monotonic() > self.until:
             raise TimeoutError

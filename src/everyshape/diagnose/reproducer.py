@@ -23,17 +23,19 @@ from everyshape.engine.answers import Answer
 from everyshape.engine.comparator import Comparator
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.references.base import ReferenceLost
+from everyshape.engine.second_run import AsTypedGraph
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.runtime import ModuleToExport
 from everyshape.protocol.tensor import Tensor
 from everyshape.results.private import public_result, without_home
 from everyshape.results.result import Difference, Result
 from everyshape.run.searching import CellRun
-from everyshape.search.recipes import origin
+from everyshape.search.recipes import uses_samples
 from everyshape.sources.live import PICKLE, LiveModel
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.trees import argument_names
 from everyshape.stacks.catalog import Runtime
+from everyshape.verdict import verdict
 from everyshape.wording import some_of
 
 SCRIPT = "reproduce.py"
@@ -43,6 +45,8 @@ _EXPORT_WITH_TRANSFORMERS = "everyshape.worker.exporters.transformers.export_wit
 # From a finding, the text of its script and what each file holds, to more files for the folder, by name.
 Describe = Callable[[Result, str, Mapping[str, str]], Mapping[str, str]]
 _MOST_NAMED = 12
+# With this, the rounding of a narrow graph's large elements does not pass for a fault in its small ones.
+_NARROW_RTOL = 0.005
 
 
 @dataclasses.dataclass
@@ -65,10 +69,12 @@ def with_reproducer(folder: Path, run: CellRun, describe: Describe) -> Result:
     # Without its call, the export died before it had built the model.
     if not (run.graph and run.comparisons) or (run.graph.failure and not run.graph.call):
         return result
+    graph, runtime, comparator = run.graph, run.cell.runtime, run.comparisons.comparator
+    second, failure = run.session and run.session.second, verdict(run.evidence).failure
+    if second and comparator.second and failure and failure.outcome.is_second:
+        graph, runtime, comparator = second.graph, second.runtime, comparator.second
     try:
-        contents, script = _contents(
-            run.graph, run.cell.runtime, run.comparisons.comparator, public_result(result)
-        )
+        contents, script = _contents(graph, runtime, comparator, public_result(result))
         _write(folder, contents, {**describe(public_result(result), script, contents.holds), SCRIPT: script})
     except (OSError, ReferenceLost, NotShareable, LibraryError, WorkerLost) as trouble:
         return dataclasses.replace(result, notes=[*result.notes, f"no reproducer: {trouble}"])
@@ -213,9 +219,7 @@ def _add_arrays(folder: _Folder, graph: Graph, failing: Answer, padded: Mapping[
 
     # A hook may return anything, such as rows of a data set. A loop starts from a sample where there is one.
     is_hooked = graph.answers.facts.has_input_hook
-    is_sampled = graph.answers.spec.samples and any(
-        origin(failing.probe.values, w) is not None for w in ("sample", "step")
-    )
+    is_sampled = graph.answers.spec.samples and uses_samples(failing.probe.values)
     hooked, sampled = "what your make_inputs returned", "values from your samples or your script's example"
     example, inputs = hooked if is_hooked else None, sampled if is_sampled else None
     inputs = inputs or example
@@ -242,6 +246,7 @@ def _add_graph(folder: _Folder, graph: Graph, parts: Mapping[str, Path]) -> None
         stripped = graph.workspace.new_folder() / name
         graph.workspace.graphs.strip(str(path), str(stripped))
         holds = "the graph and its weights, without metadata or stack traces"
+        holds += ". Each node's result is rounded to its type" if isinstance(graph, AsTypedGraph) else ""
         folder.add(name, stripped, holds, "the model's weights")
 
 
@@ -266,9 +271,8 @@ def _tolerance(difference: Difference, expected: Tensor, comparator: Comparator)
     if comparator.tolerance:
         return f"rtol={comparator.tolerance.rtol!r}, atol={comparator.tolerance.atol!r}"
     if comparator.reduced and difference["error"]:
-        # That error was relative, and over many elements, of which the worst is off by as much at least.
-        size = float(np.median(np.abs(np.nan_to_num(expected.array.astype(np.float64)))))
-        return f"rtol=0, atol={difference['error'] * size / 2:.3g}"
+        # That error is a mean over many elements, of which the worst is off by as much at least.
+        return f"rtol={_NARROW_RTOL}, atol={difference['error'] / 2:.3g}"
     if difference["error"] and difference["allowed"] is not None:
         # The allowance was that of the worst element, and others may be noisier.
         atol = max(difference["allowed"], difference["error"] / 4)

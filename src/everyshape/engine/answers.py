@@ -21,6 +21,7 @@ from everyshape.protocol.reference import (
     MARGIN,
     PERTURBATIONS,
     PLAIN_PERTURBATIONS,
+    CoarseRounding,
     DataReport,
     Perturbation,
     ReferenceOutputs,
@@ -77,6 +78,9 @@ class Answer:
         # Graphs at other opsets mostly give the very same bytes, which need no second judging.
         self.judged: dict[bytes, Outcome] = {}
         self._is_repeatable = self.one_pass_variance = False
+        self.coarse: CoarseRounding | None = None
+        # Set where many graphs will be held to this answer: the reruns with each coarse rounding so far.
+        self.coarse_reruns: dict[CoarseRounding, list[Rerun]] | None = None
         work = answers.estimate.at(probe.sizes)
         self.affordable_reruns = max(_FEWEST_FOR_TIES, int(_WORK_FOR_TIES / max(work, 1)))
         self.is_slow = work > _SLOW_WORK or self.bytes > _SLOW_BYTES
@@ -88,6 +92,11 @@ class Answer:
         other.one_pass_variance = True
         return other
 
+    def rounded_as(self, coarse: CoarseRounding) -> "Answer":
+        other = copy.copy(self)
+        other.coarse = coarse
+        return other
+
     def has_numbers(self) -> bool:
         """Whether there is anything but NaN to compare. An empty output counts: it has a shape."""
         arrays = [tensor.array for tensor in self.outputs.values() if tensor.array.size]
@@ -97,35 +106,47 @@ class Answer:
         self, preferred: Sequence[Tensor], perturbations: Sequence[Perturbation] = PERTURBATIONS
     ) -> Iterator[Rerun]:
         # Several at a time where a round trip costs as much as a run.
-        is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES
-        done, count = 0, 2 if is_small else 1
+        is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES and not self.coarse
+        if self.coarse:
+            perturbations = [Perturbation(each.seed, coarse=self.coarse) for each in perturbations]
+        is_kept = self.coarse_reruns is not None and self.coarse is not None
+        kept = (
+            self.coarse_reruns.setdefault(self.coarse, [])
+            if self.coarse and self.coarse_reruns is not None
+            else []
+        )
+        yield from list(kept)
+        done, count = len(kept), 2 if is_small else 1
         while done < len(perturbations):
             if time.monotonic() > self._answers.reruns_until:
                 raise TimeoutError
             with _lost_at(self.probe):
                 reruns = self._answers.reference.rerun(
-                    self.inputs, perturbations[done : done + count], preferred, self.one_pass_variance
+                    self._inputs_of_a_rerun(done),
+                    perturbations[done : done + count],
+                    preferred,
+                    self.one_pass_variance,
                 )
             if not reruns:
                 return
+            self._answers.rerun_count += len(reruns)
+            kept += reruns if is_kept else []
             yield from reruns
             done += count
             count = min(done, 16) if is_small else 1
 
-    def nudged(self, share: float, seed: int, of_largest: bool) -> Outputs:
-        """The outputs where each float input moves by up to a share of itself, or of the largest in its tensor.
-
-        There are none without a float input.
-        """
-        rng, moved = np.random.default_rng(seed), {}
+    def _inputs_of_a_rerun(self, seed: int) -> Tensors:
+        """A narrow graph rounds its inputs too. Whole numbers, as in a mask, mostly stay as they are."""
+        if self.coarse is None:
+            return self.inputs
+        rng, (share, is_quantised), moved = np.random.default_rng(seed), self.coarse, {}
         for name, tensor in ((name, tensor) for name, tensor in self.inputs.items() if tensor.is_float):
             values = tensor.array
-            scale = np.abs(values).max(initial=0, where=np.isfinite(values)) if of_largest else values
-            values = values + scale * rng.uniform(-share, share, values.shape)
-            moved[name] = Tensor(tensor.dtype, as_dtype(np.asarray(values), tensor.dtype))
-        with _lost_at(self.probe):
-            replies = self._answers.reference.run([{**self.inputs, **moved}]) if moved else []
-        return next((reply.outputs for reply in replies if not isinstance(reply, LibraryError)), {})
+            is_exact = ~np.isfinite(values) | ((values == np.round(values)) & (np.abs(values) < 1 / share))
+            scale = np.abs(values).max(initial=0, where=np.isfinite(values)) if is_quantised else values
+            noise = np.where(is_exact, 0, scale * share) * (2 * rng.random(values.shape, np.float32) - 1)
+            moved[name] = Tensor(tensor.dtype, as_dtype(np.asarray(values + noise), tensor.dtype))
+        return {**self.inputs, **moved}
 
     def usual_noise(self, name: str) -> UsualNoise | None:
         answers, usual = self._answers, self._answers.usual_noise().get(name)
@@ -151,7 +172,7 @@ class Answer:
 
     def check_repeatable(self) -> None:
         """Raises InputError where the reference gives another answer to the same inputs."""
-        if self._is_repeatable or (self._answers.reference.is_repeatable and self._answers.has_repeated):
+        if self._is_repeatable or (self._answers.reference.repeats_if_once and self._answers.has_repeated):
             return
         with _lost_at(self.probe):
             (reply,) = self._answers.reference.run([self.inputs])
@@ -187,6 +208,7 @@ class Answers:
         self._latest: Answer | None = None
         self._given: dict[Probe, Answer] = {}
         self._bytes = 0
+        self.answer_count = self.rerun_count = 0
         # Whether a second search may ask for the same answers. If not, few are worth keeping.
         self.are_reused, self.has_repeated = True, False
         self._usual_noise: dict[str, UsualNoise | None] | None = None
@@ -296,6 +318,7 @@ class Answers:
         self._answers, self._given, self._latest, self._bytes = {}, {}, None, 0
 
     def _remember(self, answer: Answer) -> Answer:
+        self.answer_count += 1
         # Cells go over the same probes in the same order, so keep the first ones rather than the latest.
         size = answer.bytes + 4 * total_bytes(answer.outputs.values()) + 2000
         if self._bytes + size <= (_REMEMBERED_BYTES if self.are_reused else _REMEMBERED_FOR_ONE_SEARCH):

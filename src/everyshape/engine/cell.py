@@ -1,8 +1,8 @@
 """A cell: the unit of work, and of the compatibility table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from everyshape.graph_sources import GraphSource
+from everyshape.graph_sources import GraphSource, ScriptFile
 from everyshape.problem import Problem
 from everyshape.protocol.request import Preload
 from everyshape.results.result import Key, Target
@@ -25,6 +25,8 @@ class Cell:
     after: tuple[Tool, ...] = ()
     # What its result says beside the verdict, whatever that is.
     notes: tuple[str, ...] = ()
+    # Whether the float32 graph that a narrow one comes from needs no search of its own.
+    export_is_judged: bool = False
 
     @property
     def target(self) -> Target:
@@ -35,6 +37,14 @@ class Cell:
     @property
     def key(self) -> Key:
         return Key(self.problem.name, self.variant, self.target)
+
+    @property
+    def as_exported(self) -> "Cell":
+        """The same without a script's later steps, and without tools."""
+        source = self.graph_source
+        if isinstance(source, ScriptFile) and source.exported:
+            source = replace(source, path=source.exported, exported=None, lasts=False, side_of=None)
+        return replace(self, graph_source=source, after=())
 
     @property
     def reference(self) -> str:

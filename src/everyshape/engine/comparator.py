@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from everyshape.compare.precision import Closeness, ReducedPrecision
+from everyshape.compare.closeness import Closeness
+from everyshape.compare.precision import ReducedPrecision
 from everyshape.compare.rule import Comparison, Tolerance, compare
-from everyshape.engine.answers import Answer, Answers
+from everyshape.engine.answers import Answer
 from everyshape.engine.binding import Binding
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.padding import Padding
+from everyshape.engine.served_values import Served, served_values
 from everyshape.problem import InputSpec
-from everyshape.protocol.tensor import PRECISIONS, SHAPE_ONLY, Tensor
-from everyshape.search.probe import total_bytes
+from everyshape.protocol.tensor import PRECISIONS, SHAPE_ONLY, Tensor, is_narrower, narrowest
+from everyshape.search.probe import Probe, total_bytes
 from everyshape.search.trials import Outcome
 from everyshape.spec.errors import InputError
 from everyshape.stacks.catalog import at_least
@@ -33,6 +35,8 @@ _MISMATCHES_BEFORE_HASTE = 3
 # Most outputs differ within their first few elements, which spares a pass over the rest.
 _GLANCE = 16
 _MOST_HASHED = 4 * 2**20
+# The usual sizes of a narrow graph's outputs come from this many inputs, and from the second for a costly model.
+_DRAWS_FOR_SCALES, _COSTLY_DRAWS_FOR_SCALES = 4, 2
 
 # For each output that does not vary within itself: its one finite value, or None where it has none.
 Constants = Mapping[str, float | None]
@@ -48,7 +52,12 @@ class Comparator:
     # The model's outputs that the graph does not have, and why that makes every answer wrong, where it does.
     lacking: Sequence[str] = ()
     missing: str | None = None
+    # For a narrow graph: the rule for its narrow outputs, and the values that it is given.
     reduced: ReducedPrecision | None = None
+    served: Served | None = None
+    # That of its second run. This compares the narrow outputs alone, and has the `words` for a difference.
+    second: "Comparator | None" = None
+    words: str | None = None
     # Whether the runtime's layer norm is of that kind. A pass that needed it has ONE_PASS_NOISE as its message.
     one_pass_variance: bool = False
 
@@ -75,15 +84,28 @@ class Comparator:
         return dataclasses.replace(self, lacking=lacking, missing=missing).at_precision_of(graph)
 
     def at_precision_of(self, graph: Graph) -> "Comparator":
-        """With the limits of a graph's own precision, where that is narrower than the reference's."""
-        example, precision = graph.answers.example, _narrowed_precision(graph, graph.answers)
-        reduced = precision and ReducedPrecision.of(precision, example.outputs, example.name)
-        return dataclasses.replace(self, reduced=reduced or None)
+        """With the limits of each output's own precision, where that is narrower than the reference's."""
+        precisions = narrowed_outputs(graph)
+        served = served_values(graph, graph.bind()) if precisions else None
+        return dataclasses.replace(
+            self, reduced=_rule_for(graph, precisions, served), served=served, second=None
+        )
+
+    def with_second_run(self, graph: Graph, precisions: Mapping[str, str], words: str) -> "Comparator":
+        """For a graph that is also run with other rounding. `words` have a place for the message of a difference."""
+        rule = _rule_for(graph, precisions, self.served)
+        return dataclasses.replace(self, second=dataclasses.replace(self, reduced=rule, words=words))
 
     def tightened(self, passed: Iterable[Outcome]) -> "Comparator | None":
-        """A stricter one, where the error of some of these passes jumps far above that of the others."""
-        reduced = self.reduced and self.reduced.tightened(each.closeness for each in passed if each.closeness)
-        return dataclasses.replace(self, reduced=reduced) if reduced else None
+        """A stricter one, where these passes together show what none does alone."""
+        last = self.second or self
+        reduced = last.reduced and last.reduced.tightened(
+            [each.closeness for each in passed if each.closeness]
+        )
+        if not reduced:
+            return None
+        stricter = dataclasses.replace(last, reduced=reduced)
+        return dataclasses.replace(self, second=stricter) if self.second else stricter
 
     def compare(self, got: Sequence[Tensor], answer: Answer, expects_ties: bool = True) -> Outcome:
         """Without `expects_ties`, a gross error is not given the many reruns that it takes to rule out a tie."""
@@ -107,7 +129,7 @@ class Comparator:
         found, closeness = self._compare_values(got, answer, expects_ties)
         if found.verdict == "differ":
             details = found.output, found.error, found.allowed, found.aspect, found.slight
-            return Outcome("mismatch", found.message, *details)
+            return Outcome("mismatch", found.message, *details, recurrences=found.recurrences)
         if not answer.has_numbers():
             return Outcome("untried", f"{answer.name} gives only NaN")
         # Shapes alone are informative enough where nothing else is claimed.
@@ -147,16 +169,31 @@ class Comparator:
         self, got: Sequence[Tensor], answer: Answer, expects_ties: bool
     ) -> tuple[Comparison, Closeness | None]:
         keep = self.positions_kept(answer)
-        if self.reduced and self.tolerance is None:
-            return self.reduced.compare(got, answer.outputs, keep, answer.nudged, answer.is_sized_by_data())
-        if self.reduced and len(got) == len(answer.outputs):
-            got = [_widened(ours, theirs) for ours, theirs in zip(got, answer.outputs.values(), strict=True)]
+        if not self.reduced or len(got) != len(answer.outputs):
+            return self._compare_strictly(got, answer, keep, expects_ties), None
+        named = dict(zip(answer.outputs, got, strict=True))
+        narrow = {name: each for name, each in named.items() if name in self.reduced.precisions}
+        if self.words:
+            keep |= dict.fromkeys(named.keys() - narrow.keys())
+        if self.tolerance or any(tensor.dtype == SHAPE_ONLY for tensor in got):
+            got = [_widened(ours, answer.outputs[name]) for name, ours in named.items()]
+            return self._compare_strictly(got, answer, keep, expects_ties), None
+        strict = self._compare_strictly(got, answer, {**keep, **dict.fromkeys(narrow)}, expects_ties)
+        if strict.verdict != "agree":
+            return strict, None
+        narrow = {name: each for name, each in narrow.items() if keep.get(name, True) is not None}
+        found, closeness = self.reduced.compare(narrow, answer, keep, expects_ties)
+        return dataclasses.replace(found, ties=found.ties + strict.ties), closeness
+
+    def _compare_strictly(
+        self, got: Sequence[Tensor], answer: Answer, keep: Mapping[str, Any], expects_ties: bool
+    ) -> Comparison:
         found = compare(got, answer, self.tolerance, keep, expects_ties)
         if self.one_pass_variance and found.aspect == "values":
             again = compare(got, answer.with_one_pass_variance(), self.tolerance, keep, expects_ties)
             if again.verdict == "agree":
-                return dataclasses.replace(again, message=ONE_PASS_NOISE), None
-        return found, None
+                return dataclasses.replace(again, message=ONE_PASS_NOISE)
+        return found
 
 
 class Comparisons:
@@ -167,29 +204,34 @@ class Comparisons:
     """
 
     def __init__(self, comparator: Comparator, may_hurry: bool = True) -> None:
-        self.comparator, self.has_hurried = comparator, False
-        self._may_hurry, self._mismatches = may_hurry, 0
+        self.comparator, self._has_hurried = comparator, False
+        self.may_hurry, self._mismatches = may_hurry, 0
+        self.second: Comparisons | None = (
+            Comparisons(comparator.second, may_hurry) if comparator.second else None
+        )
+
+    @property
+    def has_hurried(self) -> bool:
+        return self._has_hurried or bool(self.second and self.second.has_hurried)
 
     def __call__(self, got: Sequence[Tensor], answer: Answer) -> Outcome:
         comparator = self.comparator
-        if comparator.reduced or comparator.missing:
+        if comparator.missing:
             return comparator.compare(got, answer)
         # Graphs at other opsets mostly give the very same bytes. Large ones are compared sooner than hashed.
         digest = hashlib.sha256(repr((comparator.one_pass_variance, comparator.lacking)).encode())
-        is_hashed = total_bytes(got) < _MOST_HASHED
+        is_hashed = total_bytes(got) < _MOST_HASHED and not comparator.reduced
         for tensor in got if is_hashed else ():
             digest.update(f"{tensor.dtype}{tensor.array.shape}".encode())
             digest.update(tensor.array.tobytes())
         key = digest.digest()
-        hurries = self._may_hurry and self._mismatches >= (
-            1 if answer.is_costly else _MISMATCHES_BEFORE_HASTE
-        )
+        hurries = self.may_hurry and self._mismatches >= (1 if answer.is_costly else _MISMATCHES_BEFORE_HASTE)
         outcome = answer.judged.get(key) or comparator.compare(got, answer, expects_ties=not hurries)
         self._mismatches += outcome.failed
         if outcome.ties or outcome.kind == "untried":
-            self._may_hurry = False
+            self.may_hurry = False
         if hurries and outcome.failed:
-            self.has_hurried = True
+            self._has_hurried = True
         elif is_hashed:
             answer.judged[key] = outcome
         return outcome
@@ -214,23 +256,45 @@ def _widened(got: Tensor, expected: Tensor) -> Tensor:
     return Tensor(expected.dtype, got.array.astype(expected.array.dtype)) if is_cast else got
 
 
-def _narrowed_precision(graph: Graph, answers: Answers) -> str | None:
-    """An exporter is held to the model's own precision.
+def narrow_kinds(graph: Graph) -> dict[str, frozenset[str]]:
+    """For each of the model's outputs, the kinds of number below float32 on the graph's way to it."""
+    artifact, ours = graph.described, graph.bind().outputs or list(graph.example.outputs)
+    if len(ours) != len(artifact.outputs):
+        return dict.fromkeys(graph.example.outputs, frozenset[str]().union(*artifact.narrow.values()))
+    return {
+        name: artifact.narrow[theirs] for theirs, name in zip(artifact.outputs, ours, strict=True) if name
+    }
+
+
+def narrowed_outputs(graph: Graph) -> dict[str, str]:
+    """The precision of each output that has less than the reference. An exporter is held to the model's own.
 
     Only a later step, or a user's file, may have a narrower one.
     """
-    source, precision = graph.before_tools, graph.described.precision
+    source, precision, answers = graph.before_tools, graph.described.precision, graph.answers
     is_the_exporters = (
         source.is_repeatable and not source.stands_in and precision == source.described.precision
     )
     if is_the_exporters or precision == PRECISIONS[-1]:
-        return None
+        return {}
     measure = answers.reference.measure(answers.example.inputs)
     if measure is None:
-        return None
-    is_narrower = PRECISIONS.index(precision) < PRECISIONS.index(measure.precision)
+        return {}
     # An optimiser may quantise at other places, so a quantised graph does not even equal itself.
-    return precision if is_narrower or not graph.cell.problem.has_torch_model else None
+    widest = measure.precision if graph.cell.problem.has_torch_model else PRECISIONS[-1]
+    own = {name: narrowest(kinds) for name, kinds in narrow_kinds(graph).items()}
+    return {name: kind for name, kind in own.items() if is_narrower(kind, widest)}
+
+
+def _rule_for(graph: Graph, precisions: Mapping[str, str], served: Served | None) -> ReducedPrecision | None:
+    if not precisions:
+        return None
+    answers, values = graph.answers, served.values if served else ()
+    draws = range(_COSTLY_DRAWS_FOR_SCALES if answers.is_costly else _DRAWS_FOR_SCALES)
+    samples = (
+        answers.at(Probe(graph.example.probe.shape, answers.seed + n, values=values)).outputs for n in draws
+    )
+    return ReducedPrecision.of(precisions, [*filter(None, samples)] or [graph.example.outputs])
 
 
 def _why_missing(spec: InputSpec, lacking: Sequence[str], unbound: Sequence[str]) -> str | None:

@@ -5,9 +5,11 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from everyshape.compare.precision import REDRAWS
 from everyshape.engine.answers import SMALL_BYTES, Answer, Awaited
 from everyshape.engine.binding import Binding
 from everyshape.engine.comparator import Comparisons
@@ -34,6 +36,8 @@ _BATCH_BYTES = 2 * 2**20
 _BATCH_PROBES = MOST_OFFERED // 2
 # Later probes are larger, so one quick batch does not vouch for a much longer one.
 _BATCH_GROWTH = 4
+# The seeds of other draws keep clear of those that searches use.
+_SEEDS_APART = 1009
 
 # How torch, onnxruntime, numpy and C++ say that an allocation failed.
 _OUT_OF_MEMORY = re.compile(
@@ -62,6 +66,8 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self.holds_to_declarations = graph.answers_for_its_shapes and path is None
         # Whether the latest loss of a worker may be the machine's doing.
         self.transient = False
+        # The same graph with other rounding, which each input that passes here goes through too.
+        self.second: RuntimeSession | None = None
         self._loadable = str(path) if path else graph.loadable()
         self._until, self._options = until, options
         self._worker: Worker[RuntimeService] | None = None
@@ -246,6 +252,53 @@ class Prober:
             return None
         return [answer.refusal or self._outcome(next(replies), answer) for answer in answers]
 
+    def _second_outcome(self, second: RuntimeSession, comparisons: Comparisons, answer: Answer) -> Outcome:
+        try:
+            (got,) = second.run([answer])
+        except LibraryError as error:
+            got = error
+        except WorkerLost as loss:
+            return Outcome(
+                "untried", f"{second.runtime.name} {loss} in the second run", is_too_large=loss.transient
+            )
+        outcome = (
+            Outcome("error", str(got))
+            if isinstance(got, LibraryError)
+            else self._judged(second, comparisons, got, answer)
+        )
+        if not outcome.failed:
+            return outcome
+        second.note_failure()
+        return replace(
+            outcome, message=str(comparisons.comparator.words).format(outcome.message), is_second=True
+        )
+
+    def _judged(
+        self, session: RuntimeSession, comparisons: Comparisons, got: GraphOutputs, answer: Answer
+    ) -> Outcome:
+        """A narrow graph's difference may be a tie or an unlucky value, and must then show at other draws too."""
+        outcome = comparisons(session.binding.arrange(got, answer.outputs), answer)
+        probe, needed = answer.probe, outcome.recurrences
+        is_drawn = ALL_INPUTS not in dict(probe.values)
+        if not needed or (not is_drawn and needed < REDRAWS):
+            return outcome
+        for number in range(1, REDRAWS + 1) if is_drawn else ():
+            other = self._graph.answers.at(replace(probe, seed=probe.seed + number * _SEEDS_APART))
+            with contextlib.suppress(LibraryError, WorkerLost):
+                for again in () if other.refusal else session.run([other]):
+                    outputs = (
+                        []
+                        if isinstance(again, LibraryError)
+                        else session.binding.arrange(again, other.outputs)
+                    )
+                    needed -= comparisons.comparator.compare(outputs, other).failed
+            if not needed:
+                return outcome
+            if needed > REDRAWS - number:
+                break
+        comparisons.may_hurry = False
+        return Outcome("untried", "it differs at one draw alone, as rounding beside a tie or a pole makes it")
+
     def _outcome(self, got: GraphOutputs | LibraryError, answer: Answer) -> Outcome:
         session, artifact = self.session, self._graph.artifact
         if isinstance(got, LibraryError):
@@ -254,7 +307,9 @@ class Prober:
             is_our_doing = not answer.outputs and values and ALL_INPUTS not in values
             outcome = Outcome("rejected" if is_our_doing else "error", str(got))
         else:
-            outcome = self.comparisons(session.binding.arrange(got, answer.outputs), answer)
+            outcome = self._judged(session, self.comparisons, got, answer)
+            if outcome.kind == "pass" and session.second and self.comparisons.second:
+                outcome = self._second_outcome(session.second, self.comparisons.second, answer)
             # Past the end of a table, as a counter may be, the model's own shapes go wrong too.
             is_usual = not is_beyond(answer.probe.values) and origin(answer.probe.values, "step") is None
             if session.holds_to_declarations and artifact and is_usual and not outcome.failed:

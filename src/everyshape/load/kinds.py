@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from everyshape.engine.graphs.files import describe_file, find_file
-from everyshape.evidence import Described, Failed
+from everyshape.evidence import Described, Failed, Gap, Missing
 from everyshape.graph_sources import UserFile
 from everyshape.load.graph import load_graph
 from everyshape.load.hub import load_hub_model
@@ -111,8 +111,14 @@ def _load_side(
         )
         if other.artifact.switch:
             return load(loader, other.side(has_cache, reads), reads)
-        is_its_part = beside or (other.artifact.inputs.keys() <= merged.reads(False)) != has_cache
-        return load(loader, path, other.artifact.inputs) if is_its_part else load(loader, None, reads)
+        if beside or (other.artifact.inputs.keys() <= merged.reads(False)) != has_cache:
+            return load(loader, path, other.artifact.inputs)
+        gap = Gap(
+            Missing.REFERENCE,
+            f"{path.name} stands for the other side, so this one was compared with no model. Check the folder that "
+            f"has both graphs, or leave this side out with --only {merged.side_of(not has_cache).setting}",
+        )
+        return [dataclasses.replace(each, known=[*each.known, gap]) for each in load(loader, None, reads)]
     try:
         return load(loader, model, reads)
     except InputError:
@@ -133,7 +139,7 @@ def _load_model(
     _check_combination(options, is_named)
     # With inputs and a graph, a file that ends in .py is a slip for FILE.py:NAME, and is refused as that.
     if is_script(model) and not (options.inputs and graph and not isinstance(model, Script)):
-        script = _find_script(model, graph)
+        script = find_script(model, graph)
         return load_script(loader, script.name, script)
     if options.map and not (graph or options.has_example_call):
         raise InputError("--map binds the names of a graph that you have: give one, or leave it out")
@@ -180,7 +186,7 @@ def _check_combination(options: Options, is_named: bool) -> None:
         raise InputError("args= and the exporter's other arguments go with a live model, not with a name")
 
 
-def _find_script(model: object, graph: UserFile | None) -> Script:
+def find_script(model: object, graph: UserFile | None) -> Script:
     script = model if isinstance(model, Script) else Script(str(model))
     if not script.is_module:
         if not Path(script.name).expanduser().is_file():

@@ -1,5 +1,6 @@
 """A merged decoder joins a first step and a step with a cache under one If. Each side is checked by itself."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -51,7 +52,13 @@ class MergedFile(NamedTuple):
             if graph.inputs.keys() < own.inputs.keys() and not set(graph.outputs).isdisjoint(own.outputs)
             if graph.switch is None
         ]
-        fitting.sort(key=lambda key: graphs[key].precision != own.precision)
+
+        def remoteness(key: _Key) -> tuple[bool, int]:
+            """A folder may hold several variants, such as `_int8` and `_q4`, whose names end alike."""
+            words = (set(re.split(r"[\W_]", Path(path).stem)) for path in (graphs[key].path, self.path))
+            return graphs[key].precision != own.precision, len(set.symmetric_difference(*words))
+
+        fitting.sort(key=remoteness)
         counts = {key: len(graphs[key].inputs) for key in fitting}
         if len(set(counts.values())) < 2:
             return {}

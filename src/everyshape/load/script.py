@@ -9,6 +9,7 @@ from pathlib import Path
 
 from everyshape.compare.rule import relative_error
 from everyshape.engine.binding import slots_of, swapped_names
+from everyshape.engine.graphs.files import copy_graph, save_graph
 from everyshape.engine.references.base import Reference
 from everyshape.engine.targets import torches_of
 from everyshape.events import Notice, Preparing
@@ -22,7 +23,7 @@ from everyshape.options import Options
 from everyshape.problem import Problem, Unsearchable
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.example import MODEL, ExportArguments, ExportRecord, Script
-from everyshape.protocol.tensor import Tensor
+from everyshape.protocol.tensor import Tensor, narrowest
 from everyshape.sources.live import LiveModel
 from everyshape.sources.named import locate
 from everyshape.spec.errors import InputError
@@ -82,8 +83,7 @@ def _files_of(loader: Loader, script: str, export: ScriptExport) -> list[_Wanted
         return [_wanted(loader, f"{numbered} ({goal})", export, None)]
     files = [left for left in export.left if not (loader.for_repair and left.side_of)]
     if loader.for_repair and not loader.options.only:
-        # fix writes one graph, and need not be told which of two equal files is meant.
-        files = list({left.artifact.digest: left for left in reversed(files)}.values())[::-1]
+        files = _shipped(export, files)
     names = [
         f"{script}: {left.side_of or shortest_path(left.path)}"
         if left.lasts
@@ -91,6 +91,33 @@ def _files_of(loader: Loader, script: str, export: ScriptExport) -> list[_Wanted
         for left in files
     ]
     return [_wanted(loader, name, export, left) for name, left in zip(names, files, strict=True)]
+
+
+def _shipped(export: ScriptExport, files: Sequence[Left]) -> list[Left]:
+    """fix writes one graph: of equal files the first, and else the narrowest of those that later steps made."""
+    distinct = list({left.artifact.digest: left for left in reversed(files)}.values())[::-1]
+    later = [
+        left
+        for left in distinct
+        if not export.written or left.artifact.digest != export.written.artifact.digest
+    ]
+    precision = narrowest({left.artifact.precision for left in later})
+    return [left for left in later if left.artifact.precision == precision] or distinct
+
+
+def run_later_steps(loader: Loader, script: Script, source: ScriptFile, graph: Path) -> Path | None:
+    """A copy of the file that a script makes of a graph, which stands in for an export. Raises InputError."""
+    workspace, record = loader.workspace, source.record
+    assert record is not None
+    stand_in = workspace.new_folder() / Path(record.file or graph).name
+    save_graph(workspace, graph, stand_in, source.exported)
+    run = run_script(workspace, loader.torch(), script, loader.overwritten, {record.number: str(stand_in)})
+    for export in run.exports[record.number : record.number + 1]:
+        same = [left for left in export.left if left.path == source.path and not left.side_of]
+        for left in same if source.exported else _shipped(export, export.left)[:1]:
+            if export.written and left.artifact.digest != export.written.artifact.digest:
+                return copy_graph(left.path, left.artifact, workspace.new_folder())
+    return None
 
 
 def _wanted(loader: Loader, name: str, export: ScriptExport, left: Left | None) -> _Wanted:

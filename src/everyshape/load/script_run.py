@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -73,12 +74,21 @@ class ScriptRun:
 
 
 def run_script(
-    workspace: Workspace, interpreter: Interpreter, job: Script | ExportArguments, overwritten: Overwritten
+    workspace: Workspace,
+    interpreter: Interpreter,
+    job: Script | ExportArguments,
+    overwritten: Overwritten,
+    stand_ins: Mapping[int, str] | None = None,
 ) -> ScriptRun:
-    """Raises InputError where the script makes nothing, or ends in an error other than that of an export."""
+    """Raises InputError where the script makes nothing, or ends in an error other than that of an export.
+
+    `stand_ins` has the graph that some exports, by their numbers, give in place of their own.
+    """
     folder, is_script = workspace.new_folder(), isinstance(job, Script)
     homes = [Path(job.name).parent] if isinstance(job, Script) and not job.is_module else []
-    (folder / names.JOB).write_bytes(dumps((job, overwritten.plan(*homes) if is_script else None)))
+    (folder / names.JOB).write_bytes(
+        dumps((job, overwritten.plan(*homes) if is_script else None, dict(stand_ins or {})))
+    )
     lent = folder / names.LENT_PACKAGES / "cloudpickle"
     shutil.copytree(Path(cloudpickle.__file__).parent, lent, ignore=shutil.ignore_patterns("__pycache__"))
     seconds = workspace.options.timeout * (_STEPS_IN_A_SCRIPT if is_script else 1)

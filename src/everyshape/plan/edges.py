@@ -137,7 +137,13 @@ class EdgeFinder:
         self.edges = Edges()
         # For each dim, the changes whose edge along it is known.
         self._seen = {dim: self._graph_marks(self._example) for dim in domain.dynamic}
-        self.is_large = len(self._model.path) > _LARGE_PATH or self._graph.work > _LARGE_WORK
+        # A dry run cannot count what follows a size that depends on data.
+        work = (
+            self._graph.work
+            if self._graph.is_whole
+            else max(self._graph.work, sizing.estimate.at(self._example))
+        )
+        self.is_large = len(self._model.path) > _LARGE_PATH or work > _LARGE_WORK
 
     def scan(self) -> None:
         """Add the edges that dry runs show, which takes far longer than `follow_tests`."""

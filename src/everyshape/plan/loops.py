@@ -8,6 +8,7 @@ import numpy as np
 
 from everyshape.engine.answers import Answer
 from everyshape.engine.runtime_session import Prober
+from everyshape.engine.served_values import Served
 from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.lines import Point
 from everyshape.search.probe import Probe, as_dtype, mask_rows
@@ -127,8 +128,9 @@ class _Loop:
     def run(self, sizes: Point, state: Tensors, numbers: range, is_far: bool = False) -> Stepped:
         answers, signature = self._answers, self._signature
         masks, highest = mask_rows(signature, ("full", "left:1")), signature.domain.highest
+        served = dict((self._prober.comparisons.comparator.served or Served()).values)
         for agreed, number in enumerate(numbers):
-            inputs = {**answers.inputs(Probe.at(sizes, answers.seed + number, masks)), **state}
+            inputs = {**answers.inputs(Probe.at(sizes, answers.seed + number, masks, served)), **state}
             shown = sizes if is_far else {name: min(size, highest[name]) for name, size in sizes.items()}
             probe = Probe.at(shown, answers.seed, masks, {ALL_INPUTS: [step("step", number)]})
             answer = answers.given(probe, inputs)

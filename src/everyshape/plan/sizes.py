@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from everyshape.engine.binding import Binding
 from everyshape.engine.dims import DimReport
 from everyshape.engine.graphs.base import Graph
+from everyshape.engine.served_values import Served
 from everyshape.engine.watcher import watching_branches
 from everyshape.options import Options
 from everyshape.plan.extremes import safe_classes
@@ -17,7 +18,14 @@ from everyshape.search.cover import Hints, breaking, cover, other_paths
 from everyshape.search.generate import generate
 from everyshape.search.lines import Point
 from everyshape.search.probe import MASK_ROWS, Probe, mask_rows
-from everyshape.search.recipes import ALL_INPUTS, ValueHints, extreme_classes, ordinary_classes
+from everyshape.search.recipes import (
+    ALL_INPUTS,
+    ValueHints,
+    Values,
+    extreme_classes,
+    ordinary_classes,
+    values_of,
+)
 from everyshape.search.run import ProbePlan
 from everyshape.spec.errors import InputError, hint
 from everyshape.spec.signature import Signature
@@ -32,17 +40,20 @@ def plan_probes(
     """The probes of a search of at `most` this many shapes. Those to `replay` may lie beyond the near sizes."""
     points, is_whole = cover(signature, _covered_share(most), seed, hints)
     given = [*replay, *(probe for probe in hints.samples if probe.sizes in signature.domain)]
+    served = dict(hints.values.served) if hints.values else {}
     padded = dict.fromkeys(
-        Probe.at(signature.example, seed, mask_rows(signature, rows)) for rows in MASK_ROWS
+        Probe.at(signature.example, seed, mask_rows(signature, rows), served) for rows in MASK_ROWS
     )
+    drawn = generate(signature, most // _DRAWN_EVERY, seed, hints.values)
     return ProbePlan(
         most_shapes=most,
-        first=[Probe.at(signature.example, seed), *given],
+        first=[Probe.at(signature.example, seed, values=served), *given],
         padded=[probe for probe in padded if probe.masks],
-        covering=[Probe.at(point, seed) for point in points],
+        covering=[Probe.at(point, seed, values=served) for point in points],
         is_whole=is_whole,
         other_values=list(with_other_values(signature, hints, points, seed)),
-        drawn=list(generate(signature, most // _DRAWN_EVERY, seed, hints.values)),
+        drawn=[dataclasses.replace(probe, values=probe.values or values_of(served)) for probe in drawn],
+        served=values_of(served),
     )
 
 
@@ -99,24 +110,29 @@ class HintFinder:
         return self._steering[key]
 
     def find(
-        self, graph: Graph, binding: Binding, dims: DimReport, is_reduced: bool, edges: Sequence[Point] | None
+        self,
+        graph: Graph,
+        binding: Binding,
+        dims: DimReport,
+        served: Served | None,
+        edges: Sequence[Point] | None,
     ) -> Hints:
         """`edges` are points beside the model's branches on sizes, where a symbolic run has found those.
 
-        Where the graph's precision `is_reduced`, values on a threshold or near zero would show only that.
+        A narrow graph is given the values that are `served`. Those on a threshold would show only its rounding.
         """
         signature, options, answers = graph.signature, graph.workspace.options, graph.answers
         constants = [*answers.survey.constants, *(n for n in graph.guards.constants if n > 1)]
         values = self.steering(graph, binding).hints
-        if is_reduced:
-            values = ValueHints(
-                informative=values.informative, like_example=values.like_example, knows_ties=False
-            )
+        samples = probes_of_samples(answers)
+        if served:
+            informative = values.informative if served.takes_normal else ()
+            normal: tuple[Values, ...] = ((),) if served.values and served.takes_normal else ()
+            values = ValueHints(informative=informative, also=normal, knows_ties=False, served=served.values)
+            samples = samples[0 if served.takes_example else 1 :]
         extreme = extreme_classes(signature) if options.values == "extreme" else {}
         classes = {**ordinary_classes(signature, values), **safe_classes(answers, extreme)}
-        hints = Hints(
-            dims.bounds, constants, [], classes, values, answers.is_costly, probes_of_samples(answers)
-        )
+        hints = Hints(dims.bounds, constants, [], classes, values, answers.is_costly, samples)
         covered = _covered_share(answers.spec.most_shapes(options))
         if options.budget is None and signature.domain.points(covered) is not None:
             return hints  # Every shape will be tried.

@@ -15,6 +15,7 @@ from everyshape.engine.binding import Binding
 from everyshape.engine.branches import GraphBranches
 from everyshape.engine.comparator import Constants, constant_outputs
 from everyshape.engine.graphs.base import Graph
+from everyshape.engine.served_values import NORMAL_REACH
 from everyshape.protocol.errors import WorkerLost
 from everyshape.protocol.reference import TURN, DataTest
 from everyshape.protocol.tensor import Tensor, epsilon_of
@@ -44,8 +45,6 @@ _MOST_FORCED, _LEVEL_DRAWS = 8, 16
 _MOST_SETTINGS = 8
 # A larger number in the code may be a size that nothing could allocate.
 _LARGEST_NAMED = 1e6
-# An example that lies within this, on both sides of 0, is like a normal draw.
-_NORMAL_REACH = 8
 # Enough to close in on an edge to four digits.
 _HALVINGS = 14
 # A smaller bound guards a division, as in `normalize`. Zeros reach its other side, and no data lies on it.
@@ -216,7 +215,7 @@ class _Steerer:
                 low, high = (
                     float(f"{end:.3g}") for end in (finite.min(initial=np.inf), finite.max(initial=-np.inf))
                 )
-                if low < high and not -_NORMAL_REACH < low < 0 < high < _NORMAL_REACH:
+                if low < high and not -NORMAL_REACH < low < 0 < high < NORMAL_REACH:
                     recipes[name] = (step("range", low, high),)
         yield from [values_of(recipes)] if recipes else ()
 

@@ -36,7 +36,7 @@ def with_other_values(
     yield from at(spread, [probe.values for probe in hints.samples])
     yield from at(points, listed_values(signature))
     if hints.values:
-        yield from at(spread, hints.values.other_sides)
+        yield from at(spread, [*hints.values.other_sides, *hints.values.also])
         # Without these, some output was compared at no shape.
         yield from at(points, hints.values.informative)
 

@@ -3,7 +3,16 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from everyshape.worker import dry_run, examples, graph, graph_dry_run, minimal_copy, tools, watching
+    from everyshape.worker import (
+        dry_run,
+        examples,
+        graph,
+        graph_dry_run,
+        minimal_copy,
+        mixing,
+        tools,
+        watching,
+    )
     from everyshape.worker.exporters import base as exporters
     from everyshape.worker.references import eager
     from everyshape.worker.runtimes import base as runtimes
@@ -13,6 +22,7 @@ ExporterService: TypeAlias = "exporters.ExporterService"
 GraphDryRunService: TypeAlias = "graph_dry_run.Service"
 GraphService: TypeAlias = "graph.Service"
 MinimalCopyService: TypeAlias = "minimal_copy.Service"
+MixingService: TypeAlias = "mixing.Service"
 ModelDryRunService: TypeAlias = "dry_run.Service"
 ReferenceService: TypeAlias = "eager.Service"
 RuntimeService: TypeAlias = "runtimes.RuntimeService"

@@ -53,6 +53,8 @@ class DryRun:
     windows: tuple[tuple[int | None, ...], ...] = ()
     # Whether something depends on data, for which the example is needed and was not given.
     needs_example: bool = False
+    # Of a graph's multiplications in products, the share on 16-bit or quantised numbers.
+    narrow_share: float | None = None
 
 
 class SizeTest(NamedTuple):

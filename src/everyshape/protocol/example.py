@@ -67,8 +67,9 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportRecord:
-    """One call of an exporter. `file` is where it wrote, and `graph` a copy of that in its own folder.
+    """One call of an exporter, with its `number` among the script's.
 
+    `file` is where it wrote, and `graph` a copy of that in its own folder.
     `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
     `options` is a pickle of the call's other arguments, where they could be pickled.
     `retried` has the numbers of the earlier exports of the same model that failed.
@@ -90,6 +91,7 @@ class ExportRecord:
     asked_opset: int | None = None
     retried: tuple[int, ...] = ()
     libraries: tuple[str, ...] = ()
+    number: int = 0
 
 
 @dataclass(frozen=True)

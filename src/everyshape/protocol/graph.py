@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from everyshape.protocol.place import Place
+from everyshape.protocol.tensor import narrowest
 
 # A smaller limit is more likely a fault that happens to equal some weight's size than a table of positions.
 SHORTEST_TABLE = 32
@@ -60,8 +61,12 @@ class Artifact:
     # The dims and the dtype that it declares for each output.
     output_dims: dict[str, list[int | str | None] | None] = field(default_factory=dict)
     output_dtypes: dict[str, str] = field(default_factory=dict)
-    # The narrowest kind of number that it computes with: float32 (or wider), float16, bfloat16 or int8.
-    precision: str = "float32"
+    # For each output, which of float16, bfloat16 and int8 the nodes on the way to it compute with.
+    narrow: dict[str, frozenset[str]] = field(default_factory=dict)
+    # The values that each statically quantised input can hold.
+    calibrated: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # Whether rounding can decide a shape.
+    is_sized_by_data: bool = False
     operators: frozenset[str] = frozenset()
     random_nodes: list[str] = field(default_factory=list)
     # The number of its weights, the sizes of their axes, and the rows of the table that each input indexes.
@@ -74,6 +79,15 @@ class Artifact:
     conditions: dict[str, frozenset[str]] = field(default_factory=dict)
     compared: dict[str, list[Compared]] = field(default_factory=dict)
     switch: Switch | None = None
+
+    @property
+    def precision(self) -> str:
+        """The narrowest kind of number on the way to any output."""
+        return narrowest({kind for kinds in self.narrow.values() for kind in kinds})
+
+    @property
+    def has_halves(self) -> bool:
+        return any(kinds - {"int8"} for kinds in self.narrow.values())
 
     @property
     def table_lengths(self) -> frozenset[int]:
@@ -90,6 +104,21 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     place: Place
+
+
+class WideNode(NamedTuple):
+    """A node of a float32 graph that can be kept in its narrow one, and the number of `weights` that this widens."""
+
+    name: str
+    place: Place
+    weights: int
+
+
+class Kept(NamedTuple):
+    """What stays float32 in a narrow graph: some `nodes`, and the inputs and outputs in `interface`."""
+
+    nodes: tuple[str, ...] = ()
+    interface: tuple[str, ...] = ()
 
 
 def force_name(condition: str) -> str:

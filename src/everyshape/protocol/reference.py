@@ -67,17 +67,28 @@ class ReferenceOutputs(NamedTuple):
 MARGIN = 4
 
 
+class CoarseRounding(NamedTuple):
+    """The rounding of a narrower type: each result moves by up to a `share` of itself.
+
+    Where it `is_quantised`, only the results of products do, and by that share of their tensor's largest element.
+    """
+
+    share: float
+    is_quantised: bool = False
+
+
 class Perturbation(NamedTuple):
     """How one rerun rounds. Each result moves at random by `strength` times what rounding could do.
 
     One that `is_wide` computes each operator in a wider dtype. With a `tie_side`, a model that sorts gives each tie to
-    the "first" or the "last" index, and nothing else moves.
+    the "first" or the "last" index, and nothing else moves. `coarse` replaces the rounding of the model's own types.
     """
 
     seed: int
     strength: int = 1
     is_wide: bool = False
     tie_side: str | None = None
+    coarse: CoarseRounding | None = None
 
 
 def _schedule(count: int) -> tuple[Perturbation, ...]:

@@ -52,6 +52,10 @@ def narrowest(dtypes: Collection[str]) -> str:
     return next((precision for precision in PRECISIONS if precision in dtypes), "float32")
 
 
+def is_narrower(precision: str, other: str) -> bool:
+    return PRECISIONS.index(precision) < PRECISIONS.index(other)
+
+
 def guess_work(weights: int, tensors: Tensors) -> float:
     """The multiplications of a call whose operators cannot be counted: each weight, once for each token."""
     tokens = [t.array.size / (_FLOATS_A_TOKEN if t.is_float else 1) for t in tensors.values()]

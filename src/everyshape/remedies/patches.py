@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from everyshape.remedies.base import Patch, nodes_in
-from everyshape.worker.graph_files import graphs_in, oldest_ir_version
+from everyshape.worker.graph_files import cast_interface, graphs_in, names_in, oldest_ir_version, rename
 
 _TYPE_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
@@ -63,25 +63,6 @@ def replace_field(graph: onnx.GraphProto, field: str, items: list[Any]) -> None:
     getattr(graph, field).extend(items)
 
 
-def names_in(graph: onnx.GraphProto) -> set[str]:
-    """The names of all the values that a graph and its subgraphs define."""
-    names = set()
-    for each in graphs_in(graph):
-        names |= {value.name for values in (each.input, each.initializer) for value in values}
-        names |= {name for node in each.node for name in node.output if name}
-    return names
-
-
-def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    for each in graphs_in(graph):
-        for values in (each.input, each.output, each.initializer, each.value_info):
-            for value in values:
-                value.name = names.get(value.name, value.name)
-        for node in each.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
-
-
 class Interface(Patch):
     """Give a graph the inputs and outputs of the file that it replaces.
 
@@ -101,24 +82,12 @@ class Interface(Patch):
             if name not in results:
                 raise LookupError(f"the graph has no output {name!r}")
         read = {name for node in nodes_in(top) for name in node.input} | set(self._outputs)
-        inputs = [_retyped(had.get(name), name, dtype) for name, dtype in self._inputs.items()]
-        inputs += [_retyped(value, name) for name, value in had.items() if name in read - self._inputs.keys()]
-        outputs = [_retyped(results[name], name, dtype) for name, dtype in self._outputs.items()]
-
-        cast_in = {
-            v.name: _type_of(had[v.name]) for v in inputs if _type_of(had.get(v.name, v)) != _type_of(v)
-        }
-        cast_out = {v.name: _type_of(v) for v in outputs if _type_of(results[v.name]) != _type_of(v)}
-        inner = {name: f"{name}/uncast" for name in [*cast_in, *cast_out]}
-        rename(top, inner)
-        nodes = [
-            *(_cast(name, inner[name], to) for name, to in cast_in.items()),
-            *top.node,
-            *(_cast(inner[name], name, to) for name, to in cast_out.items() if name not in cast_in),
-        ]
-        replace_field(top, "input", inputs)
-        replace_field(top, "output", outputs)
-        replace_field(top, "node", nodes)
+        inputs = [had.get(name) or _unused_input(name, dtype) for name, dtype in self._inputs.items()]
+        inputs += [value for name, value in had.items() if name in read - self._inputs.keys()]
+        replace_field(top, "input", [*map(copy_of, inputs)])
+        replace_field(top, "output", [copy_of(results[name]) for name in self._outputs])
+        dtypes = {**self._outputs, **self._inputs}
+        cast_interface(top, {name: _element_type(dtype) for name, dtype in dtypes.items()})
 
 
 def copy_of(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
@@ -128,18 +97,9 @@ def copy_of(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     return copy
 
 
-def _retyped(value: onnx.ValueInfoProto | None, name: str, dtype: str | None = None) -> onnx.ValueInfoProto:
-    copy = onnx.ValueInfoProto(name=name) if value is None else copy_of(value)
-    if dtype and (value is None or value.type.HasField("tensor_type")):
-        copy.type.tensor_type.elem_type = onnx.TensorProto.DataType.Value(
-            _TYPE_NAMES.get(dtype, dtype.upper())
-        )
-    return copy
+def _unused_input(name: str, dtype: str) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, _element_type(dtype), None)
 
 
-def _type_of(value: onnx.ValueInfoProto) -> int:
-    return value.type.tensor_type.elem_type
-
-
-def _cast(source: str, result: str, to: int) -> onnx.NodeProto:
-    return onnx.helper.make_node("Cast", [source], [result], name=f"{result}/cast", to=to)
+def _element_type(dtype: str) -> int:
+    return int(onnx.TensorProto.DataType.Value(_TYPE_NAMES.get(dtype, dtype.upper())))

@@ -17,8 +17,9 @@ from onnx import helper
 from everyshape.protocol.repair import REFUSAL
 from everyshape.remedies.base import Call, Patch, Proceed, Remedy, nodes_in
 from everyshape.remedies.calls import Input, declared, resized
-from everyshape.remedies.patches import copy_of, names_in, rename, replace_field
+from everyshape.remedies.patches import copy_of, replace_field
 from everyshape.spec.expression import Expression
+from everyshape.worker.graph_files import names_in, rename
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Mod: "Mod"}
 # The operators of opset 11, and whether the comparison is the opposite of that.

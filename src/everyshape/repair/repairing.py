@@ -27,7 +27,11 @@ logger = logging.getLogger(__name__)
 
 
 def repair(
-    run: CellRun, exporters: Sequence[str], opset: int | None, seconds: float, keep: Callable[[CellRun], None]
+    run: CellRun,
+    exporters: Sequence[str],
+    opset: int | None,
+    seconds: float,
+    keep: Callable[[CellRun], object],
 ) -> Repair:
     """Try remedies for a finding under these exporters, its own first, at an `opset` or else at one that loads.
 
@@ -102,7 +106,7 @@ def _why_none(attempts: Attempts, is_late: bool) -> str:
 class _Verifier:
     """The last word on an attempt that has passed its quick search."""
 
-    def __init__(self, run: CellRun, attempts: Attempts, keep: Callable[[CellRun], None]) -> None:
+    def __init__(self, run: CellRun, attempts: Attempts, keep: Callable[[CellRun], object]) -> None:
         self._run, self._attempts, self._keep = run, attempts, keep
         self._refuted: set[Plan] = set()
 

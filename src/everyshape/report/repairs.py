@@ -1,12 +1,15 @@
 """What `fix` made of a finding, as text."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from everyshape.report.terminal import caveat_text, labelled, printable, shapes_text
-from everyshape.results.result import Cost, Repair, Result
+from everyshape.results.result import Cost, Narrow, Repair, Result
+from everyshape.wording import some_of
 
+_MOST_NAMED = 8
 _HEADINGS = {
     "repaired": "REPAIRED  wrote {}",
     "guarded": "GUARDED  wrote {}, which raises at the shapes that could not be repaired",
@@ -39,6 +42,8 @@ def repair_lines(results: Sequence[Result]) -> list[str]:
 
 def _facts(repair: Repair) -> Iterator[tuple[str, str]]:
     yield from (("changed", remedy) for remedy in repair["remedies"])
+    if narrow := repair.get("narrow"):
+        yield from _narrow(narrow)
     if "reason" in repair:
         yield "why", repair["reason"]
     if verified := repair.get("verified"):
@@ -47,6 +52,23 @@ def _facts(repair: Repair) -> Iterator[tuple[str, str]]:
         yield from (("caveat", caveat_text(caveat)) for caveat in verified["caveats"])
     if cost := repair.get("cost"):
         yield from _costs(cost)
+
+
+def _narrow(narrow: Narrow) -> Iterator[tuple[str, str]]:
+    by_line: dict[str, list[str]] = {}
+    for node in narrow["kept"]:
+        by_line.setdefault(f"{node['file']}:{node['line']}: " if node["file"] else "", []).append(
+            node["name"]
+        )
+    yield from (("float32", line + some_of(names, _MOST_NAMED)) for line, names in by_line.items())
+    shares = {"weights": narrow["weights"], "multiplications": narrow["multiplications"]}
+    # Rounded down, so that only all of them reads as 100%.
+    texts = [
+        f"{math.floor(1000 * share) / 10:g}% of the {what}"
+        for what, share in shares.items()
+        if share is not None
+    ]
+    yield from [(narrow["kind"], " and ".join(texts))] if texts else ()
 
 
 def _costs(cost: Cost) -> Iterator[tuple[str, str]]:

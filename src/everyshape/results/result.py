@@ -154,6 +154,8 @@ class Precision(TypedDict):
     at: dict[str, int]
     cosine: float
     top1: float | None
+    # For int8: the largest relative change of a row between a batch and a run alone.
+    batch_mates: NotRequired[float]
 
 
 class Difference(TypedDict):
@@ -239,6 +241,24 @@ class Verification(TypedDict):
     caveats: list[Caveat]
 
 
+class KeptNode(TypedDict):
+    """A node that stays float32, and the line of the model that it comes from."""
+
+    name: str
+    operator: str | None
+    file: str | None
+    line: int | None
+
+
+class Narrow(TypedDict):
+    """The nodes that a repair of precision has `kept`, and the shares that stay of its narrow `kind`."""
+
+    kind: str
+    kept: list[KeptNode]
+    weights: float | None
+    multiplications: float | None
+
+
 class Repair(TypedDict):
     """What `fix` made of a result, and the `remedies` in words."""
 
@@ -250,6 +270,7 @@ class Repair(TypedDict):
     guard: NotRequired[str | None]
     # The Python source that makes the graph.
     lines: NotRequired[str]
+    narrow: NotRequired[Narrow]
     verified: NotRequired[Verification]
     cost: NotRequired[Cost]
 

@@ -23,6 +23,7 @@ from everyshape.protocol.place import Place
 from everyshape.search.cost import WorkEstimate
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe
+from everyshape.search.recipes import Values
 from everyshape.search.trials import Outcome, Stopped, Trials
 from everyshape.sources.user_code import short_name
 from everyshape.spec.domain import Domain, format_sizes
@@ -34,6 +35,10 @@ _WORK_FOR_AN_EDGE, _WORK_FOR_EDGES = 2.5e12, 5e12
 _WORK_FOR_AN_EXTRA = 1e11
 # For finding where a limit lies that only a real run has shown.
 _WORK_FOR_A_LIMIT = 3e11
+# A rerun takes as long as this many runs of both sides. Their rate is taken over no fewer answers than the second.
+_RUNS_FOR_A_RERUN, _FEWEST_ANSWERS = 2, 32
+# However many there are, the ladder keeps one part in so many of its budget.
+_MOST_TIMES = 6
 # With `--shapes`, far sizes get one in so many.
 _SHARE_OF_SHAPES = 3
 
@@ -56,7 +61,8 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
     for `climb`. `bounds` has each dim that is known to end, and grows as real runs confirm the model's limits.
     """
 
-    def __init__(self, graph: Graph, binding: Binding) -> None:
+    def __init__(self, graph: Graph, binding: Binding, served: Values = ()) -> None:
+        self._served = served
         self._graph, self._options, spec = graph, graph.workspace.options, graph.answers.spec
         self._signature, self.domain = graph.signature, spec.whole_domain(graph.signature)
         self.estimate = WorkEstimate(graph.signature, spec.known_work)
@@ -196,9 +202,16 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             spec = self._graph.answers.spec
             usual = spec.affordable_shapes or DEFAULT_SHAPES
             share = min(1, (options.shapes or DEFAULT_SHAPES) / usual) * spec.share_of_shapes
+            share /= self._times_for_reruns()
             within = Domain(ranges, self.domain.conditions)
             self._rungs = Ladder(sizing, self._signature, within, options.memory, share).rungs(self.most)
         self._costs = {self._probe(rung.point): RunCost(rung.work, 0) for rung in self._rungs} | self._costs
+
+    def _times_for_reruns(self) -> float:
+        """How many times as long a rung will take, where most inputs so far have needed reruns."""
+        answers = self._graph.answers
+        rate = answers.rerun_count / max(answers.answer_count, _FEWEST_ANSWERS)
+        return min(max(1, _RUNS_FOR_A_RERUN * rate), _MOST_TIMES) if answers.is_costly else 1
 
     def _surely_ends_at(self, edge: Edge) -> bool:
         """Whether dry runs leave no doubt that a dim ends there: at a table's end, or where the model says so."""
@@ -312,7 +325,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         return self._costs[probe]
 
     def _probe(self, point: Point) -> Probe:
-        return Probe.at(point, self._graph.answers.seed)
+        return Probe(tuple(point.items()), self._graph.answers.seed, values=self._served)
 
 
 def _must_run(edge: Edge) -> bool:

@@ -36,6 +36,8 @@ def values_covered(graph: Graph, outcomes: Outcomes, hints: Hints, steps: int) -
     passed, declared = passes(outcomes), graph.answers.spec.signature.inputs
     tried = {probe.values for probe in passed}
     values = ["as make_inputs gives them, from random" if graph.answers.facts.has_input_hook else "random"]
+    if hints.values and hints.values.served and () not in tried:
+        values = []
     if any(probe.masks for probe in passed):
         values.append("padded masks")
     learnt = [name for name, tensor in graph.signature.inputs.items() if tensor.text != declared[name].text]

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from everyshape.compare.precision import Closeness
+from everyshape.compare.closeness import Closeness
 from everyshape.engine.cell import Cell
 from everyshape.engine.comparator import ONE_PASS_NOISE, Comparator, Comparisons
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.runtime_session import Prober, RuntimeSession
 from everyshape.events import Searching
 from everyshape.evidence import Evidence, Gap, Missing, Smallest, Tried
+from everyshape.plan.batch_mates import batch_dependence
 from everyshape.plan.extremes import find_caveats
 from everyshape.plan.loops import Stepped, run_steps
 from everyshape.plan.sizes import plan_probes
@@ -25,7 +26,7 @@ from everyshape.run.reach import degenerate_sizes, largest_pass, reach_of, try_c
 from everyshape.run.result import count_shapes, result_of
 from everyshape.search.cover import Hints
 from everyshape.search.probe import Probe, Shape
-from everyshape.search.recipes import ALL_INPUTS, describe
+from everyshape.search.recipes import describe, uses_samples
 from everyshape.search.run import SearchResult, search, smallest_failures
 from everyshape.search.shrink import find_value_cause
 from everyshape.search.trials import Outcome, Trials
@@ -36,8 +37,8 @@ _SECONDS_FOR_VALUES, _WORK_FOR_VALUES = 15, 5e10
 # After a slow export, the search still gets this share of the time budget.
 LEAST_SHARE_OF_BUDGET = 0.25
 _HIDDEN_BY_INT8 = (
-    "int8 noise is as large as the error of one token that is zeroed, copied or wrongly masked, so this shows "
-    "only that nothing is gross or jumps at some shape. Check the float graph, and measure accuracy on real data"
+    "a fault that moves an output by less than its int8 noise, here up to {:.2g} of its size, could not be told from "
+    "that. One token that is zeroed or wrongly masked may be such a fault: measure accuracy on real data"
 )
 
 
@@ -135,7 +136,7 @@ class GraphSearch:
             trials.outcomes.update(broken)
             failures, is_minimal = smallest_failures(trials, self._plan)
             searched = searched._replace(shapes=trials.by_shape(), failures=failures, minimal=is_minimal)
-        self._add_search(trials, searched, prober.comparisons.comparator)
+        self._add_search(trials, searched)
         if searched.failures:
             self._add_failure(prober, trials, searched)
         else:
@@ -191,7 +192,7 @@ class GraphSearch:
                 trials.outcomes[probe] = outcome
         return True
 
-    def _add_search(self, trials: Trials, searched: SearchResult, comparator: Comparator) -> None:
+    def _add_search(self, trials: Trials, searched: SearchResult) -> None:
         evidence, counts = self._run.evidence, count_shapes(searched.shapes)
         # What shrinking alone has tried is not counted.
         evidence.add(
@@ -204,8 +205,6 @@ class GraphSearch:
         )
         if searched.out_of_time:
             evidence.add(gaps.untried_sizes(trials.signature.domain, trials.outcomes))
-        if comparator.reduced:
-            evidence.describe(precision=_precision(comparator.reduced.precision, trials))
 
     def _add_failure(self, prober: Prober, trials: Trials, searched: SearchResult) -> None:
         evidence, worst = self._run.evidence, searched.failures[0]
@@ -222,8 +221,8 @@ class GraphSearch:
     def _add_value_cause(self, prober: Prober, failing: Probe) -> None:
         """Say what about its values makes a probe fail, where we drew them and a reference can judge others."""
         graph, hints = self._graph, self._run.hints
-        were_drawn = all(
-            name != ALL_INPUTS and not graph.signature.inputs[name].is_mask for name, _ in failing.values
+        were_drawn = not uses_samples(failing.values) and not any(
+            graph.signature.inputs[name].is_mask for name, _ in failing.values
         )
         if graph.answers.facts.has_input_hook or not were_drawn or prober.comparisons.comparator.reduced:
             return
@@ -259,8 +258,10 @@ class GraphSearch:
         values = gaps.values_covered(graph, outcomes, self._run.hints, steps)
         informative = gaps.informative_inputs(outcomes, comparator.compared(graph.example))
         evidence.describe(coverage={"values": values, "informative": informative})
-        if comparator.reduced and comparator.reduced.precision == "int8":
-            evidence.note([_HIDDEN_BY_INT8])
+        precision = self._precision(comparator, trials)
+        evidence.describe(precision=precision)
+        if precision and precision["kind"] == "int8":
+            evidence.note([_HIDDEN_BY_INT8.format(precision["error"])])
         elif self._options.values == "ordinary" and not searched.out_of_time:
             caveats, is_whole = find_caveats(prober, trials)
             evidence.describe(caveats=caveats)
@@ -271,19 +272,27 @@ class GraphSearch:
                     )
                 )
 
+    def _precision(self, comparator: Comparator, trials: Trials) -> Precision | None:
+        """How near a graph of reduced precision came."""
+        rule = (comparator.second or comparator).reduced
+        passed = {
+            probe: each.closeness for probe, each in gaps.passes(trials.outcomes).items() if each.closeness
+        }
+        if not (rule and passed):
+            return None
+        total, worst = sum(passed.values(), Closeness()), max(passed, key=lambda probe: passed[probe].error)
+        top1 = round(total.same / total.choices, 4) if total.choices else None
+        error, cosine = float(f"{total.error:.3g}"), round(total.cosine, 6)
+        precision = Precision(kind=rule.precision, error=error, at=worst.sizes, cosine=cosine, top1=top1)
+        if (
+            rule.precision == "int8"
+            and (change := batch_dependence(self._session, trials.served)) is not None
+        ):
+            precision["batch_mates"] = float(f"{change:.3g}")
+        return precision
+
 
 def _nearest_pass(trials: Trials, failing: Probe) -> dict[str, int] | None:
     with contextlib.suppress(IndexError):
         return trials.passing_near(failing)[0].sizes
     return None
-
-
-def _precision(kind: str, trials: Trials) -> Precision | None:
-    """How near a graph of reduced precision came, on the inputs on which it passed."""
-    passed = {probe: each.closeness for probe, each in gaps.passes(trials.outcomes).items() if each.closeness}
-    if not passed:
-        return None
-    total, worst = sum(passed.values(), Closeness()), max(passed, key=lambda probe: passed[probe].error)
-    top1 = round(total.same / total.choices, 4) if total.choices else None
-    error, cosine = float(f"{total.error:.3g}"), round(total.cosine, 6)
-    return Precision(kind=kind, error=error, at=worst.sizes, cosine=cosine, top1=top1)

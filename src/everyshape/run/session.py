@@ -11,13 +11,17 @@ from everyshape.engine.dims import DimReport, compare_dims
 from everyshape.engine.factories import new_graph, new_reference
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.exports import GraphAfterTool
+from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.references.base import ReferenceLost
 from everyshape.engine.runtime_session import RuntimeSession
+from everyshape.engine.second_run import add_second_run
 from everyshape.engine.workspace import Workspace
-from everyshape.evidence import BadReference, Entry, Evidence, Failed, Skipped, UnsureOrigin
+from everyshape.evidence import BadReference, Entry, Evidence, Failed, Gap, Missing, Skipped, UnsureOrigin
+from everyshape.graph_sources import ScriptFile
 from everyshape.plan.sizes import HintFinder, asked_replay
 from everyshape.plan.steering import Steering
 from everyshape.protocol.errors import LibraryError, Unavailable, WorkerLost
+from everyshape.protocol.tensor import is_narrower
 from everyshape.results.platforms import this_platform
 from everyshape.results.private import without_home
 from everyshape.results.result import EAGER, Result, Stage
@@ -104,6 +108,10 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
             *(p for p in replay if p.sizes in domain),
         ]
 
+        if self._script_narrows(cell) and self._has_fault_in_float32(
+            cell.as_exported, run, alive, replay, until
+        ):
+            return
         graph = run.graph = self._graph_for(cell)
         comparator = Comparator.of(graph)
         run.comparisons = Comparisons(comparator)
@@ -121,11 +129,14 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
             _load(session, evidence)
         if graph.artifact:
             comparator, dims = self._bind(run, session, comparator, is_ours)
-            far = run.far = alive.enter_context(FarSearch(graph, session.binding))
-            run.hints = self._hints.find(
-                graph, session.binding, dims, comparator.reduced is not None, far.near_points()
+            served = comparator.served
+            far = run.far = alive.enter_context(
+                FarSearch(graph, session.binding, served.values if served else ())
             )
-            if cell.after and comparator.reduced and self._has_fault_before_tools(run, alive, replay, until):
+            run.hints = self._hints.find(graph, session.binding, dims, served, far.near_points())
+            before_tools = dataclasses.replace(cell, after=(), export_is_judged=True)
+            is_narrowed = cell.after and comparator.reduced and not cell.export_is_judged
+            if is_narrowed and self._has_fault_in_float32(before_tools, run, alive, replay, until):
                 return
         same = repr(
             [
@@ -142,6 +153,12 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         earlier = len(list(evidence))
         if is_ours:
             _load(session, evidence)
+        if graph.artifact:
+            try:
+                comparator = add_second_run(session, comparator, alive)
+            except (LibraryError, WorkerLost) as failure:
+                text = f"it could not be run with the rounding that it will be served with: {failure}"
+                evidence.add(Gap(Missing.ROUNDING, text))
         # A runtime that keeps its graph to itself is bound to nothing, and gets its far sizes here.
         run.far = run.far or alive.enter_context(FarSearch(graph, session.binding))
         steering = (
@@ -208,24 +225,35 @@ class ProblemSession(contextlib.AbstractContextManager["ProblemSession"]):
         run.evidence.describe(graph_dims=dims.declared)
         return comparator, dims
 
-    def _has_fault_before_tools(
-        self, run: CellRun, alive: contextlib.ExitStack, replay: Sequence[Probe], until: float | None
+    def _script_narrows(self, cell: Cell) -> bool:
+        source = cell.graph_source
+        if cell.export_is_judged or not (isinstance(source, ScriptFile) and source.exported):
+            return False
+        return is_narrower(
+            *(describe_file(self._workspace, path).precision for path in (source.path, source.exported))
+        )
+
+    def _has_fault_in_float32(
+        self,
+        earlier: Cell,
+        run: CellRun,
+        alive: contextlib.ExitStack,
+        replay: Sequence[Probe],
+        until: float | None,
     ) -> bool:
         """A narrowed graph's limits would excuse some of its export's faults, so the export is searched first.
 
         Where it has one, the run goes on with the export's own evidence and parts.
         """
         with contextlib.ExitStack() as searched:
-            exported = searched.enter_context(
-                self.run(dataclasses.replace(run.cell, after=()), replay, until)
-            )
+            exported = searched.enter_context(self.run(earlier, replay, until))
             self.latest = run
             if not exported.result.is_finding:
                 return False
             alive.enter_context(searched.pop_all())
         vars(run).update(vars(exported), cell=run.cell)
-        run.evidence.describe(versions=self._workspace.versions(run.cell))
-        run.evidence.note(["this is the graph as it was exported, before any tool has run"])
+        run.evidence.describe(versions=self._workspace.versions(run.cell), file=run.cell.graph_source.file)
+        run.evidence.note(["this is the graph as it was exported, before it was converted"])
         return True
 
 

@@ -24,6 +24,8 @@ Masks = tuple[tuple[str, tuple[str, ...]], ...]
 # The patterns that every mask gets at the export shape.
 MASK_ROWS = (("right:1", "full"), ("left:1", "full"), ("full", "empty"), ("empty",))
 _ROW = re.compile(r"full|empty|(left|right):\d{1,9}")
+# It takes this many rows to tell one column's spread from the others'. A value moves by up to the second of itself.
+_FEWEST_ROWS, _MOST_MOVED = 4, 1 / 4
 # A bfloat16 is the upper half of a float32.
 _BFLOAT16_BITS = np.uint32(0xFFFF0000)
 
@@ -93,9 +95,7 @@ def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] =
     # A real sample has its structure already.
     is_whole = False
     if (number := origin(probe.values, "sample")) is not None:
-        if number >= len(samples):
-            raise InputError(f"there is no sample {number}: give the same --samples as before")
-        drawn.update(_from_sample(signature, sizes, samples[number]))
+        drawn.update(_from_sample(signature, sizes, _sample(samples, number)))
         is_whole = all(drawn[name] is tensor.array for name, tensor in samples[number].items())
     for index, (name, tensor) in enumerate(signature.inputs.items()):
         recipe = dict(probe.values).get(name, ())
@@ -106,6 +106,9 @@ def make_inputs(signature: Signature, probe: Probe, samples: Sequence[Tensors] =
             seeds = [int(text.partition(":")[2]) for text in recipe if text.startswith("seed:")]
             own = np.random.default_rng([probe.seed, index, *seeds, len(seeds), *sizes.values()])
             start = _draw(tensor, sizes, own, ()) if seeds else drawn[name]
+            for number in (int(text.partition(":")[2]) for text in recipe if text.startswith("like:")):
+                if real := _sample(samples, number).get(name):
+                    start = _like(real.array, tensor, sizes, own)
             drawn[name] = as_dtype(apply(recipe, start, tensor, sizes, own), tensor.dtype)
         if LOOSE not in recipe and BEYOND not in recipe and (recipe or not is_whole):
             drawn[name] = with_structure(drawn[name], tensor, sizes, [probe.seed, index])
@@ -137,6 +140,24 @@ def tiled(array: Any, shape: Sequence[int]) -> Any:
 
 def total_bytes(tensors: Iterable[Tensor]) -> int:
     return sum(int(tensor.array.nbytes) for tensor in tensors)
+
+
+def _sample(samples: Sequence[Tensors], number: int) -> Tensors:
+    if number >= len(samples):
+        raise InputError(f"there is no sample {number}: give the same --samples as before")
+    return samples[number]
+
+
+def _like(real: Any, tensor: TensorSpec, sizes: Sizes, rng: np.random.Generator) -> Any:
+    """Real values, each moved by about the spread of its column, and by no more than a share of itself."""
+    real = np.nan_to_num(real.astype(np.float64), posinf=0, neginf=0)
+    dynamic = tuple(index for index, axis in enumerate(tensor.shape) if axis.names)
+    has_rows = math.prod(real.shape[index] for index in dynamic) >= _FEWEST_ROWS
+    spread = real.std(dynamic if has_rows else None, keepdims=True)
+    reach = np.minimum(np.where(spread > 0, spread, np.inf), np.abs(real) * _MOST_MOVED)
+    shape = tensor.shape_at(sizes)
+    values = tiled(real, shape) + tiled(reach, shape) * rng.uniform(-1, 1, shape)
+    return values.clip(real.min(), real.max()) if real.size > 1 and real.min() < real.max() else values
 
 
 def _from_sample(signature: Signature, sizes: Sizes, sample: Tensors) -> dict[str, Any]:

@@ -35,7 +35,7 @@ _CHANCE_OF_ELEMENT = {"all": 1, "some": 0.5, "one": 0}
 
 _NUMBER = r"(?:-?(?:\d{1,40}\.?\d{0,40}(?:e-?\d{1,3})?|inf)|nan|low|high)"
 _STEP = re.compile(
-    rf"repeats|roll|empty|beyond|loose|(?:seed|sample|step|levels):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
+    rf"repeats|roll|empty|beyond|loose|(?:seed|sample|like|step|levels):\d{{1,10}}|(?:all|some|one|scale|shift):{_NUMBER}|range:{_NUMBER}:{_NUMBER}"
     rf"|exactly(?::{_NUMBER}){{1,256}}"
 )
 
@@ -69,6 +69,13 @@ def origin(values: Values, kind: str) -> int | None:
     """The number of the `sample`, or of the `step` of a loop, that the inputs come from."""
     steps = (text.partition(":") for text in dict(values).get(ALL_INPUTS, ()))
     return next((int(number) for name, _, number in steps if name == kind), None)
+
+
+def uses_samples(values: Values) -> bool:
+    """Whether the inputs are made from real ones, where there are any."""
+    return any(
+        text.partition(":")[0] in ("sample", "like", "step") for _, recipe in values for text in recipe
+    )
 
 
 def is_beyond(values: Values) -> bool:
@@ -159,6 +166,7 @@ def describe(values: Values) -> str:
         "roll": "{name} rolled along its last axis",
         "loose": "{name} without its structure",
         "empty": "an empty row in {name}",
+        "like": "{name} like that of sample {0}",
         "sample": "the values of sample {0}",
         "step": "the inputs at step {0} of a loop that feeds the graph its own outputs",
     }
@@ -181,6 +189,9 @@ class ValueHints:
     thresholds: tuple[float, ...] = ()
     # Whether the reference can tell a tie from a fault, without which zeros and repeats cannot be judged.
     knows_ties: bool = True
+    # Those that take the place of plain draws at every shape, and any that are `also` tried at some.
+    served: Values = ()
+    also: tuple[Values, ...] = ()
 
 
 def free_inputs(signature: Signature) -> dict[str, TensorSpec]:
@@ -215,6 +226,7 @@ def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
     classes["both sides of tests on data"] = list(hints.other_sides)
     classes["those that it is compared with"] = list(hints.named)
     classes["the example's range"] = list(hints.like_example)
+    classes[describe(hints.served)] = [hints.served] if hints.served else []
     classes["those that make outputs informative"] = list(hints.informative)
     return {name: values for name, values in classes.items() if values}
 

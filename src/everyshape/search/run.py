@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from everyshape.search.probe import Probe, Shape
+from everyshape.search.recipes import Values
 from everyshape.search.shrink import shrink
 from everyshape.search.trials import FailureId, Kind, Stopped, Trials
 
@@ -39,6 +40,8 @@ class ProbePlan(NamedTuple):
     is_whole: bool
     other_values: Sequence[Probe]
     drawn: Sequence[Probe]
+    # The values that stand for plain draws.
+    served: Values = ()
     # What tries the edges, after the first probes; and what goes on to far sizes, after the last.
     try_edges: Callable[[Trials], None] = lambda trials: None
     go_further: Callable[[Trials], None] = lambda trials: None
@@ -60,7 +63,7 @@ class SearchResult(NamedTuple):
 def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> SearchResult:
     """Try a plan's probes, and shrink each distinct failure."""
     started, budget, first = time.monotonic(), plan.most_shapes, plan.first
-    drawn = sorted(plan.drawn, key=trials.order)
+    drawn, trials.served = sorted(plan.drawn, key=trials.order), plan.served
     seen: set[Shape] = set()
     example_work = trials.estimate.at(trials.signature.example)
 
@@ -90,7 +93,7 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
     covered = run(covering, _SHARE_FOR_SIZES, math.inf if plan.is_whole else _ENOUGH_MISMATCHES)
     # Once plain draws have shown a wrong answer, other values could only confuse its picture.
     if any(outcome.kind == "mismatch" for outcome in trials.outcomes.values()):
-        drawn = list(dict.fromkeys(replace(probe, values=()) for probe in drawn))
+        drawn = list(dict.fromkeys(replace(probe, values=plan.served) for probe in drawn))
     else:
         with trials.limited(max(_WORK_FOR_VALUES, example_work)):
             run(plan.other_values, _SHARE_WITH_VALUES, _ENOUGH_MISMATCHES)

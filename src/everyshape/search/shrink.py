@@ -151,10 +151,10 @@ class _Shrinker:
                 )
 
     def _plainer_values(self) -> Iterator[Probe]:
-        """The probe without any recipe, and then without each step of one."""
-        values = dict(self.best.values)
-        yield replace(self.best, values=())
-        for name, recipe in values.items():
+        """The probe with plain draws, and then without each step of a recipe."""
+        values, served = dict(self.best.values), self._trials.served
+        yield replace(self.best, values=served)
+        for name, recipe in (each for each in values.items() if each not in served):
             for index in range(len(recipe)):
                 yield replace(
                     self.best, values=values_of({**values, name: recipe[:index] + recipe[index + 1 :]})

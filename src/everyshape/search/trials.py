@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from everyshape.search.cost import WorkEstimate
 from everyshape.search.probe import Probe, Shape
+from everyshape.search.recipes import Values
 from everyshape.spec.signature import Signature
 
 _NODE = re.compile(r"Name:'([^']*)'|\bnode \(([^()]*)\)|with (?:friendly )?name '([^']*)'")
@@ -61,8 +62,12 @@ class Outcome:
     final: bool = False
     # Whether it is untried because this machine lacks the memory or the time.
     is_too_large: bool = False
-    # How near a graph of reduced precision came, as a `compare.precision.Closeness`.
+    # How near a graph of reduced precision came, as a `compare.closeness.Closeness`.
     closeness: Any = None
+    # How many other draws at the same shape must fail too before this mismatch stands.
+    recurrences: int = 0
+    # Whether it is of the second run, which rounds as the graph will where it is served.
+    is_second: bool = False
 
     @property
     def failed(self) -> bool:
@@ -107,6 +112,8 @@ class Trials:
         self.outcomes: dict[Probe, Outcome] = {}
         self.deadline: float | None = None
         self.ended = self.ran_out_of_time = False
+        # The values that stand for plain draws.
+        self.served: Values = ()
         self.attempt = attempt
         # Kept apart until asked for, so that batching never changes a result.
         self._early: dict[Probe, Outcome] = {}
@@ -173,5 +180,6 @@ class Trials:
         failed = {probe.shape for probe, outcome in self.outcomes.items() if outcome.failed} - {failing.shape}
         passed = (probe for probe, outcome in self.outcomes.items() if outcome.kind == "pass")
         return sorted(
-            (p for p in passed if p.values in ((), failing.values) and p.shape not in failed), key=distance
+            (p for p in passed if p.values in ((), self.served, failing.values) and p.shape not in failed),
+            key=distance,
         )

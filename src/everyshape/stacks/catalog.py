@@ -101,6 +101,8 @@ class Runtime(Program):
     driver: int | None = None
     capability: float = 0
     one_pass_variance_before: str = "0"
+    rounds_as_typed: bool = False
+    with_tf32: dict[str, Any] = field(default_factory=dict)
     probed: bool = False
     fatal_errors: str | None = None
     transient_errors: str | None = None

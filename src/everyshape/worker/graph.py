@@ -9,7 +9,7 @@ import onnx
 import onnx.parser
 
 from everyshape.protocol.graph import Artifact, Node, Switch
-from everyshape.protocol.reference import Fingerprint
+from everyshape.protocol.reference import CoarseRounding, Fingerprint
 from everyshape.worker.errors import library_call
 from everyshape.worker.graph_branches import take_side, watch_conditions
 from everyshape.worker.graph_facts import read_artifact, read_nodes
@@ -25,6 +25,7 @@ from everyshape.worker.graph_files import (
     tensors_of,
 )
 from everyshape.worker.graph_noise import add_jitter, fix_randomness
+from everyshape.worker.graph_types import as_typed
 
 # A GPU provider loads the library for each of these only when it first meets one.
 _PROBE = """
@@ -60,11 +61,17 @@ class Service:
         watch_conditions(model.graph, conditions)
         Path(to).write_bytes(model.SerializeToString())
 
-    def jitter(self, path: str, to: str) -> None:
+    def jitter(self, path: str, to: str, coarse: CoarseRounding | None = None) -> None:
         """Write to `to` a graph that adds fresh rounding-sized noise to its float results at each run."""
         model = load_without_data(path)
-        add_jitter(model)
+        add_jitter(model, coarse)
         Path(to).write_bytes(model.SerializeToString())
+
+    def write_as_typed(self, path: str, to: str) -> None:
+        """Write to `to` a graph in which each node's result is rounded to its type. External data stays where it is."""
+        model = load_without_data(path)
+        with library_call():
+            Path(to).write_bytes(as_typed(model).SerializeToString())
 
     def save(self, path: str, to: str, like: str | None = None) -> None:
         """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data".

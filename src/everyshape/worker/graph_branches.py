@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -28,9 +28,18 @@ _UNREACHED = -1
 
 def sources_in(graph: ir.Graph, inputs: Collection[str]) -> dict[ir.Value | None, frozenset[str]]:
     """For each value, inside branches too, the inputs whose values, and not only whose shapes, it is made from."""
-    sources: dict[ir.Value | None, frozenset[str]] = {
-        value: frozenset([value.name]) for value in graph.inputs if value.name and value.name in inputs
-    }
+    return spread(
+        graph, {value: [value.name] for value in graph.inputs if value.name and value.name in inputs}
+    )
+
+
+def spread(
+    graph: ir.Graph,
+    start: Mapping[ir.Value, Iterable[str]],
+    own: Callable[[ir.Node], Iterable[str]] = lambda node: (),
+) -> dict[ir.Value | None, frozenset[str]]:
+    """Carry the marks of some values, and each node's `own`, to all that is computed from their values."""
+    marks: dict[ir.Value | None, frozenset[str]] = {value: frozenset(each) for value, each in start.items()}
 
     def follow(nodes: ir.Graph) -> None:
         for node in (node for node in nodes if node.op_type not in _SIZES):
@@ -38,11 +47,11 @@ def sources_in(graph: ir.Graph, inputs: Collection[str]) -> dict[ir.Value | None
             for body in _bodies(node):
                 follow(body)
                 read.extend(iter(body.outputs))
-            if found := frozenset[str]().union(*(sources.get(value, ()) for value in read)):
-                sources.update(dict.fromkeys(node.outputs, found))
+            if found := frozenset(own(node)).union(*(marks.get(value, ()) for value in read)):
+                marks.update(dict.fromkeys(node.outputs, found))
 
     follow(graph)
-    return sources
+    return marks
 
 
 def conditions_in(

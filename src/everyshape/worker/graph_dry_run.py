@@ -21,7 +21,8 @@ from onnx.reference import ReferenceEvaluator
 
 from everyshape.protocol.dry_run import ELEMENT_WORK, MOST_KNOWN_ELEMENTS, Blank, DryInputs, DryRun
 from everyshape.protocol.place import Place
-from everyshape.worker.graph_files import load_without_data
+from everyshape.worker.graph_files import load_without_data, sort_nodes
+from everyshape.worker.graph_types import HALVES
 
 
 def _names(text: str) -> frozenset[str]:
@@ -44,6 +45,7 @@ _QUICK = (
     """
     )
 )
+_NARROW_TYPES = (*HALVES, onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 # An end of a slice above this stands for "to the end".
 _OPEN_END = 2**30
 
@@ -78,6 +80,7 @@ class Service:
         model = load_without_data(path)
         self._constants = {tensor.name: _constant(tensor) for tensor in model.graph.initializer}
         del model.graph.initializer[:], model.graph.value_info[:]
+        sort_nodes(model.graph)
         with contextlib.suppress(Exception):  # A call that stays is a node of which nothing is known.
             model = onnx.inliner.inline_local_functions(model) if model.functions else model
         self._model = onnx.ModelProto.FromString(model.SerializeToString())  # This frees the weights.
@@ -110,6 +113,7 @@ class Service:
             walk.is_whole,
             ends_a_table=walk.ends_a_table,
             windows=tuple(walk.windows),
+            narrow_share=walk.narrow_products / walk.products if walk.products else None,
         )
 
 
@@ -210,6 +214,8 @@ class _Walk:
     def __init__(self, nodes: _Nodes) -> None:
         self.path: dict[Place, int] = {}
         self.work, self.largest = 0.0, 0
+        self.products = self.narrow_products = 0.0
+        self._dequantised: set[str] = set()
         self.windows: list[tuple[int | None, ...]] = []
         self.is_whole, self.ends_a_table = True, False
         self._nodes = nodes
@@ -281,17 +287,25 @@ class _Walk:
             step.operator == "STFT" or "Conv" in step.operator or step.operator.endswith("Pool")
         ):
             self.windows.append((operands[0].shape or ())[1 if step.operator == "STFT" else 2 :])
+        if step.operator == "DequantizeLinear":
+            self._dequantised.update(step.outputs)
         if step.operator == "Reshape" and None not in (elements, first) and elements != first:
             raise _Invalid(f"{operands[0].shape} cannot become {result.shape}")
         if elements is None:
             self.is_whole = False
         elif step.operator not in _VIEWS:
-            self.work += elements * (ELEMENT_WORK + _terms(step.operator, operands))
+            terms = _terms(step.operator, operands)
+            self.work += elements * (ELEMENT_WORK + terms)
+            self.products += elements * terms
+            if terms and (operands[0].dtype in _NARROW_TYPES or step.inputs[1] in self._dequantised):
+                self.narrow_products += elements * terms
             self.largest = max(self.largest, 4 * elements)
 
 
 def _terms(operator: str, operands: Sequence[_Value]) -> int:
     """The multiplications for one element of a result."""
+    if operator.startswith("QLinear"):
+        operands = operands[::3]  # Each factor is followed by its scale and its zero point.
     if len(operands) < 2 or not (operands[0].elements and operands[1].elements):
         return 0
     data, weight = operands[0].shape or (1,), operands[1].shape or (1,)

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from everyshape.protocol.errors import LibraryError
 from everyshape.protocol.graph import Artifact, GraphInput, Node
 from everyshape.protocol.place import Place
-from everyshape.protocol.tensor import narrowest
 from everyshape.worker.errors import library_call
-from everyshape.worker.graph_branches import comparisons_in, conditions_in, find_switch, sources_in
-from everyshape.worker.graph_files import data_files_of, load_without_data, parts_of
+from everyshape.worker.graph_branches import comparisons_in, conditions_in, find_switch, sources_in, spread
+from everyshape.worker.graph_files import data_files_of, load_without_data, parts_of, sort_nodes
 from everyshape.worker.places import join_scopes, line_in, module_in
 
 NORMAL_OR_UNIFORM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -27,6 +27,17 @@ _RANDOM = (*NORMAL_OR_UNIFORM, "Bernoulli", "Multinomial")
 # Parts of the names of quantised operators.
 _QUANTISED = ("Quant", "quantize", "Integer", "QLinear", "NBits", "QAttention", "QGemm", "QEmbed", "Bnb4")
 _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+_FLOAT_NAMES = ("FLOAT", "BFLOAT", "DOUBLE")
+# The operands whose values decide the shape of a node's result.
+_SIZING_OPERANDS = {
+    **dict.fromkeys(("NonZero", "NonMaxSuppression", "Unique", "Range", "ConstantOfShape"), slice(None)),
+    **dict.fromkeys(
+        ("Compress", "Reshape", "Expand", "Slice", "Tile", "Resize", "Split", "TopK"), slice(1, None)
+    ),
+    **dict.fromkeys(("Pad", "OneHot"), slice(1, 2)),
+    "If": slice(1),
+    "Loop": slice(2),
+}
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}
 # The operators through which an index stays the same number, and those through which a table keeps its shape.
 _KEEP_INDEX = (
@@ -58,6 +69,7 @@ def read_artifact(path: str) -> Artifact:
     inputs = {value.name: _declared(value) for value in proto.graph.input if value.name not in weights}
     outputs = [(value.name, _declared(value)) for value in proto.graph.output]
 
+    sort_nodes(proto.graph)
     model = _to_ir(proto)
     inline_functions(model)
     graphs = list(model.graphs())
@@ -66,7 +78,7 @@ def read_artifact(path: str) -> Artifact:
     constants = _constants(graphs, nodes)
     shapes = {value: tensor.shape.numpy() for value, tensor in constants.items()}
     sources = sources_in(model.graph, inputs)
-    declared = [*inputs.values(), *(output for _, output in outputs)]
+    kinds = _narrow_kinds(model.graph, constants)
     bounds = re.findall(r"([^{:,]+): VR\[(\d+), (\d+)?", model.graph.metadata_props.get(_RANGES, ""))
     return Artifact(
         path=path,
@@ -79,7 +91,11 @@ def read_artifact(path: str) -> Artifact:
         digest=_digest([file, *(file.parent / name for name in data_files)]),
         output_dims={name: output.dims for name, output in outputs},
         output_dtypes={name: output.dtype for name, output in outputs},
-        precision=_precision(nodes, constants.values(), declared),
+        narrow={
+            name: kinds.get(value, frozenset()) for (name, _), value in zip(outputs, model.graph.outputs)
+        },
+        calibrated=_calibrated_ranges(model.graph, constants),
+        is_sized_by_data=_is_sized_by_rounding(model.graph, constants, sources),
         operators=frozenset(node.op_type for node in nodes),
         random_nodes=[node.name or node.op_type for node in nodes if node.op_type in _RANDOM],
         weight_count=sum(tensor.size for tensor in constants.values()),
@@ -94,7 +110,11 @@ def read_artifact(path: str) -> Artifact:
 
 def read_nodes(path: str) -> list[Node]:
     """The top-level nodes, in the file's order. A call of a local function stays one node."""
-    return [_describe_node(node) for node in _to_ir(load_without_data(path)).graph]
+    return describe_nodes(load_without_data(path))
+
+
+def describe_nodes(model: onnx.ModelProto) -> list[Node]:
+    return [_describe_node(node) for node in _to_ir(model).graph]
 
 
 def inline_functions(model: ir.Model) -> None:
@@ -189,17 +209,66 @@ def _attribute(node: ir.Node, name: str, kind: ir.AttributeType = ir.AttributeTy
     return attribute.value if attribute is not None and attribute.type == kind else None
 
 
-def _precision(
-    nodes: Sequence[ir.Node], constants: Iterable[ir.TensorProtocol], declared: Iterable[GraphInput]
-) -> str:
-    """The narrowest dtype among the weights, inputs, outputs and casts; int8 with a quantised operator."""
-    types = {tensor.dtype for tensor in constants}
-    types.update(_attribute(node, "to") for node in nodes if node.op_type == "Cast")
-    dtypes = {value.dtype for value in declared if value.dtype in _HALVES.values()}
-    dtypes.update(name for kind, name in _HALVES.items() if kind in types)
-    if any(part in operator for operator in {node.op_type for node in nodes} for part in _QUANTISED):
-        dtypes.add("int8")
-    return narrowest(dtypes)
+def _narrow_kinds(
+    graph: ir.Graph, constants: Mapping[ir.Value, ir.TensorProtocol]
+) -> dict[ir.Value | None, frozenset[str]]:
+    """For each value, the kinds of number below float32 among the inputs, weights and nodes on the way to it."""
+    types = {
+        **{value: value.dtype for value in graph.inputs},
+        **{v: each.dtype for v, each in constants.items()},
+    }
+
+    def own(node: ir.Node) -> set[str]:
+        filling = _attribute(node, "value", ir.AttributeType.TENSOR)
+        made = [_attribute(node, "to"), _attribute(node, "dtype"), filling is not None and filling.dtype]
+        is_quantised = any(part in node.op_type for part in _QUANTISED)
+        return {name for kind, name in _HALVES.items() if kind in made} | (
+            {"int8"} if is_quantised else set()
+        )
+
+    return spread(graph, {value: [_HALVES[kind]] for value, kind in types.items() if kind in _HALVES}, own)
+
+
+def _is_sized_by_rounding(
+    graph: ir.Graph,
+    constants: Mapping[ir.Value, ir.TensorProtocol],
+    sources: Mapping[ir.Value | None, object],
+) -> bool:
+    """Whether a size is computed from floats that follow the inputs' values. One that follows sizes is exact."""
+    floats = {value for value, tensor in constants.items() if tensor.dtype.name.startswith(_FLOAT_NAMES)}
+    fed = [value for value in graph.inputs if value in sources and value.dtype]
+
+    def own(node: ir.Node) -> list[str]:
+        has_floats = not floats.isdisjoint(node.inputs) or any(part in node.op_type for part in _QUANTISED)
+        return ["rounded"] if has_floats and any(value in sources for value in node.inputs) else []
+
+    start = {value: ["rounded"] for value in fed if value.dtype and value.dtype.name.startswith(_FLOAT_NAMES)}
+    rounded = spread(graph, start, own)
+    return any(
+        value in rounded
+        for node in graph.all_nodes()
+        for value in node.inputs[_SIZING_OPERANDS.get(node.op_type, slice(0))]
+    )
+
+
+def _calibrated_ranges(
+    graph: ir.Graph, constants: Mapping[ir.Value, ir.TensorProtocol]
+) -> dict[str, tuple[float, float]]:
+    """For each input that goes straight into a quantiser with one fixed scale, the values that this can hold."""
+    ranges = {}
+    for value in graph.inputs:
+        readers = [node for node, _ in value.uses() if node.op_type != "Shape"]
+        if readers and all(node.op_type == "QuantizeLinear" for node in readers):
+            given = [constants.get(each) if each else None for each in readers[0].inputs[1:]]
+            inside = [
+                each.numpy()
+                for each in given
+                if each is not None and each.size == 1 and not isinstance(each, ir.ExternalTensor)
+            ]
+            if len(inside) == 2 and inside[1].dtype.kind in "iu" and value.name:
+                scale, zero, limits = inside[0].item(), inside[1].item(), np.iinfo(inside[1].dtype)
+                ranges[value.name] = (limits.min - zero) * scale, (limits.max - zero) * scale
+    return ranges
 
 
 def _tables(

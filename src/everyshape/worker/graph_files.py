@@ -6,8 +6,12 @@ also drop sparse initializers.
 
 from __future__ import annotations
 
+import contextlib
+import graphlib
+import heapq
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -32,6 +36,21 @@ def load_without_data(path: str) -> onnx.ModelProto:
     """Parse a file, and leave its external data on disk. Raises LibraryError for a damaged one."""
     with library_call():
         return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def is_too_large(model: onnx.ModelProto) -> bool:
+    """Counted from the shapes, so the weights need not be loaded. protobuf cannot measure a tensor above 2 GiB."""
+    tensors = tensors_of(model)
+    width = onnx.helper.tensor_dtype_to_np_dtype
+    sizes = (math.prod(each.dims) * width(each.data_type).itemsize for each in tensors if each.data_type)
+    return sum(sizes) > LARGEST_FILE_BYTES
+
+
+def save_whole(model: onnx.ModelProto, to: str) -> None:
+    """With its weights inside, or where they are too large, in one file beside it."""
+    is_large, data = is_too_large(model), f"{Path(to).name}.data"
+    with library_call():
+        onnx.save(model, to, save_as_external_data=is_large, location=data, convert_attribute=True)
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -100,6 +119,80 @@ def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     copies = onnx.GraphProto(node=nodes)
     del graph.node[:]
     graph.node.extend(copies.node)
+
+
+def names_in(graph: onnx.GraphProto) -> set[str]:
+    """The names of all the values that a graph and its subgraphs define."""
+    names = set()
+    for each in graphs_in(graph):
+        names |= {value.name for values in (each.input, each.initializer) for value in values}
+        names |= {name for node in each.node for name in node.output if name}
+    return names
+
+
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for each in graphs_in(graph):
+        for values in (each.input, each.output, each.initializer, each.value_info):
+            for value in values:
+                value.name = names.get(value.name, value.name)
+        for node in each.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def reads_of(node: onnx.NodeProto) -> list[str]:
+    """The values that a node reads, those that its branches and loops take from outside included."""
+    bodies = list(_bodies_of([node]))
+    if not bodies:
+        return [name for name in node.input if name]
+    own = {value.name for body in bodies for value in (*body.input, *body.initializer)}
+    own.update(name for body in bodies for inner in body.node for name in inner.output)
+    read = [*node.input, *(name for body in bodies for inner in body.node for name in inner.input)]
+    read += [value.name for body in bodies for value in body.output]
+    return [name for name in dict.fromkeys(read) if name and name not in own]
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, which converters to float16 do not. A circle stays as it is."""
+    for body in reversed(list(graphs_in(graph))):
+        makers = {name: index for index, node in enumerate(body.node) for name in node.output}
+        needs = [[makers[name] for name in reads_of(node) if name in makers] for node in body.node]
+        if all(need < index for index, own in enumerate(needs) for need in own):
+            continue
+        with contextlib.suppress(graphlib.CycleError):
+            sorter, order, ready = graphlib.TopologicalSorter(dict(enumerate(needs))), [], list[int]()
+            sorter.prepare()
+            while sorter.is_active():
+                # The earliest that is ready comes next, which keeps the order of the model's code.
+                for index in sorter.get_ready():
+                    heapq.heappush(ready, index)
+                order.append(heapq.heappop(ready))
+                sorter.done(order[-1])
+            set_nodes(body, [body.node[index] for index in order])
+
+
+def cast_interface(graph: onnx.GraphProto, types: Mapping[str, int]) -> None:
+    """Give these inputs and outputs other element types, with a Cast where that is a change."""
+    inputs = {value.name for value in graph.input}
+    values = [value for value in (*graph.input, *graph.output) if value.type.HasField("tensor_type")]
+    was = {value.name: value.type.tensor_type.elem_type for value in values}
+    changed = [
+        (value, value.name) for value in values if types.get(value.name) not in (None, was[value.name])
+    ]
+    taken, inner = names_in(graph), {name: name for _, name in changed}
+    while not taken.isdisjoint(inner.values()):
+        inner = {name: f"{own}/uncast" for name, own in inner.items()}
+    rename(graph, inner)
+    for value, name in changed:
+        value.name, value.type.tensor_type.elem_type = name, types[name]
+    first = [cast_node(name, inner[name], was[name]) for name in inner if name in inputs]
+    last = [cast_node(inner[name], name, types[name]) for name in inner if name not in inputs]
+    if inner:
+        set_nodes(graph, [*first, *graph.node, *last])
+
+
+def cast_node(source: str, result: str, to: int) -> onnx.NodeProto:
+    return onnx.helper.make_node("Cast", [source], [result], to=to)
 
 
 def copy_metadata(model: onnx.ModelProto, original: onnx.ModelProto) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -13,10 +12,12 @@ import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
 from everyshape.protocol.noise import NOISE_PERIOD, noise_table
+from everyshape.protocol.reference import CoarseRounding
 from everyshape.protocol.tensor import EPSILON
 from everyshape.worker.errors import library_call
 from everyshape.worker.graph_facts import NORMAL_OR_UNIFORM, inline_functions
-from everyshape.worker.graph_files import graphs_in, parts_of, set_nodes
+from everyshape.worker.graph_files import graphs_in, parts_of, set_nodes, sort_nodes
+from everyshape.worker.graph_types import element_types
 
 _FLOATS: dict[int, str] = {
     TensorProto.FLOAT: "float32",
@@ -52,6 +53,7 @@ _ADDING = (
     "Resize",
     "Attention",
 )
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum", "Attention", "LSTM", "GRU")
 _OPAQUE = ("LSTM", "GRU", "RNN", "DFT", "STFT", "GridSample", "If", "Loop", "Scan")
 # In steps of the result's own precision. The number of terms is not known here, so a long sum's is taken.
 _APPROXIMATION_STEPS, _SUM_STEPS = 2, 8
@@ -86,7 +88,8 @@ def fix_randomness(model: onnx.ModelProto) -> onnx.ModelProto:
     """Give each node that draws normal or uniform numbers the ones that the model is given too."""
     if model.functions and _count_draws(parts_of(model)) > _count_draws(graphs_in(model.graph)):
         model = _inlined(model)  # Each call of a function needs a pattern of its own.
-    types, count = _element_types(model), itertools.count()
+    sort_nodes(model.graph)
+    types, count = element_types(model), itertools.count()
     for graph in reversed(list(graphs_in(model.graph))):
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
@@ -109,12 +112,13 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     return inlined
 
 
-def add_jitter(model: onnx.ModelProto) -> None:
+def add_jitter(model: onnx.ModelProto, coarse: CoarseRounding | None = None) -> None:
     """Add noise after each top-level node that rounds float data. A branch, loop or function counts as one node.
 
     Arithmetic on sizes and masks gets none, since it is exact in every runtime.
     """
-    graph, types, constants = model.graph, _element_types(model), _constant_types(model.graph)
+    sort_nodes(model.graph)
+    graph, types, constants = model.graph, element_types(model), _constant_types(model.graph)
     fed = {value.name for value in graph.input} - constants.keys()
     rounded = {name for name in fed if types.get(name) in _FLOATS}
     outputs, nodes = {value.name for value in graph.output}, list[onnx.NodeProto]()
@@ -130,9 +134,13 @@ def add_jitter(model: onnx.ModelProto) -> None:
             if name and types.get(name, TensorProto.FLOAT) in _FLOATS:
                 rounded.add(name)
             # A graph output always gets noise, which stands for the nodes whose types could not be inferred.
-            if types.get(name) in _FLOATS and (adds or name in outputs or _rounds(node.op_type)):
+            is_moved = adds or name in outputs or _rounds(node.op_type)
+            if coarse:
+                is_product = any(part in node.op_type for part in _PRODUCTS)
+                is_moved = is_product if coarse.is_quantised else adds or _rounds(node.op_type)
+            if types.get(name) in _FLOATS and is_moved:
                 node.output[index] = f"{name}/exact"
-                nodes += _jittered(name, node.op_type, types[name], adds, seed=len(nodes))
+                nodes += _jittered(name, node.op_type, types[name], adds, len(nodes), coarse)
     set_nodes(graph, nodes)
 
 
@@ -150,14 +158,20 @@ def _rounds(operator: str) -> bool:
     return operator in (*_ROUND_ONCE, *_APPROXIMATE, *_NEAR_ONE_INSIDE)
 
 
-def _jittered(name: str, operator: str, element_type: int, adds: bool, seed: int) -> list[onnx.NodeProto]:
+def _jittered(
+    name: str, operator: str, element_type: int, adds: bool, seed: int, coarse: CoarseRounding | None
+) -> list[onnx.NodeProto]:
     make, epsilon = _Builder(f"{name}/jitter"), EPSILON[_FLOATS[element_type]]
     wide = TensorProto.DOUBLE if element_type == TensorProto.DOUBLE else TensorProto.FLOAT
     exact = make("Cast", f"{name}/exact", to=wide)
     size = make("Abs", make("Cast", exact, to=TensorProto.FLOAT))
     size = make("Where", make("Less", size, make.constant(_LARGEST_MOVED)), size, make.constant(0))
     steps = 1 if operator in _ROUND_ONCE else _APPROXIMATION_STEPS
-    if adds:
+    if coarse:
+        steps, epsilon = 1, coarse.share
+        if coarse.is_quantised:
+            size = make("Expand", make("ReduceMax", size, keepdims=0), make("Shape", size))
+    elif adds:
         # A mask of -1e9 must not set the scale, so the mean is that of the logarithms.
         logarithms = make("Log", make("Add", size, make.constant(_SMALLEST_SIZE)))
         size = make("Add", size, make("Exp", make("ReduceMean", logarithms, keepdims=0)))
@@ -183,10 +197,3 @@ def _pattern(node: onnx.NodeProto, types: dict[str, int], number: int) -> list[o
     like = types.get(node.input[0]) if node.input else None
     make("Cast", drawn, to=given.get("dtype") or like or TensorProto.FLOAT)
     return make.ending_in(node.output[0])
-
-
-def _element_types(model: onnx.ModelProto) -> dict[str, int]:
-    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
-        model = onnx.shape_inference.infer_shapes(model)
-    values = (v for graph in graphs_in(model.graph) for v in [*graph.input, *graph.value_info, *graph.output])
-    return {value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)}

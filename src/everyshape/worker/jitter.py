@@ -19,7 +19,7 @@ from everyshape.protocol.reference import Perturbation, Rerun
 from everyshape.protocol.tensor import EPSILON, Tensor, Tensors
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
-from everyshape.worker.rounding import Rounding, epsilon_of, is_exact
+from everyshape.worker.rounding import Rounding, epsilon_of, is_exact, largest
 
 # Noise is a slice of one pool of random numbers, which starts at one of this many offsets.
 _POOL_SIZE = 1 << 18
@@ -56,9 +56,12 @@ class Jitter:
         self.strength, self._rng = perturbation.strength, np.random.default_rng(perturbation.seed)
         self.ties, self.can_jump = TieBreaker(self._rng, preferred, side), False
         self._weights, self._moves, self._is_wide = weights, side is None, perturbation.is_wide
-        self._one_pass = one_pass
+        self._one_pass, self._coarse = one_pass, perturbation.coarse
         self._moved: set[int] = set()
         self._picked: dict[int, torch.Tensor] = {}
+
+    def note_moved(self, tensors: Sequence[torch.Tensor]) -> None:
+        self._moved.update(storage_address(tensor) for tensor in tensors if operators.is_float(tensor))
 
     def note_use(self, tensors: Sequence[torch.Tensor]) -> None:
         """Record that these tensors are read by an operator, or returned."""
@@ -76,7 +79,8 @@ class Jitter:
             result = self.ties(operator, arguments, keywords, reads_moved)
             self.can_jump |= self.ties.sorts
         elif self._moves and operators.rounds(operator, arguments, keywords):
-            result, reads_moved = self._rounded(operator, arguments, keywords), True
+            rounded = self._coarsely_rounded if self._coarse else self._rounded
+            result, reads_moved = rounded(operator, arguments, keywords), True
         else:
             result = calls_torch(operator.function, *arguments, **keywords)
         for tensor in operators.tensors_in(result) if reads_moved else ():
@@ -112,6 +116,20 @@ class Jitter:
                 # A probability stays above zero: a runtime that flushes it to zero is wrong, as its logarithm shows.
                 moved = moved.abs().clamp(max=1 if name == "sigmoid" else math.inf)
             tensor.copy_(moved)
+        return result
+
+    def _coarsely_rounded(
+        self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        assert self._coarse is not None
+        result, (share, is_quantised) = calls_torch(operator.function, *arguments, **keywords), self._coarse
+        for tensor in (t for t in operators.tensors_in(result) if operators.is_float(t) and t.numel()):
+            if not is_quantised:
+                tensor.copy_(
+                    self._move(tensor, share, keep_exact=operator.name in operators.BASIC | operators.RANGES)
+                )
+            elif operators.is_product(operator.name):
+                tensor.copy_(self._move(tensor, 0, share * largest(tensor)))
         return result
 
     def _operands_to_move(self, name: str, given: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -59,7 +59,7 @@ class Rounding:
         relative = _relative(result, self._walk)
         absolute: Any = None
         if name in operators.RANGES:
-            absolute = epsilon * _largest(result) * _random_walk(result.numel()) * ~is_exact(result)
+            absolute = epsilon * largest(result) * _random_walk(result.numel()) * ~is_exact(result)
         elif name in operators.NEAR_ONE_INSIDE:
             # The logarithm of a sum turns its relative error into an absolute one.
             relative, absolute = epsilon, relative
@@ -84,11 +84,11 @@ class Rounding:
             return epsilon * (x.abs().clamp(min=1) if x.shape == result.shape else 1)
         if name.startswith(operators.RESAMPLING):
             # Its coordinates round, and by more the farther they are from the origin.
-            return epsilon * _largest(x) * (_KERNEL_STEPS + max(x.shape[2:], default=1) / 2)
+            return epsilon * largest(x) * (_KERNEL_STEPS + max(x.shape[2:], default=1) / 2)
         if name.startswith(operators.FOURIER):
             # A graph transforms one axis after another.
             passes = len(self._dims(x)) if name.startswith("fft_") else 1
-            return epsilon * _largest(result) * passes * (_KERNEL_STEPS + max(*x.shape, *result.shape) / 4)
+            return epsilon * largest(result) * passes * (_KERNEL_STEPS + max(*x.shape, *result.shape) / 4)
         if name in operators.CENTRING and self._terms > 1 and x.shape == result.shape:
             # An error in the mean moves every element, also one that comes out near zero.
             return min(epsilon, _FLOAT32_EPSILON) * result.abs().nan_to_num(0, 0, 0).float().mean() / 2
@@ -174,7 +174,7 @@ def _relative(tensor: torch.Tensor, walk: float) -> float:
     return max(epsilon_of(tensor), walk * min(epsilon_of(tensor), _FLOAT32_EPSILON))
 
 
-def _largest(tensor: torch.Tensor) -> float:
+def largest(tensor: torch.Tensor) -> float:
     return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
 
 

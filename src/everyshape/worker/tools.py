@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import math
 import os
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import onnx
 
 from everyshape.protocol.errors import Unavailable
 from everyshape.worker.errors import library_call, root_cause
-from everyshape.worker.graph_files import LARGEST_FILE_BYTES, tensors_of
+from everyshape.worker.graph_files import is_too_large, save_whole
 
 
 class Service:
@@ -33,7 +32,7 @@ def run_onnxslim(path: str, to: str) -> None:
 
     with library_call():
         model = onnxslim.slim(onnx.load(path))
-    _save(model, to)
+    save_whole(model, to)
 
 
 def run_onnxsim(path: str, to: str) -> None:
@@ -41,7 +40,7 @@ def run_onnxsim(path: str, to: str) -> None:
 
     with library_call():
         model, _ = onnxsim.simplify(onnx.load(path))
-    _save(model, to)
+    save_whole(model, to)
 
 
 def run_onnxscript(path: str, to: str) -> None:
@@ -49,7 +48,7 @@ def run_onnxscript(path: str, to: str) -> None:
 
     with library_call():
         model = onnxscript.optimizer.optimize(onnx.load(path))
-    _save(model, to)
+    save_whole(model, to)
 
 
 def fuse_transformers(path: str, to: str) -> None:
@@ -58,7 +57,7 @@ def fuse_transformers(path: str, to: str) -> None:
     with library_call():
         fused = optimizer.optimize_model(path)
         fused.topological_sort()
-    _save(fused.model, to)
+    save_whole(fused.model, to)
 
 
 def convert_to_float16(path: str, to: str) -> None:
@@ -67,33 +66,19 @@ def convert_to_float16(path: str, to: str) -> None:
     with library_call():
         model = onnx.load(path, load_external_data=False)
         # The converter would infer shapes with the weights loaded, which takes them through one protobuf.
-        if is_large := _is_large(model):
+        if is_large := is_too_large(model):
             model = onnx.shape_inference.infer_shapes(model)
         onnx.load_external_data_for_model(model, str(Path(path).parent))
         model = float16.convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=is_large)
         halved = onnx_model.OnnxModel(model)
         halved.topological_sort()  # The converter puts its casts last.
-    _save(halved.model, to)
+    save_whole(halved.model, to)
 
 
 def quantize_to_int8(path: str, to: str) -> None:
     from onnxruntime import quantization
 
     model = onnx.load(path)
-    is_large = _is_large(model)
+    is_large = is_too_large(model)
     with library_call():
         quantization.quantize_dynamic(model, to, use_external_data_format=is_large)
-
-
-def _save(model: onnx.ModelProto, to: str) -> None:
-    is_large, data = _is_large(model), f"{Path(to).name}.data"
-    with library_call():
-        onnx.save(model, to, save_as_external_data=is_large, location=data, convert_attribute=True)
-
-
-def _is_large(model: onnx.ModelProto) -> bool:
-    """Counted from the shapes, so the weights need not be loaded. protobuf cannot measure a tensor above 2 GiB."""
-    tensors = tensors_of(model)
-    width = onnx.helper.tensor_dtype_to_np_dtype
-    sizes = (math.prod(each.dims) * width(each.data_type).itemsize for each in tensors if each.data_type)
-    return sum(sizes) > LARGEST_FILE_BYTES

@@ -187,6 +187,15 @@ class GraphAfterTool(Graph):
     def before_tools(self) -> Graph:
         return self.before.before_tools
 
+    @property
+    def narrowing_tool(self) -> Tool:
+        """The one that gave the graph its precision."""
+        before = self.before
+        is_earlier = (
+            isinstance(before, GraphAfterTool) and before.described.precision == self.described.precision
+        )
+        return before.narrowing_tool if is_earlier and isinstance(before, GraphAfterTool) else self.tool
+
     def make(self) -> None:
         workspace, before, tool = self.workspace, self.before, self.tool
         assert before.artifact is not None

@@ -44,7 +44,7 @@ class Reference(contextlib.AbstractContextManager["Reference"]):
     """
 
     # Whether all inputs give the same answer twice if one does, as a graph's do.
-    is_repeatable = False
+    repeats_if_once = False
 
     def __init__(self, workspace: Workspace, cell: Cell) -> None:
         self.workspace, self.cell = workspace, cell

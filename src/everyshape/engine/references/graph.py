@@ -17,6 +17,7 @@ from everyshape.protocol.dry_run import transfer_work
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import (
+    CoarseRounding,
     DataReport,
     Fingerprint,
     Lookup,
@@ -35,9 +36,23 @@ from everyshape.spec.names import as_path
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES
 
-_SIZED_BY_DATA = frozenset({"NonZero", "NonMaxSuppression", "Unique", "Compress", "Ceil"})
 # After these a tie gives quite another value. Beside a threshold, the movement that the jitter shows will serve.
 _CHOOSING = frozenset({"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Unique"})
+_THRESHOLDS = frozenset(
+    {
+        "Less",
+        "LessOrEqual",
+        "Greater",
+        "GreaterOrEqual",
+        "Equal",
+        "Floor",
+        "Ceil",
+        "Round",
+        "Sign",
+        "Mod",
+        "Cast",
+    }
+)
 # The samples of a signal that count as equally noisy.
 _NEIGHBOURS = 32
 # The floats of a sound or an image that it makes, which cost about as much as one token that it reads.
@@ -71,7 +86,7 @@ class GraphReference(Reference):
     Where it is the graph that is checked, its errors put no input outside the domain: it then answers with no outputs.
     """
 
-    is_repeatable = True
+    repeats_if_once = True
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
@@ -87,7 +102,7 @@ class GraphReference(Reference):
     def open(self) -> ModelFacts:
         self._resources = contextlib.ExitStack()
         self._workers: dict[Path, Worker[RuntimeService]] = {}
-        self._jittered: Path | None = None
+        self._jittered: dict[CoarseRounding | None, Path] = {}
         self._latest: tuple[Tensors | None, Tensors | LibraryError | None] = None, None
         self.artifact = describe_file(self.workspace, Path(self._source.path))
         folder = self.workspace.new_folder()
@@ -125,15 +140,19 @@ class GraphReference(Reference):
         preferred: Sequence[Tensor],
         one_pass: bool = False,
     ) -> list[Rerun]:
-        if self._jittered is None:
-            self._jittered = self._path.with_name(f"jittered-{self._path.name}")
-            self.workspace.graphs.jitter(str(self._path), str(self._jittered))
+        coarse = perturbations[0].coarse
+        if coarse not in self._jittered:
+            self._jittered[coarse] = self._path.with_name(f"jittered-{len(self._jittered)}-{self._path.name}")
+            self.workspace.graphs.jitter(str(self._path), str(self._jittered[coarse]), coarse)
         can_jump = not _CHOOSING.isdisjoint(self.artifact.operators)
         replies = [
             r
-            for r in self._run(self._jittered, [inputs] * len(perturbations))
+            for r in self._run(self._jittered[coarse], [inputs] * len(perturbations))
             if not isinstance(r, LibraryError)
         ]
+        if coarse:
+            can_jump |= not _THRESHOLDS.isdisjoint(self.artifact.operators)
+            return [Rerun(reply, can_jump, False) for reply in replies]
         signals = [name for name in self.artifact.outputs if self._is_signal(name)]
         if signals and not can_jump and self._latest[0] is not inputs:
             self.run([inputs])
@@ -151,7 +170,7 @@ class GraphReference(Reference):
         sources = {
             name: frozenset(map(self._paths.__getitem__, own)) for name, own in self.artifact.sources.items()
         }
-        return DataReport({}, lookups, 0, not _SIZED_BY_DATA.isdisjoint(self.artifact.operators), sources)
+        return DataReport({}, lookups, 0, self.artifact.is_sized_by_data, sources)
 
     def measure(self, inputs: Tensors) -> Measure | None:
         (outputs,) = self._run(self._path, [inputs])

@@ -9,7 +9,7 @@ import inspect
 import os
 import shutil
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,8 +50,8 @@ class _Failed(NamedTuple):
 class Recorder:
     """The wrappers of the exporters, and of what turns a model into something else that they take."""
 
-    def __init__(self, folder: Path, backups: Backups | None) -> None:
-        self.count = 0
+    def __init__(self, folder: Path, backups: Backups | None, stand_ins: Mapping[int, str]) -> None:
+        self.count, self._stand_ins = 0, stand_ins
         # The error of the latest export.
         self.failure: Exception | None = None
         self._folder, self._backups, self._journal = folder, backups, Journal(folder)
@@ -163,7 +163,8 @@ class Recorder:
         before, self.failure = _files_beside(file), None
         try:
             with self._journal.paused():
-                result = call()
+                stand_in = self._stand_ins.get(self.count)
+                result = _give(Path(stand_in), request, file) if stand_in else call()
         except Exception as error:
             self.failure = error
             self._failed.append(_Failed(self.count, model.module, _identity(model.module), file))
@@ -209,8 +210,22 @@ class Recorder:
         return GivenModel(module, args, kwargs, None, copy)
 
     def _write(self, folder: Path, record: ExportRecord) -> None:
-        (folder / RECORD).write_bytes(dumps(record))
+        (folder / RECORD).write_bytes(dumps(dataclasses.replace(record, number=self.count)))
         self.count += 1
+
+
+def _give(graph: Path, request: ExportRequest, file: Path | None) -> Any:
+    """Do with a graph, and the data in its folder, what the exporter would have done with its own."""
+    if hasattr(request.target, "write"):
+        request.target.write(graph.read_bytes())
+    elif file:
+        for part in filter(Path.is_file, graph.parent.iterdir()):
+            shutil.copyfile(part, file.with_name(part.name))
+    if not (request.is_dynamo or is_program(request.model)):
+        return None
+    from onnxscript import ir
+
+    return torch.onnx.ONNXProgram(ir.load(graph), None)
 
 
 def _is_retry(failed: _Failed, module: torch.nn.Module, file: Path | None) -> bool:

@@ -297,6 +297,7 @@ class Service:
         side = perturbation.tie_side if self._has_sorts else None
         jitter = Jitter(perturbation, self._weights, () if side else preferred, side, one_pass)
         leaves = self.model.leaves(inputs)
+        jitter.note_moved(leaves if perturbation.coarse else ())
         with self._restoring(), contextlib.suppress(LibraryError):
             with intercepting(jitter):
                 outputs = self.compute(leaves, self.model.module)
