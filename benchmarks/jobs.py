@@ -1,6 +1,6 @@
-"""`check` on real exports whose inputs have a structure, each with no flag. Leave the machine otherwise idle.
+"""`check` and `fix` on real exports, each with no flag. Leave the machine otherwise idle.
 
-Each job runs in a folder of its own under --keep, where confirm_jobs.py then finds its files.
+Each job runs in a folder of its own under --keep, where confirm_jobs.py or confirm_narrow.py then finds its files.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 OPTIMUM = "optimum_export.py -- {} {}-with-past"
-# What follows `everyshape check`.
+# What follows `everyshape check`, or `fix` where it has an `--out`.
 JOBS = {
     "distilgpt2": OPTIMUM.format("distilbert/distilgpt2", "text-generation"),
     "t5-small": OPTIMUM.format("google-t5/t5-small", "text2text-generation"),
@@ -25,16 +25,24 @@ JOBS = {
     "unet": "unet.py",
     "torch_geometric": "graph_network.py",
     "stable-baselines3": "policy.py",
+    "minilm-float16": "minilm.py",
+    "resnet-float16": "resnet.py",
+    "whisper-float16": "whisper_encoder.py",
+    "flan-t5-float16": "flan_t5.py",
+    "minilm-int8": "model.onnx --against float32.onnx",
+    "flan-t5-repair": "--out fixed.onnx flan_t5.py",
+    "planted-repair": "--out fixed.onnx minilm.py -- --planted",
 }
 # The scripts that fetch a published file.
-FETCHING = {"silero-vad": "vad.py", "piper": "voice.py"}
+FETCHING = {"silero-vad": "vad.py", "piper": "voice.py", "minilm-int8": "published_int8.py"}
 
 
 def run(name: str, folder: Path) -> None:
     shutil.copytree(HERE / "jobs", folder, dirs_exist_ok=True)
     if name in FETCHING:
         subprocess.run([sys.executable, FETCHING[name]], cwd=folder, check=True)
-    command = [sys.executable, "-m", "everyshape", "check", "--json", "result.json", *JOBS[name].split()]
+    verb = "fix" if "--out" in JOBS[name] else "check"
+    command = [sys.executable, "-m", "everyshape", verb, "--json", "result.json", *JOBS[name].split()]
     started = time.perf_counter()
     with (folder / "log").open("w") as log:
         code = subprocess.run(command, cwd=folder, stdout=log, stderr=log, check=False).returncode
@@ -44,6 +52,10 @@ def run(name: str, folder: Path) -> None:
             f"  {result['case']}: {result['status']} {result['condition'] or result['message'] or ''}",
             flush=True,
         )
+        for figures in filter(
+            None, (result["precision"], result["repair"] and result["repair"].get("narrow"))
+        ):
+            print("   ", {key: len(value) if key == "kept" else value for key, value in figures.items()})
 
 
 def main() -> None:

@@ -139,6 +139,7 @@ class _Judging:
         self._expected, self._ties = reference.outputs, 0
         self._reruns = Reruns(reference.rounded_as(LIMITS[rule.precision].rounding), ())
         self._most = min(_RERUNS if expects_ties else _HASTY_RERUNS, reference.affordable_reruns)
+        self._is_hasty = reference.is_costly and not expects_ties
         self._is_cut_short = expects_ties and self._most < _RERUNS
 
     def rows(self) -> Comparison | None:
@@ -180,6 +181,8 @@ class _Judging:
         if gross := next((each.fault for each in outputs if each.fault and each.is_sure), None):
             return gross
         doubted, can_jump, is_misshapen = [each for each in outputs if each.fault], False, False
+        if self._is_hasty and (gross := next((each.fault for each in doubted if each.is_widespread()), None)):
+            return gross
         waiting = doubted
         for count, rerun in enumerate(itertools.islice(self._reruns if doubted else (), self._most), 1):
             can_jump |= rerun.can_jump
@@ -198,9 +201,9 @@ class _Judging:
                 return self._unexplained(waiting[0].fault, can_jump)
         for each in (each for each in doubted if each.fault and each.is_widespread()):
             assert each.fault is not None
-            if self._is_float32s(each.name):
-                return Comparison("untried", f"float32's own rounding moves {output_label(each.name)} as far")
-            return _recurring(each.fault, _IF_WIDESPREAD)
+            return dataclasses.replace(
+                each.fault, recurrences=_IF_WIDESPREAD, may_be_float32s=self._is_float32s(each.name)
+            )
         self.closeness = sum((each.closeness() for each in outputs), Closeness())
         return Comparison("agree", ties=self._ties + sum(each.ties() for each in doubted))
 
@@ -227,6 +230,7 @@ class _Judging:
         return not at_first
 
     def _is_float32s(self, name: str) -> bool:
+        """Whether the rounding of float32 could move an output as far."""
         output = self._output(name)
         assert isinstance(output, _Floats)
         reruns = itertools.islice(self._reference.reruns(()), min(self._most, MARGIN))

@@ -79,6 +79,8 @@ class Comparison:
     slight: bool = False
     # How many other draws at the same shape must differ too, for this to be more than a tie or an unlucky value.
     recurrences: int = 0
+    # Whether the model is so ill-conditioned here that the same graph in float32 may be as far off.
+    may_be_float32s: bool = False
 
 
 class Reruns:

@@ -1,6 +1,5 @@
 """Experiments on a narrow graph with some of its nodes back in float32, which show where its rounding does harm."""
 
-import collections
 import contextlib
 import dataclasses
 from collections.abc import Sequence
@@ -139,11 +138,8 @@ class Mixer(contextlib.AbstractContextManager["Mixer"]):
                 )
                 traced = [(node.names[0], node.place) for node in listed]
         # A wrapper puts its own name before those of the nodes.
-        by_ending = collections.defaultdict[str, list[Place]](list)
-        for name, place in traced:
-            by_ending[name].append(place)
-            by_ending[name[name.find("/", 1) :]] += [place] if name.count("/") > 1 else []
-        found = (next(iter(by_ending[node.name]), node.place) for node in nodes)
+        by_name = {**{name[name.find("/", 1) :]: place for name, place in traced}, **dict(traced)}
+        found = (by_name.get(node.name, node.place) for node in nodes)
         return [
             node.place
             if node.place.line or place.node != node.place.node

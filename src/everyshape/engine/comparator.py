@@ -129,7 +129,13 @@ class Comparator:
         found, closeness = self._compare_values(got, answer, expects_ties)
         if found.verdict == "differ":
             details = found.output, found.error, found.allowed, found.aspect, found.slight
-            return Outcome("mismatch", found.message, *details, recurrences=found.recurrences)
+            return Outcome(
+                "mismatch",
+                found.message,
+                *details,
+                recurrences=found.recurrences,
+                may_be_float32s=found.may_be_float32s,
+            )
         if not answer.has_numbers():
             return Outcome("untried", f"{answer.name} gives only NaN")
         # Shapes alone are informative enough where nothing else is claimed.

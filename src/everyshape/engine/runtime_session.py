@@ -12,7 +12,7 @@ from typing import TypeVar
 from everyshape.compare.precision import REDRAWS
 from everyshape.engine.answers import SMALL_BYTES, Answer, Awaited
 from everyshape.engine.binding import Binding
-from everyshape.engine.comparator import Comparisons
+from everyshape.engine.comparator import Comparator, Comparisons
 from everyshape.engine.dims import broken_declaration
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.references.base import ReferenceLost
@@ -24,6 +24,7 @@ from everyshape.protocol.tensor import Tensor, Tensors
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import ALL_INPUTS, is_beyond, origin
 from everyshape.search.trials import MOST_OFFERED, Outcome
+from everyshape.spec.trees import output_label
 from everyshape.stacks.catalog import Runtime
 
 # Each crash costs a new worker: a fork for most runtimes, and many seconds for those that are slow to start.
@@ -68,6 +69,8 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
         self.transient = False
         # The same graph with other rounding, which each input that passes here goes through too.
         self.second: RuntimeSession | None = None
+        # Gives the same graph in float32, where it has 16-bit floats.
+        self.widened: Callable[[], RuntimeSession] | None = None
         self._loadable = str(path) if path else graph.loadable()
         self._until, self._options = until, options
         self._worker: Worker[RuntimeService] | None = None
@@ -278,6 +281,10 @@ class Prober:
     ) -> Outcome:
         """A narrow graph's difference may be a tie or an unlucky value, and must then show at other draws too."""
         outcome = comparisons(session.binding.arrange(got, answer.outputs), answer)
+        if outcome.may_be_float32s and self._fails_in_float32(comparisons.comparator, answer):
+            return Outcome(
+                "untried", f"float32's own rounding moves {output_label(str(outcome.output))} as far"
+            )
         probe, needed = answer.probe, outcome.recurrences
         is_drawn = ALL_INPUTS not in dict(probe.values)
         if not needed or (not is_drawn and needed < REDRAWS):
@@ -298,6 +305,15 @@ class Prober:
                 break
         comparisons.may_hurry = False
         return Outcome("untried", "it differs at one draw alone, as rounding beside a tie or a pole makes it")
+
+    def _fails_in_float32(self, comparator: Comparator, answer: Answer) -> bool:
+        with contextlib.suppress(LibraryError, WorkerLost):
+            for got in self.session.widened().run([answer]) if self.session.widened else ():
+                if not isinstance(got, LibraryError):
+                    return comparator.compare(
+                        self.session.binding.arrange(got, answer.outputs), answer, False
+                    ).failed
+        return True
 
     def _outcome(self, got: GraphOutputs | LibraryError, answer: Answer) -> Outcome:
         session, artifact = self.session, self._graph.artifact

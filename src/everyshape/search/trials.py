@@ -64,8 +64,9 @@ class Outcome:
     is_too_large: bool = False
     # How near a graph of reduced precision came, as a `compare.closeness.Closeness`.
     closeness: Any = None
-    # How many other draws at the same shape must fail too before this mismatch stands.
+    # What is left to rule out before a narrow graph's mismatch stands, as in a `compare.rule.Comparison`.
     recurrences: int = 0
+    may_be_float32s: bool = False
     # Whether it is of the second run, which rounds as the graph will where it is served.
     is_second: bool = False
 

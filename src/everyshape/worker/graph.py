@@ -67,11 +67,11 @@ class Service:
         add_jitter(model, coarse)
         Path(to).write_bytes(model.SerializeToString())
 
-    def write_as_typed(self, path: str, to: str) -> None:
-        """Write to `to` a graph in which each node's result is rounded to its type. External data stays where it is."""
+    def write_as_typed(self, path: str, to: str, rounds: bool) -> None:
+        """Write to `to` what `graph_types.as_typed` makes of a graph. External data stays where it is."""
         model = load_without_data(path)
         with library_call():
-            Path(to).write_bytes(as_typed(model).SerializeToString())
+            Path(to).write_bytes(as_typed(model, rounds).SerializeToString())
 
     def save(self, path: str, to: str, like: str | None = None) -> None:
         """Write a graph to `to` with its weights inside, or where they are too large, in `to` + ".data".

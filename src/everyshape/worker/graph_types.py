@@ -104,28 +104,29 @@ def _without_shape(declared: onnx.TypeProto) -> onnx.TypeProto:
 def widened(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same nodes and weights, computed in float32 throughout."""
     model = flattened(model)
-    _widen(model, {})
+    _widen(model, element_types(model), rounds=False)
     return model
 
 
-def as_typed(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A graph with the same inputs and outputs, in which each node computes in float32 and then rounds to its type.
+def as_typed(model: onnx.ModelProto, rounds: bool = True) -> onnx.ModelProto:
+    """A graph with the same inputs and outputs, in which each node computes in float32 and then `rounds` to its type.
 
     That is what 16-bit kernels do. onnxruntime's CPU provider leaves out the rounding between most nodes.
     """
     model = flattened(model)
-    halves = {name: kind for name, kind in element_types(model).items() if kind in HALVES}
+    types = element_types(model)
+    halves = {name: kind for name, kind in types.items() if kind in HALVES}
     outer = {
         value.name: halves[value.name]
         for value in (*model.graph.input, *model.graph.output)
         if value.name in halves
     }
-    _widen(model, halves)
+    _widen(model, types, rounds)
     cast_interface(model.graph, outer)
     return model
 
 
-def _widen(model: onnx.ModelProto, rounded: Mapping[str, int]) -> None:
+def _widen(model: onnx.ModelProto, types: Mapping[str, int], rounds: bool) -> None:
     for graph in reversed(list(graphs_in(model.graph))):
         # Weights stay as they are stored, and the runtime folds their casts.
         weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type in HALVES}
@@ -137,7 +138,7 @@ def _widen(model: onnx.ModelProto, rounded: Mapping[str, int]) -> None:
             if not value.name.endswith("/stored"):
                 _widen_type(value.type)
         for node in graph.node:
-            nodes += _widened_node(node, rounded)
+            nodes += _widened_node(node, types, rounds)
         set_nodes(graph, nodes)
 
 
@@ -148,8 +149,16 @@ def _widen_type(declared: onnx.TypeProto) -> None:
         declared.tensor_type.elem_type = TensorProto.FLOAT
 
 
-def _widened_node(node: onnx.NodeProto, rounded: Mapping[str, int]) -> list[onnx.NodeProto]:
-    nodes = [node]
+def _widened_node(node: onnx.NodeProto, types: Mapping[str, int], rounds: bool) -> list[onnx.NodeProto]:
+    nodes, is_rounded = [node], rounds and node.op_type not in _PICKING
+    if node.op_type == "Cast" and {types.get(node.input[0]), types.get(node.output[0])} <= {
+        *HALVES,
+        TensorProto.FLOAT,
+    }:
+        # onnxruntime loses a value where it removes a row of casts that do nothing.
+        is_rounded &= types[node.input[0]] != types[node.output[0]]
+        node.op_type = "Identity"
+        del node.attribute[:]
     for attribute in node.attribute:
         if attribute.name in _TYPE_ATTRIBUTES and attribute.i in HALVES:
             attribute.i = TensorProto.FLOAT
@@ -161,12 +170,12 @@ def _widened_node(node: onnx.NodeProto, rounded: Mapping[str, int]) -> list[onnx
                 numpy_helper.from_array(numpy_helper.to_array(attribute.t).astype("float32"))
             )
     for index, name in enumerate(node.output):
-        if name in rounded and node.op_type not in _PICKING:
+        if is_rounded and types.get(name) in HALVES:
             exact, narrow, shape, kept = (f"{name}/{step}" for step in ("exact", "narrow", "shape", "kept"))
             node.output[index] = exact
             # An optimiser may drop two casts in a row. The Reshape between them copies nothing.
             nodes += [
-                cast_node(exact, narrow, rounded[name]),
+                cast_node(exact, narrow, types[name]),
                 helper.make_node("Shape", [narrow], [shape]),
                 helper.make_node("Reshape", [narrow, shape], [kept]),
                 cast_node(kept, name, TensorProto.FLOAT),
