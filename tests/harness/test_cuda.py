@@ -72,6 +72,14 @@ def test_an_error_that_spoils_the_process_counts_for_its_own_shape_alone(run_wit
     assert "fell back to the CPU" in elsewhere.stderr
 
 
+def test_tf32_is_checked_too_and_at_its_own_precision(run_with):
+    near = run_with("TF32 is off by 0.001")
+    assert (near.status, near.precision["kind"]) == ("pass", "TF32")
+    far = run_with("TF32 is off by 0.03")
+    assert (far.status, far.message[:12], far.blame["layer"]) == ("mismatch", "with TF32 on", "runtime")
+    assert "'use_tf32': '1'" in Path(far.reproducer, "reproduce.py").read_text()
+
+
 def test_a_full_gpu_is_the_machines_fault(run_with):
     found = run_with("full at 17")
     assert (found.transient, found.is_firm) == (True, False)

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from everyshape.compare.precision import Closeness, ReducedPrecision
+from everyshape.compare.closeness import Closeness
+from everyshape.compare.precision import ReducedPrecision
 from everyshape.compare.rule import Tolerance
 from everyshape.engine.answers import Answer
 from everyshape.engine.comparator import Comparator
 from everyshape.engine.padding import Padding
 from everyshape.problem import InputSpec
-from everyshape.protocol.reference import ReferenceOutputs
+from everyshape.protocol.reference import ReferenceOutputs, Rerun
 from everyshape.protocol.tensor import Tensor
 from everyshape.search.cost import WorkEstimate
 from everyshape.search.probe import Probe
@@ -57,10 +58,29 @@ def test_agreement_on_nan_alone_is_not_judged_and_a_constant_is_marked():
     assert compare([ROW * 0], {"a": ROW * 0}).constants == (("a", 0.0),)
 
 
-def reduced(got, precision="float16", is_sized_by_data=False):
-    expected = {"y": Tensor.of(WAVE)}
-    rule = ReducedPrecision.of(precision, expected, "eager")
-    return rule.compare([Tensor.of(got)], expected, {}, lambda *_: {}, is_sized_by_data)[0]
+class Steady:
+    """A reference that no rounding moves."""
+
+    name, is_costly, affordable_reruns = "eager", False, 64
+
+    def __init__(self, *reruns):
+        self.outputs, self._reruns = {"y": Tensor.of(WAVE)}, reruns
+
+    def rounded_as(self, coarse):
+        return self
+
+    def reruns(self, preferred):
+        return (Rerun({"y": Tensor.of(array)}, True, False) for array in self._reruns)
+
+    def is_sized_by_data(self):
+        return bool(self._reruns)
+
+
+def reduced(got, precision="float16", reruns=()):
+    reference = Steady(*reruns)
+    return ReducedPrecision.of({"y": precision}, [reference.outputs]).compare(
+        {"y": Tensor.of(got)}, reference, {}
+    )[0]
 
 
 def test_rounding_agrees_and_one_wrong_row_does_not():
@@ -71,16 +91,24 @@ def test_rounding_agrees_and_one_wrong_row_does_not():
     assert reduced(np.where(WAVE > 0.999, np.inf, WAVE)).aspect == "nan"
 
 
-def test_a_shape_that_rounding_may_decide_is_not_judged():
-    assert (reduced(WAVE[:-1]).verdict, reduced(WAVE[:-1], is_sized_by_data=True).verdict) == (
-        "differ",
-        "untried",
-    )
+def test_a_row_may_be_missing_only_where_rounding_takes_it_away_too():
+    assert reduced(WAVE[:-1]).verdict == "differ"
+    assert reduced(WAVE[:-1], reruns=[WAVE] * 12).verdict == "differ"
+    assert reduced(WAVE[:-1], reruns=[WAVE, WAVE[:-1]]).verdict == "agree"
 
 
 def test_a_jump_in_the_error_gives_a_stricter_rule_and_leaves_the_first_as_it_is():
-    rule, usual = ReducedPrecision.of("float16", {}, "eager"), [Closeness(0.0003)] * 8
+    rule, usual = ReducedPrecision({"y": "float16"}, {}), [Closeness(0.0003)] * 8
     assert rule.tightened(usual) is None
-    assert (rule.tightened([*usual, Closeness(0.008)]).limits.whole, rule.limits.whole) == (0.004, 0.01)
+    stricter = rule.tightened([*usual, Closeness(0.008)])
+    assert (stricter.limits_of("y").whole, rule.limits_of("y").whole) == (0.004, 0.01)
     with pytest.raises(dataclasses.FrozenInstanceError):
-        rule.limits = None
+        rule.scales = None
+
+
+@pytest.mark.parametrize(("precision", "same"), [("float16", 30), ("int8", 15)])
+def test_single_labels_are_pooled_over_all_inputs(precision, same):
+    rule = ReducedPrecision({"y": precision}, {})
+    right, wrong = (Closeness(labels={"y": (count, 1)}) for count in (1, 0))
+    assert rule.tightened([right] * 38 + [wrong] * 2) is None
+    assert rule.tightened([right] * same + [wrong] * (40 - same)).agreements == {"y": same / 40}

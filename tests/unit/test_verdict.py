@@ -46,6 +46,7 @@ GAPS = {
     Missing.SILENT_OUTPUT: "pass",
     Missing.IGNORED: "pass",
     Missing.TIES: "pass",
+    Missing.ROUNDING: "pass",
     Missing.EXTREME_VALUES: "pass",
 }
 

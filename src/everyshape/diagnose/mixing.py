@@ -14,6 +14,7 @@ from everyshape.engine.comparator import Comparator, narrow_kinds
 from everyshape.engine.graphs.base import Graph
 from everyshape.engine.graphs.exports import GraphAfterTool
 from everyshape.engine.runtime_session import RuntimeSession
+from everyshape.engine.second_run import UNOPTIMISED
 from everyshape.processes.services import MixingService, RuntimeService
 from everyshape.processes.worker import Worker
 from everyshape.protocol.errors import LibraryError, WorkerLost
@@ -22,8 +23,6 @@ from everyshape.protocol.place import Place
 from everyshape.protocol.runtime import GraphOutputs
 from everyshape.protocol.tensor import Tensor, Tensors, epsilon_of, is_narrower
 from everyshape.sources.graph_file import GraphModel
-from everyshape.spec.runtime_names import DEFAULT_RUNTIME
-from everyshape.stacks.catalog import RUNTIMES
 
 _LARGEST_FLOAT16, _SMALLEST_NORMAL_FLOAT16 = 65504, 2.0**-14
 _INT8_STEPS = 255
@@ -67,7 +66,7 @@ class Mixer(contextlib.AbstractContextManager["Mixer"]):
         """The first few of these answers that the mixed graph does not give."""
         Path(f"{self._path}.data").unlink(missing_ok=True)
         self.worker.service.write_trial(kept, str(self._path))
-        runtime = RUNTIMES[DEFAULT_RUNTIME] if self._graph.described.has_halves else self._experiments.runtime
+        runtime = UNOPTIMISED if self._graph.described.has_halves else self._experiments.runtime
         failed = list[Answer]()
         with RuntimeSession(self._graph, runtime, self.binding(kept), self._path) as session:
             for answer in answers:
@@ -151,11 +150,11 @@ class Mixer(contextlib.AbstractContextManager["Mixer"]):
         def run(runtime: RuntimeService, fed: Tensors) -> GraphOutputs:
             return runtime.run_graph({name: _as_float32(tensor) for name, tensor in fed.items()})
 
-        with RuntimeSession(
-            self._graph, RUNTIMES[DEFAULT_RUNTIME], self.binding(self.everything), self._path
-        ) as session:
+        session = RuntimeSession(self._graph, UNOPTIMISED, self.binding(self.everything), self._path)
+        with session, contextlib.suppress(LibraryError):
             (got,) = session.call_each(run, [answer])
-        return [] if isinstance(got, LibraryError) else got
+            return [] if isinstance(got, LibraryError) else got
+        return []
 
     def _narrowed_interface(self) -> list[str]:
         """The inputs and outputs that are narrower in the graph than in the reference."""

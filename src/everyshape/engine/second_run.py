@@ -14,6 +14,11 @@ from everyshape.protocol.tensor import narrowest
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES, Runtime
 
+# Its optimiser has faults of its own on rows of casts, and could fuse nodes that must round in between.
+UNOPTIMISED = dataclasses.replace(
+    RUNTIMES[DEFAULT_RUNTIME], options={**RUNTIMES[DEFAULT_RUNTIME].options, "optimize": False}
+)
+
 
 class AsTypedGraph(Graph):
     """A graph whose nodes each round their result to its type. It lies beside the `plain` one, and shares its data.
@@ -22,7 +27,7 @@ class AsTypedGraph(Graph):
     """
 
     def __init__(self, plain: Graph, rounds: bool = True) -> None:
-        cell = dataclasses.replace(plain.cell, runtime=RUNTIMES[DEFAULT_RUNTIME], after=())
+        cell = dataclasses.replace(plain.cell, runtime=UNOPTIMISED, after=())
         super().__init__(plain.workspace, cell, plain.answers)
         super().__exit__()
         self._plain, self.path = (

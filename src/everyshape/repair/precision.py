@@ -1,6 +1,5 @@
 """Repair a narrow graph: keep the fewest nodes in float32 that make it pass as typed."""
 
-import contextlib
 import dataclasses
 import itertools
 import pprint
@@ -12,7 +11,7 @@ from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.mixing import Mixer, narrow_comparator
 from everyshape.engine.cell import Cell
 from everyshape.engine.sizing import Sizing
-from everyshape.events import Repairing
+from everyshape.events import Notice, Repairing
 from everyshape.graph_sources import ScriptFile, UserFile
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Kept, WideNode
@@ -44,9 +43,12 @@ def repair_precision(run: CellRun, until: float, keep: Callable[[CellRun], objec
     with Experiments(run, run.graph, run.comparisons, until) as experiments:
         if (comparator := narrow_comparator(experiments)) is None:
             return None
-        with contextlib.suppress(LibraryError, WorkerLost), Mixer(experiments, comparator) as mixer:
-            if not mixer.failures(mixer.everything, [experiments.failing]):
-                return _PrecisionRepair(experiments, mixer).run(keep)
+        try:
+            with Mixer(experiments, comparator) as mixer:
+                if not mixer.failures(mixer.everything, [experiments.failing]):
+                    return _PrecisionRepair(experiments, mixer).run(keep)
+        except (LibraryError, WorkerLost) as failure:
+            run.graph.workspace.emit(Notice(f"no nodes could be kept in float32: {failure}"))
     return None
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import onnx
 import onnx.version_converter
@@ -17,6 +18,7 @@ from everyshape.worker.graph_files import (
     reads_of,
     set_nodes,
     sort_nodes,
+    tensors_of,
 )
 from everyshape.worker.graph_types import HALVES, element_types, flattened, widened
 
@@ -47,104 +49,169 @@ class Graft:
     ) -> None:
         self.mixed = flattened(narrow)
         self.full = widened(narrow) if full is None else _at_opset_of(self.mixed, flattened(full))
-        graph, wide = self.mixed.graph, self.full.graph
+        graph = self.mixed.graph
         if unknown := set(interface) - {value.name for value in (*graph.input, *graph.output)}:
             raise LookupError(f"the graph has no input or output {min(unknown)!r}")
         cast_interface(graph, dict.fromkeys(interface, TensorProto.FLOAT))
-        self._types, self._full_types = element_types(self.mixed), element_types(self.full)
-        self._weights = {tensor.name: tensor for tensor in wide.initializer}
-        self._makers = {name: node for node in wide.node for name in node.output}
-        self._constants = set(self._weights)
-        for node in wide.node:
-            if self._constants.issuperset(reads_of(node)) and "Random" not in node.op_type:
-                self._constants.update(node.output)
-        self._inputs = {value.name for value in graph.input}
-        self._shared = {*self._inputs, *(name for node in graph.node for name in node.output if name)}
-        self._shared -= self._constants
-        self._readers = collections.defaultdict[str, list[onnx.NodeProto]](list)
-        for node in (node for node in graph.node if node.op_type != "Shape"):
-            for name in reads_of(node):
-                self._readers[name].append(node)
+        self.types, self.full_types = element_types(self.mixed), element_types(self.full)
+        self.counts = collections.Counter(
+            node.name for each in graphs_in(self.full.graph) for node in each.node
+        )
+        self._top = _Scope(self, graph, self.full.graph, None)
 
-    def candidates(self) -> dict[str, onnx.NodeProto]:
+    def candidates(self) -> dict[str, Candidate]:
         """The float32 graph's nodes that can be kept, in order, by what `keep` takes for each."""
-        counts = collections.Counter(node.name for node in self.full.graph.node)
-        return {
-            node.name if node.name and counts[node.name] == 1 else node.output[0]: node
-            for node in self.full.graph.node
-            if not self._shared.isdisjoint(node.output) and node.op_type not in ("Shape", "Size")
-            if any(
-                self._full_types.get(name) == TensorProto.FLOAT for name in (*reads_of(node), *node.output)
-            )
-        }
-
-    def weights_of(self, node: onnx.NodeProto) -> int:
-        """The number of weights that keeping a node would widen."""
-        names = [name for each in self._with_sources([node]) for name in reads_of(each)]
-        stored = [self._weights[name] for name in names if name in self._weights]
-        stored += [
-            attribute.t
-            for each in self._with_sources([node])
-            for attribute in each.attribute
-            if attribute.HasField("t")
-        ]
-        return sum(math.prod(tensor.dims) for tensor in stored)
+        return {each.name: each for each in self._top.candidates()}
 
     def keep(self, names: Collection[str]) -> None:
         """Change `mixed`. This can be done once."""
-        known, graph = self.candidates(), self.mixed.graph
-        known.update({node.output[0]: node for node in known.values() if node.output[0] not in known})
-        if unknown := set(names) - known.keys():
+        known = {name for each in self._top.candidates() for name in (each.name, each.node.output[0])}
+        if unknown := set(names) - known:
             raise LookupError(f"the float32 graph has no node {min(unknown)!r} that the narrow one has too")
-        kept = self._with_sources(known[name] for name in names)
-        made = dict.fromkeys(name for node in kept for name in node.output if name)
-        wide, added = {name: _wide(name) for name in made}, []
-        for name in dict.fromkeys(name for node in kept for name in reads_of(node) if name not in made):
-            wide[name] = _wide(name)
-            if name in self._weights:
-                graph.initializer.append(self._weights[name])
-                graph.initializer[-1].name = wide[name]
-            elif name not in self._shared:
-                raise LookupError(f"the narrow graph lacks the float32 graph's input {name!r}")
-            elif self._types.get(source := self._as_read(name)) in HALVES.keys() - {
-                self._full_types.get(name)
-            }:
-                added.append(cast_node(source, wide[name], TensorProto.FLOAT))
-            else:
-                wide[name] = source
-        replaced = dict.fromkeys(name for name in made if name in self._shared)
-        for node in graph.node:
-            node.output[:] = [f"{name}/replaced" if name in replaced else name for name in node.output]
-        added += [self._narrowed(name) for name in replaced]
-        set_nodes(graph, [*graph.node, *(_copied(node, wide) for node in kept), *added])
-        sort_nodes(graph)
-        _drop_unused(graph)
+        self._top.keep(set(names))
+        sort_nodes(self.mixed.graph)
+        for graph in reversed(list(graphs_in(self.mixed.graph))):
+            _drop_unused(graph)
 
-    def _with_sources(self, nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
+
+class Candidate(NamedTuple):
+    """A node of the float32 graph, under its name or else that of its first result."""
+
+    name: str
+    node: onnx.NodeProto
+    scope: _Scope
+
+    @property
+    def weights(self) -> int:
+        """The number of weights that keeping it would widen."""
+        nodes = self.scope.with_sources([self.node])
+        stored = [
+            self.scope.weights[name][0]
+            for each in nodes
+            for name in reads_of(each)
+            if name in self.scope.weights
+        ]
+        stored += tensors_of(onnx.ModelProto(graph=onnx.GraphProto(node=nodes)))
+        return sum(math.prod(tensor.dims) for tensor in stored)
+
+
+class _Scope:
+    """The two graphs, or the same branch or loop of both. The values of the `outer` ones can be read in it."""
+
+    def __init__(
+        self, graft: Graft, narrow: onnx.GraphProto, full: onnx.GraphProto, outer: _Scope | None
+    ) -> None:
+        self._graft, self._narrow, self._full, self._outer = graft, narrow, full, outer
+        # Each weight with the scope that it belongs in.
+        self.weights: dict[str, tuple[TensorProto, _Scope]] = dict(outer.weights) if outer else {}
+        self.weights.update({tensor.name: (tensor, self) for tensor in full.initializer})
+        self.makers: dict[str, onnx.NodeProto] = dict(outer.makers) if outer else {}
+        self.makers.update({name: node for node in full.node for name in node.output})
+        self.constants: set[str] = {*self.weights, *(outer.constants if outer else ())}
+        for node in full.node:
+            if self.constants.issuperset(reads_of(node)) and "Random" not in node.op_type:
+                self.constants.update(node.output)
+        # The values that both graphs compute from their inputs.
+        self.shared: set[str] = {value.name for value in narrow.input} | (outer.shared if outer else set())
+        self.shared = (
+            self.shared | {name for node in narrow.node for name in node.output if name}
+        ) - self.constants
+        # The name under which the mixed graph has each value of the float32 one so far.
+        self.wide: dict[str, str] = {}
+        self._readers = collections.defaultdict[str, list[onnx.NodeProto]](list)
+        for node in (node for node in narrow.node if node.op_type != "Shape"):
+            for name in reads_of(node):
+                self._readers[name].append(node)
+        twins = {key: node for node in narrow.node for key in (node.name, *node.output[:1]) if key}
+        self._inner = {
+            node.output[0]: [
+                _Scope(graft, own.g, each.g, self)
+                for each in node.attribute
+                if each.HasField("g") and (twin := twins.get(node.name) or twins.get(node.output[0]))
+                for own in twin.attribute
+                if own.name == each.name
+            ]
+            for node in full.node
+        }
+
+    def candidates(self) -> Iterator[Candidate]:
+        types, counts = self._graft.full_types, self._graft.counts
+        for node in self._full.node:
+            for scope in self._inner[node.output[0]]:
+                yield from scope.candidates()
+            has_floats = any(types.get(name) == TensorProto.FLOAT for name in (*reads_of(node), *node.output))
+            if (
+                has_floats
+                and not self.shared.isdisjoint(node.output)
+                and node.op_type not in ("Shape", "Size")
+            ):
+                yield Candidate(
+                    node.name if node.name and counts[node.name] == 1 else node.output[0], node, self
+                )
+
+    def keep(self, names: set[str]) -> None:
+        graph, self.wide = self._narrow, dict(self._outer.wide) if self._outer else {}
+        own = (each for each in self.candidates() if each.scope is self)
+        kept = self.with_sources(each.node for each in own if {each.name, each.node.output[0]} & names)
+        made = dict.fromkeys(name for node in kept for name in node.output if name)
+        self.wide.update({name: _wide(name) for name in made})
+        added = [cast for node in kept for name in reads_of(node) for cast in self._provide(name)]
+        for scope in (scope for scopes in self._inner.values() for scope in scopes):
+            scope.keep(names)
+        replaced = [name for name in made if name in self.shared]
+        renamed = {name: f"{name}/replaced" for name in replaced}
+        for node in (node for node in graph.node if not renamed.keys().isdisjoint(node.output)):
+            node.output[:] = [renamed.get(name, name) for name in node.output]
+        added += map(self._narrowed, replaced)
+        set_nodes(graph, [*graph.node, *(_copied(node, self.wide) for node in kept), *added])
+
+    def with_sources(self, nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
         """These, and those that make the constants they read, or values that the converter has fused away."""
-        found, waiting = {}, list(nodes)
+        found, waiting = dict[str, onnx.NodeProto](), list(nodes)
         while waiting:
             if (node := waiting.pop()).output[0] not in found:
                 found[node.output[0]] = node
-                waiting += [
-                    self._makers[name]
-                    for name in reads_of(node)
-                    if name in self._makers and name not in self._shared
-                ]
+                lacking = (
+                    name for name in reads_of(node) if name not in self.shared and name not in self.wide
+                )
+                waiting += [self.makers[name] for name in lacking if name in self.makers]
         return [found[name] for name in sorted(found)]
+
+    def add_weight(self, tensor: TensorProto) -> None:
+        if tensor.name not in self.wide:
+            self.wide[tensor.name] = _wide(tensor.name)
+            self._narrow.initializer.append(tensor)
+            self._narrow.initializer[-1].name = self.wide[tensor.name]
+
+    def _provide(self, name: str) -> list[onnx.NodeProto]:
+        """Make a value readable in float32, and give the Cast that this takes, if any."""
+        if name in self.wide:
+            return []
+        if name in self.weights:
+            tensor, owner = self.weights[name]
+            owner.add_weight(tensor)
+            self.wide[name] = _wide(name)
+            return []
+        if name not in self.shared:
+            raise LookupError(f"the narrow graph lacks the float32 graph's input {name!r}")
+        self.wide[name] = source = self._as_read(name)
+        if self._graft.types.get(source) not in HALVES.keys() - {self._graft.full_types.get(name)}:
+            return []
+        self.wide[name] = _wide(name)
+        return [cast_node(source, _wide(name), TensorProto.FLOAT)]
 
     def _as_read(self, name: str) -> str:
         """A quantised node's result is what comes out of the QuantizeLinear and DequantizeLinear behind it."""
         value = name
         for operator in ("QuantizeLinear", "DequantizeLinear"):
             readers = self._readers[value]
-            if name in self._inputs or {node.op_type for node in readers} != {operator}:
+            if name not in self.makers or {node.op_type for node in readers} != {operator}:
                 return name
             value = readers[0].output[0]
         return value
 
     def _narrowed(self, name: str) -> onnx.NodeProto:
-        if (kind := self._types.get(name)) in HALVES:
+        if (kind := self._graft.types.get(name)) in HALVES:
             return cast_node(_wide(name), name, kind)
         return onnx.helper.make_node("Identity", [_wide(name)], [name])
 

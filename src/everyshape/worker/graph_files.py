@@ -38,12 +38,16 @@ def load_without_data(path: str) -> onnx.ModelProto:
         return onnx.load(path, format="protobuf", load_external_data=False)
 
 
-def is_too_large(model: onnx.ModelProto) -> bool:
-    """Counted from the shapes, so the weights need not be loaded. protobuf cannot measure a tensor above 2 GiB."""
+def model_bytes(model: onnx.ModelProto) -> int:
+    """Those of its weights, counted from their shapes. protobuf cannot measure a tensor above 2 GiB."""
     tensors = tensors_of(model)
     width = onnx.helper.tensor_dtype_to_np_dtype
     sizes = (math.prod(each.dims) * width(each.data_type).itemsize for each in tensors if each.data_type)
-    return sum(sizes) > LARGEST_FILE_BYTES
+    return int(sum(sizes))
+
+
+def is_too_large(model: onnx.ModelProto) -> bool:
+    return model_bytes(model) > LARGEST_FILE_BYTES
 
 
 def save_whole(model: onnx.ModelProto, to: str) -> None:

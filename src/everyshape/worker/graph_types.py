@@ -9,8 +9,18 @@ from collections.abc import Mapping
 import onnx
 import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
-from everyshape.worker.graph_files import cast_interface, cast_node, graphs_in, set_nodes, sort_nodes
+from everyshape.worker.graph_files import (
+    LARGEST_FILE_BYTES,
+    cast_interface,
+    cast_node,
+    graphs_in,
+    model_bytes,
+    set_nodes,
+    sort_nodes,
+    tensors_of,
+)
 
 HALVES: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 FLOATS: dict[int, str] = {**HALVES, TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
@@ -115,7 +125,8 @@ def as_typed(model: onnx.ModelProto, rounds: bool = True) -> onnx.ModelProto:
     """
     model = flattened(model)
     types = element_types(model)
-    halves = {name: kind for name, kind in types.items() if kind in HALVES}
+    weights = {tensor.name for tensor in model.graph.initializer}
+    halves = {name: kind for name, kind in types.items() if kind in HALVES and name not in weights}
     outer = {
         value.name: halves[value.name]
         for value in (*model.graph.input, *model.graph.output)
@@ -127,8 +138,12 @@ def as_typed(model: onnx.ModelProto, rounds: bool = True) -> onnx.ModelProto:
 
 
 def _widen(model: onnx.ModelProto, types: Mapping[str, int], rounds: bool) -> None:
+    inside = [each for each in tensors_of(model) if each.data_type in HALVES and not uses_external_data(each)]
+    # Weights that cannot be widened in the file are cast at each run.
+    has_room = 2 * model_bytes(model) < LARGEST_FILE_BYTES
+    for tensor in (each for each in inside if has_room or math.prod(each.dims) == 1):
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("float32"), tensor.name))
     for graph in reversed(list(graphs_in(model.graph))):
-        # Weights stay as they are stored, and the runtime folds their casts.
         weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type in HALVES}
         nodes = [cast_node(f"{name}/stored", name, TensorProto.FLOAT) for name in weights]
         for value in (*weights.values(), *(value for value in graph.input if value.name in weights)):
@@ -165,10 +180,6 @@ def _widened_node(node: onnx.NodeProto, types: Mapping[str, int], rounds: bool) 
         elif attribute.t.data_type in HALVES and node.op_type == "Constant":
             name, node.output[0] = node.output[0], f"{node.output[0]}/stored"
             return [node, cast_node(node.output[0], name, TensorProto.FLOAT)]
-        elif attribute.t.data_type in HALVES and math.prod(attribute.t.dims) == 1:
-            attribute.t.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(attribute.t).astype("float32"))
-            )
     for index, name in enumerate(node.output):
         if is_rounded and types.get(name) in HALVES:
             exact, narrow, shape, kept = (f"{name}/{step}" for step in ("exact", "narrow", "shape", "kept"))

@@ -32,10 +32,13 @@ class Service:
             if self._full and not _interface(self._narrow) <= _interface(self._full):
                 self._full = None
             self._graft = Graft(self._narrow, self._full)
-        nodes = self._graft.candidates()
-        bare = onnx.helper.make_model(onnx.GraphProto(node=nodes.values()))
-        described = zip(nodes.items(), describe_nodes(bare))
-        found = [WideNode(name, each.place, self._graft.weights_of(node)) for (name, node), each in described]
+        nodes = self._graft.candidates().values()
+        # Each is described alone, since those of two branches may share names.
+        alone = (onnx.helper.make_model(onnx.GraphProto(node=[each.node])) for each in nodes)
+        found = [
+            WideNode(each.name, describe_nodes(model)[0].place, each.weights)
+            for each, model in zip(nodes, alone)
+        ]
         return found, self._full is not None
 
     def write_trial(self, kept: Kept, to: str) -> None:
@@ -49,14 +52,17 @@ class Service:
             save_whole(fix_randomness(widened(self._narrow)), to)
 
     def write_values_at(self, name: str, to: str) -> None:
-        """Write the float32 graph, with the operands and then the results of one node as its outputs."""
-        model, node = onnx.ModelProto(), self._graft.candidates()[name]
+        """Write the float32 graph, with the operands and then the results of one node as its outputs.
+
+        Those inside a branch or a loop cannot be shown.
+        """
+        model, node = onnx.ModelProto(), self._graft.candidates()[name].node
         model.CopyFrom(self._graft.full)
         made = {name for each in model.graph.node for name in each.output} | _interface(model)
         expose(
             model.graph,
             range(len(model.graph.node)),
-            [*(n for n in reads_of(node) if n in made), *node.output],
+            [name for name in (*reads_of(node), *node.output) if name in made],
         )
         save_whole(fix_randomness(model), to)
 

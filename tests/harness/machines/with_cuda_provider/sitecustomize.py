@@ -26,6 +26,7 @@ def add_provider(onnxruntime):
         def __init__(self, graph, settings=None, providers=(), **more):
             self.asked = [each[0] if isinstance(each, tuple) else each for each in providers]
             self.convolves = b"Conv" in Path(graph).read_bytes()
+            self.has_tf32 = CUDA in self.asked and providers[0][1]["use_tf32"] == "1"
             if CUDA in self.asked:
                 Path(os.environ["CUDA_TROUBLE"]).with_name("options").write_text(repr(providers[0][1]))
             super().__init__(graph, settings, providers=[CPU])
@@ -47,7 +48,10 @@ def add_provider(onnxruntime):
                 if spoilt or (trouble() == "illegal at 17" and at_17):
                     spoilt.append(True)
                     raise RuntimeError(FAILURE.format("700: an illegal memory access was encountered"))
-            return super().run(names, feeds)
+            outputs = super().run(names, feeds)
+            if self.has_tf32 and trouble().startswith("TF32 is off by"):
+                return [each * each.dtype.type(1 + float(trouble().split()[-1])) for each in outputs]
+            return outputs
 
     onnxruntime.InferenceSession = Session
     onnxruntime.get_available_providers = lambda: [CUDA, CPU]
