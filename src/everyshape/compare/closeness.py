@@ -131,10 +131,12 @@ class Errors:
         return float((weights[errors > limit * weights] ** 2).sum() / (weights**2).sum())
 
     def closeness(self) -> Closeness:
+        """By the errors that are left."""
         whole = Closeness(_rms(self.left) / self._size)
         if not self.theirs.size or self.theirs.shape[-1] < 2:
             return whole
-        ours, theirs = (rows.reshape(-1, rows.shape[-1]) for rows in (self.ours, self.theirs))
+        ours = np.where(self.left > 0, self.ours, self.theirs)
+        ours, theirs = (rows.reshape(-1, rows.shape[-1]) for rows in (ours, self.theirs))
         own, right = _sizes_along(ours, [-1]), _sizes_along(theirs, [-1])
         same = (ours.argmax(-1) == theirs.argmax(-1))[right > 0]
         whole = replace(whole, same=int(same.sum()), choices=len(same))

@@ -342,6 +342,8 @@ class _Labels(_Output):
         )
         limit = rule.limits_of(name).agreement
         self.is_sure = name in rule.agreements and self._count - self._wrong < limit * self._count
+        if rule.precisions[name] == "int8" and not self.is_sure:
+            return  # A quantiser also cuts off what it was not calibrated on, which no margin allows for.
         if self.is_sure:
             message += f", and over all shapes {rule.agreements[name]:.0%} agree (needed: {limit:.0%})"
         else:

@@ -221,7 +221,8 @@ def _comparison(result: Result) -> Iterator[tuple[str, str]]:
     if near := result.precision:
         top1 = "" if near["top1"] is None else f"; top-1 agrees in {near['top1']:.1%}"
         worst = f"worst relative error {near['error']:.2g}, at {format_sizes(near['at'])}"
-        yield "precision", f"{near['kind']}: {worst}; lowest cosine {near['cosine']:.5f}{top1}"
+        floats = f"{worst}; lowest cosine {near['cosine']:.5f}" if near["error"] or not top1 else ""
+        yield "precision", f"{near['kind']}: {(floats + top1).removeprefix('; ')}"
         if change := near.get("batch_mates"):
             yield "batch", f"a row moves by up to {change:.2g} of its size with the other rows of its batch"
     if result.binding:
