@@ -272,7 +272,8 @@ class _Floats(_Output):
             self.is_sure = True
         elif excess := next(self._excesses(self._limits), None):
             limit = getattr(self._limits, excess.kind)
-            message = f"{excess.part}{label} is off by {excess.error:.2g} of its size"
+            digits = 2 if excess.error > 2 * limit else 3
+            message = f"{excess.part}{label} is off by {excess.error:.{digits}g} of its size"
             message += f" (allowed for {self._kind}: {limit:.2g})"
             if limit != getattr(LIMITS[self._kind], excess.kind):
                 message += f", where other shapes have {rule.usual_error:.1g}"
