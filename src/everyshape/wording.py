@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+AS_DECLARED = "as declared"
 TABLE_ENDS = "where the model's position table ends"
 
 

@@ -23,7 +23,7 @@ from everyshape.repair.plan import (
     shape_in,
     sites_of,
 )
-from everyshape.repair.rewriting import blamed_sites, simplified, single_exports
+from everyshape.repair.rewriting import Rewriter, blamed_sites, simplified
 from everyshape.repair.splitting import Splitter
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
@@ -195,7 +195,7 @@ class TestExportShapes:
 
 class TestSingleExports:
     def test_the_plain_export_comes_first_and_then_every_change(self):
-        first, second, *_ = single_exports(PlantedFault(sequence(8), never_right, CHANGES), EXPORTER)
+        first, second, *_ = Rewriter(PlantedFault(sequence(8), never_right, CHANGES), EXPORTER).all_at_once()
         assert first.plan == Plan(EXPORTER)
         assert second.plan == Plan(EXPORTER, frozenset({ROLL, BLOCK_ROLL, LEN}), PATCHES)
 
@@ -204,7 +204,7 @@ class TestSingleExports:
         [({"stage": "load"}, {NAME_LAST}), ({"stage": "load", "is_too_new": True}, {NAME_LAST, LOWER_IR})],
     )
     def test_a_graph_that_does_not_load_gets_more_steps(self, finding, added):
-        _, second, *_ = single_exports(PlantedFault(sequence(8), never_right, **finding), EXPORTER)
+        _, second, *_ = Rewriter(PlantedFault(sequence(8), never_right, **finding), EXPORTER).all_at_once()
         assert second.plan.steps == PATCHES | added
 
     @pytest.mark.parametrize(

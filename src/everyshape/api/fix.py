@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ from everyshape.engine.graphs.files import describe_file
 from everyshape.engine.workspace import Workspace
 from everyshape.events import Listener, ignore
 from everyshape.exporters import DYNAMO, EXPORTERS, TORCHSCRIPT
-from everyshape.graph_sources import Export, ExportByRuntime
+from everyshape.graph_sources import Export, ExportByRuntime, ScriptFile
 from everyshape.options import Options
 from everyshape.protocol.errors import Unavailable
 from everyshape.protocol.tensor import PRECISIONS
+from everyshape.repair.beyond import guard_for_the_ranges
 from everyshape.repair.later_steps import Keep, ShippedRepair
 from everyshape.repair.repairing import DEFAULT_SECONDS, repair
 from everyshape.repair.verifying import fresh_workspace, verification
@@ -143,8 +145,20 @@ def _repaired(
         )
     has_model = run.cell.problem.has_torch_model
     exporters = _exporters(run.graph.workspace, run.cell, options) if has_model else [run.graph.exporter.name]
+    source = run.cell.graph_source
+    is_old = isinstance(source, ScriptFile) and source.record and source.record.by_default
+    if (
+        is_old
+        and run.graph.failure
+        and TORCHSCRIPT.name in exporters
+        and (cells := job.load_with_old_exporter())
+    ):
+        old = _first_run(alive.enter_context(ProblemSession(run.graph.workspace)), cells, None, alive)
+        return run, _with_old_exporter(_repaired(old, options, until, job, keep, alive)[1])
     has_the_opset = not options.opset or run.graph.opset in options.opset
     is_allowed = has_the_opset and run.graph.exporter.name in exporters
+    if run.result.status == "pass" and is_allowed and has_model and guard_for_the_ranges(run):
+        is_allowed = False  # It must be exported again, with a guard.
     if run.result.status == "pass" and is_allowed:
         again = alive.enter_context(ProblemSession(fresh_workspace(run.graph, run.graph.signature.domain)))
         run = _run(again, run.cell, None, alive)
@@ -165,6 +179,20 @@ def _repaired(
     return run, alive.enter_context(
         ShippedRepair(run, remedy, job.after_later_steps, keep, until, is_allowed)
     ).repair()
+
+
+def _with_old_exporter(outcome: Repair) -> Repair:
+    """The outcome for a script as it is, from that of the same script with `dynamo=False`."""
+    if outcome["status"] == "none":
+        return outcome
+    call = "your_export(dynamo=False)  # Your call of torch.onnx.export, with that argument added."
+    lines = re.sub(r"your_export\(\).*", call, outcome.get("lines", ""))
+    return {
+        **outcome,
+        "status": "repaired" if outcome["status"] == "unchanged" else outcome["status"],
+        "remedies": ["added dynamo=False to the call", *outcome["remedies"]],
+        "lines": lines if call in lines else f"{call}\n\n{lines}".strip(),
+    }
 
 
 def _require_a_model(workspace: Workspace, cell: Cell) -> None:

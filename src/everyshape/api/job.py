@@ -23,6 +23,7 @@ from everyshape.options import Options, is_script
 from everyshape.plan.sizes import asked_replay
 from everyshape.problem import Problem
 from everyshape.protocol.errors import Unavailable
+from everyshape.protocol.example import ScriptChanges
 from everyshape.results.result import NO_TORCH, Key, Result, Target
 from everyshape.run.result import result_of
 from everyshape.run.searching import CellRun
@@ -43,7 +44,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
         self._out, self._flag = options.save and options.save.expanduser(), "--out" if is_a_fix else "--save"
         self._overwritten, self._copies = Overwritten(workspace, undoes=is_a_fix), contextlib.ExitStack()
         self._kept: dict[object, Path] = {}
-        self._lock = threading.Lock()
+        self._lock, self._changes = threading.Lock(), ScriptChanges()
         self.reproducers = (options.reproducers or default_reproducers()).absolute()
         if options.reproducers:
             check_writable(options.reproducers)
@@ -62,7 +63,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
         workspace, options = self._workspace, self._options
         workspace.threads = usable_cores(options.jobs if self._is_a_fix else None)
         cells, results = list[Cell](), list[Result]()
-        loaded = load(Loader(options, workspace, self._overwritten, self._copies, self._is_a_fix))
+        loaded = load(self._loader())
         for each in loaded:
             if isinstance(each, Problem):
                 self._refuse_early(each)
@@ -126,21 +127,39 @@ class Job(contextlib.AbstractContextManager["Job"]):
         """
         if not is_script(self._options.model):
             return None
-        # The user's files are put back first, so that the second run's copies are of those too.
-        self._overwritten.settle()
-        self._overwritten = Overwritten(self._workspace, undoes=True)
-        loader = Loader(self._options, self._workspace, self._overwritten, self._copies, for_repair=True)
+        self._start_afresh()
         try:
-            return run_later_steps(loader, find_script(self._options.model, None), source, graph)
+            return run_later_steps(self._loader(), find_script(self._options.model, None), source, graph)
         except InputError as error:
             self._workspace.emit(Notice(f"the script's later steps did not take the repaired graph: {error}"))
             return None
+
+    def load_with_old_exporter(self) -> list[Cell]:
+        """The cells that the script gives where torch's default is the TorchScript exporter. None if it then raises."""
+        self._start_afresh()
+        self._changes = ScriptChanges(old_exporter=True)
+        try:
+            return self.load()[0]
+        except InputError as error:
+            self._workspace.emit(Notice(f"with dynamo=False: {error}"))
+            self._changes = ScriptChanges()
+            return []
 
     def write(self, cell: Cell, like: Path | None = None) -> None:
         """Write the graph that was kept for a cell. `like` is a file that it must be able to stand in for."""
         assert self._out is not None
         self._overwritten.settle()
         save_graph(self._workspace, self._kept[_graph_of(cell)], self._out, like, self._overwritten.replacing)
+
+    def _loader(self) -> Loader:
+        return Loader(
+            self._options, self._workspace, self._overwritten, self._copies, self._is_a_fix, self._changes
+        )
+
+    def _start_afresh(self) -> None:
+        """Put the user's files back before the script runs again, so that the next copies are of those too."""
+        self._overwritten.settle()
+        self._overwritten = Overwritten(self._workspace, undoes=True)
 
     def _refuse_early(self, problem: Problem) -> None:
         """Bad input that would otherwise show only after an export."""

@@ -24,6 +24,7 @@ _LEFT_BY_A_RERUN, _LEFT_AT_LAST = 3 / 4, 1 / 8
 # rounding does, but so much of the output is off that the graph is of no use.
 REDRAWS, _IF_UNEXPLAINED, _IF_WIDESPREAD = 4, 2, 4
 _WIDESPREAD = 1 / 4
+_TOO_SLOW = "a few elements differ as a tie could make them, and a rerun takes too long to tell"
 # So many rows more or fewer may all have been on the threshold.
 _FEW_ROWS = 3
 # An error that is this many times the usual one is a jump.
@@ -106,6 +107,8 @@ class ReducedPrecision:
         found = judging.rows() or judging.forms() or judging.values()
         if found.verdict == "differ" and not expects_ties:
             found = dataclasses.replace(found, recurrences=0)
+        elif reference.affordable_reruns < _RERUNS:
+            found = dataclasses.replace(found, recurrences=min(found.recurrences, 1))
         return found, judging.closeness
 
     def tightened(self, passed: Sequence[Closeness]) -> "ReducedPrecision | None":
@@ -160,7 +163,7 @@ class _Judging:
                     self._ties += moved
                     self._reruns.row_sets.append(rows)
                 elif different:
-                    return self._unexplained(different, can_jump=True)
+                    return self._unexplained(different)
         return None
 
     def forms(self) -> Comparison | None:
@@ -173,7 +176,7 @@ class _Judging:
                     reach = max(reach, abs(rerun.outputs.get(name, self._expected[name]).array.size - wanted))
                     if reach and abs(tensor.array.size - wanted) <= MARGIN * reach:
                         return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
-                return self._unexplained(different, can_jump=True)
+                return self._unexplained(different)
         return None
 
     def values(self) -> Comparison:
@@ -197,8 +200,10 @@ class _Judging:
                 )
         elif waiting:
             assert waiting[0].fault is not None
-            if not (self._is_cut_short and can_jump and waiting[0].is_widespread()):
-                return self._unexplained(waiting[0].fault, can_jump)
+            if not (self._is_cut_short and can_jump):
+                return _recurring(waiting[0].fault, _IF_UNEXPLAINED if can_jump else 0)
+            if not any(each.is_widespread() for each in waiting):
+                return Comparison("untried", _TOO_SLOW)
         for each in (each for each in doubted if each.fault and each.is_widespread()):
             assert each.fault is not None
             return dataclasses.replace(
@@ -236,10 +241,8 @@ class _Judging:
         reruns = itertools.islice(self._reference.reruns(()), min(self._most, MARGIN))
         return any(output.fits(each) and output.is_explained(each, 0, 2 * MARGIN) for each in reruns)
 
-    def _unexplained(self, fault: Comparison, can_jump: bool) -> Comparison:
-        if can_jump and self._is_cut_short:
-            return _recurring(fault, _IF_WIDESPREAD)
-        return _recurring(fault, _IF_UNEXPLAINED if can_jump else 0)
+    def _unexplained(self, shape: Comparison) -> Comparison:
+        return Comparison("untried", _TOO_SLOW) if self._is_cut_short else _recurring(shape, _IF_UNEXPLAINED)
 
 
 class _Output:

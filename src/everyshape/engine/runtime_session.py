@@ -289,7 +289,8 @@ class Prober:
         is_drawn = ALL_INPUTS not in dict(probe.values)
         if not needed or (not is_drawn and needed < REDRAWS):
             return outcome
-        for number in range(1, REDRAWS + 1) if is_drawn else ():
+        most = REDRAWS if needed > 1 else 1
+        for number in range(1, most + 1) if is_drawn else ():
             other = self._graph.answers.at(replace(probe, seed=probe.seed + number * _SEEDS_APART))
             with contextlib.suppress(LibraryError, WorkerLost):
                 for again in () if other.refusal else session.run([other]):
@@ -301,7 +302,7 @@ class Prober:
                     needed -= comparisons.comparator.compare(outputs, other).failed
             if not needed:
                 return outcome
-            if needed > REDRAWS - number:
+            if needed > most - number:
                 break
         comparisons.may_hurry = False
         return Outcome("untried", "it differs at one draw alone, as rounding beside a tie or a pole makes it")

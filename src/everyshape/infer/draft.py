@@ -96,14 +96,16 @@ def from_graph(graph: Artifact, paths: Mapping[str, str], overridden: Mapping[st
     return draft
 
 
-def settle_by_export(draft: Draft, graph: Artifact, paths: Mapping[str, str]) -> None:
+def settle_by_export(
+    draft: Draft, graph: Artifact, paths: Mapping[str, str], takes_axes: bool = True
+) -> None:
     """Take from an exported graph what its call left open, or declared in a way that was not read."""
     for name, path in paths.items():
         leaf = draft[path]
         leaf.aliases.append(name)
         leaf.equals += _equals(graph, name)
         for axis, dim in zip(leaf.axes, graph.inputs[name].dims or (), strict=False):
-            if axis.dynamic is None or axis.dynamic.optional:
+            if takes_axes and (axis.dynamic is None or axis.dynamic.optional):
                 declared, bounds = _axis_of(dim).dynamic, axis.dynamic or Dynamic()
                 axis.dynamic = declared and declared._replace(low=bounds.low, high=bounds.high, optional=True)
 

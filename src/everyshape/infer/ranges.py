@@ -14,6 +14,7 @@ from everyshape.protocol.graph import Artifact
 from everyshape.protocol.reference import Measure
 from everyshape.spec.domain import MAX_SIZE
 from everyshape.spec.expression import Range, Sizes
+from everyshape.wording import AS_DECLARED
 
 # In multiplications: the call at the highest corner, and the plain calls of one search.
 _CORNER_WORK, _SEARCH_WORK = 1.2e10, 2.5e11
@@ -29,7 +30,6 @@ _FEW, _USUAL_SIZE = 4, 64
 _DECLARED_TIMES = 4
 # A minimum size is looked for one by one up to this many steps, since which sizes are taken may be uneven.
 _SMALLEST_TRIED = 8
-_DECLARED = "as declared"
 
 
 @dataclass
@@ -66,7 +66,7 @@ class RangeFinder:
             highs[dim] = self._on_grid(dim, max(self._least_high(dim), highs[dim] * 2 // 3))
         for dim in layout.example:
             if dim in closed:
-                found.spans[dim], found.bounds[dim] = closed[dim], Bound(closed[dim][1], _DECLARED)
+                found.spans[dim], found.bounds[dim] = closed[dim], Bound(closed[dim][1], AS_DECLARED)
                 continue
             sizes = [layout.example[dim], *(each[dim] for each in needed)]
             low = given[dim][0] if dim in given else min(self._lowest(dim), *sizes)
@@ -75,7 +75,7 @@ class RangeFinder:
                 max(highs[dim], low + layout.step(dim), *sizes) if dim in given else max(highs[dim], *sizes),
             )
             if (declared := layout.declared[dim].high) and dim not in given:
-                found.bounds.setdefault(dim, Bound(declared, _DECLARED))
+                found.bounds.setdefault(dim, Bound(declared, AS_DECLARED))
             end = found.bounds[dim].size if dim in found.bounds else MAX_SIZE
             if self._example and end > found.spans[dim][1]:
                 found.beyond[dim] = end

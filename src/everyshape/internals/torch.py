@@ -180,11 +180,39 @@ def pytree_children(value: object) -> list[tuple[str | int, Any]] | None:
     return registered and list(enumerate(registered.flatten_fn(value)[0]))
 
 
-def pytree_leaves(value: object) -> list[Any]:
-    """The leaves of a tree, in the order in which the dynamo exporter makes inputs of them."""
+def pytree_flatten(value: object) -> tuple[list[Any], Any]:
+    """The leaves of a tree, and its structure."""
     import torch.utils._pytree as pytree
 
-    return list(pytree.tree_flatten(value)[0])
+    return pytree.tree_flatten(value)
+
+
+def pytree_unflatten(leaves: Sequence[Any], structure: Any) -> Any:
+    import torch.utils._pytree as pytree
+
+    return pytree.tree_unflatten(list(leaves), structure)
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """A block of which the tracer records nothing."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def stores_of(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts that hold a module's plain attributes and its buffers."""
+    return [vars(module), module._buffers]
+
+
+def pytree_leaves(value: object) -> list[Any]:
+    """The leaves of a tree, in the order in which the dynamo exporter makes inputs of them."""
+    return pytree_flatten(value)[0]
 
 
 def describe_dim(dim: Any) -> tuple[str | None, int | None, int | None, bool] | None:

@@ -28,6 +28,7 @@ from everyshape.problem import InputSpec, Problem
 from everyshape.processes.services import ExampleService
 from everyshape.processes.worker import Proxy
 from everyshape.protocol.errors import WorkerLost
+from everyshape.protocol.example import ScriptChanges
 from everyshape.protocol.request import MethodCall
 from everyshape.protocol.tensor import Tensors
 from everyshape.results.result import Assumption
@@ -50,9 +51,11 @@ class Loader:
         overwritten: Overwritten,
         copies: contextlib.ExitStack,
         for_repair: bool = False,
+        changes: ScriptChanges | None = None,
     ) -> None:
         self.options, self.workspace, self.overwritten = options, workspace, overwritten
         self.copies, self.for_repair = copies, for_repair
+        self.changes = changes or ScriptChanges()
         self.zeros: Collection[str] = ()
 
     def with_options(self, options: Options) -> "Loader":

@@ -47,7 +47,7 @@ def load_script(loader: Loader, name: str, job: Script | ExportArguments) -> lis
     if len(torches_of(loader.options, workspace.interpreters)) > 1:
         raise InputError(f"{name} writes the same files under each torch: check one torch at a time")
     workspace.emit(Preparing(name, "running the script" if is_script else "exporting"))
-    run = run_script(workspace, loader.torch(), job, loader.overwritten)
+    run = run_script(workspace, loader.torch(), job, loader.overwritten, loader.changes)
     retried = {number for export in run.exports for number in export.record.retried}
     exports = [export for export in run.exports if export.number not in retried]
     if loader.for_repair and run.stopped_in:
@@ -111,7 +111,8 @@ def run_later_steps(loader: Loader, script: Script, source: ScriptFile, graph: P
     assert record is not None
     stand_in = workspace.new_folder() / Path(record.file or graph).name
     save_graph(workspace, graph, stand_in, source.exported)
-    run = run_script(workspace, loader.torch(), script, loader.overwritten, {record.number: str(stand_in)})
+    changes = dataclasses.replace(loader.changes, stand_ins={record.number: str(stand_in)})
+    run = run_script(workspace, loader.torch(), script, loader.overwritten, changes)
     for export in run.exports[record.number : record.number + 1]:
         same = [left for left in export.left if left.path == source.path and not left.side_of]
         for left in same if source.exported else _shipped(export, export.left)[:1]:
@@ -169,12 +170,12 @@ def _problems_of(
             if slot.path and slot.value and slot.path not in loader.options.constants:
                 draft[slot.path] = Leaf(slot.value.dtype, [], slot.value.array)
         made_from = {name: slot.path for name, slot in slots.items() if slot.path and slot.path in draft}
-        settle_by_export(draft, export.written.artifact, made_from)
+        settle_by_export(draft, export.written.artifact, made_from, takes_axes=not _moved_axes(export))
         for name in swapped_names(made_from):
             draft[made_from[name]].aliases.remove(name)
     # With other constants the model is meant to answer otherwise.
     inspect = functools.partial(_check_copy, first.name, record, not loader.options.constants)
-    known = [Note(text) for text in [*notes, *_notes(record)]]
+    known = [Note(text) for text in [*notes, *_notes(record), *_notes_on_old_axes(export)]]
     problem = loader.inferred(first.name, model, draft, first.graph, known, inspect=inspect)
     return [problem.but(name=one.name, graph=one.graph, known=[*one.known, *problem.known]) for one in wanted]
 
@@ -240,6 +241,35 @@ def _notes(record: ExportRecord) -> list[str]:
     for name, count in lists.items():
         notes.append(
             f"{name} is a list of {count}: the graph has an input for each, and takes no other number of them"
+        )
+    return notes
+
+
+def _moved_axes(export: ScriptExport) -> dict[str, str]:
+    """The entries of `dynamic_axes` that dynamo gave to another input, unless the graph shows that it did not."""
+    moved = {name: other for name, other in (export.record.old_axes or {}).items() if name != other}
+    if export.written is None:
+        return moved
+    declared, inputs = export.record.example.dynamic or {}, export.written.artifact.inputs
+    is_as_declared = all(
+        {index for index, dim in enumerate(inputs[slot.name].dims or ()) if not isinstance(dim, int)}
+        == declared.get(slot.path, {}).keys()
+        for slot in export.record.slots
+        if slot.name and slot.path and slot.name in inputs
+    )
+    return {} if is_as_declared else moved
+
+
+def _notes_on_old_axes(export: ScriptExport) -> list[str]:
+    notes = []
+    if export.record.by_default and export.record.failure:
+        notes.append(
+            "this call was written for the TorchScript exporter, and from torch 2.9 the default is dynamo: "
+            "add dynamo=False, or give dynamic_shapes"
+        )
+    if moved := ", ".join(f"those of {name} to {other}" for name, other in _moved_axes(export).items()):
+        notes.append(
+            f"dynamo hands out dynamic_axes in the dict's order, and not by name, so it gave {moved}"
         )
     return notes
 

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from everyshape.load.overwritten import HOLDS_THE_FOLDER, Overwritten
 from everyshape.processes.launch import run_to_its_end
 from everyshape.protocol import example as names
 from everyshape.protocol.channel import dumps, loads
-from everyshape.protocol.example import ExportArguments, ExportRecord, Script
+from everyshape.protocol.example import ExportArguments, ExportRecord, Script, ScriptChanges
 from everyshape.protocol.graph import Artifact
 from everyshape.spec.errors import InputError
 from everyshape.stacks.interpreters import Interpreter
@@ -78,17 +77,12 @@ def run_script(
     interpreter: Interpreter,
     job: Script | ExportArguments,
     overwritten: Overwritten,
-    stand_ins: Mapping[int, str] | None = None,
+    changes: ScriptChanges,
 ) -> ScriptRun:
-    """Raises InputError where the script makes nothing, or ends in an error other than that of an export.
-
-    `stand_ins` has the graph that some exports, by their numbers, give in place of their own.
-    """
+    """Raises InputError where the script makes nothing, or ends in an error other than that of an export."""
     folder, is_script = workspace.new_folder(), isinstance(job, Script)
     homes = [Path(job.name).parent] if isinstance(job, Script) and not job.is_module else []
-    (folder / names.JOB).write_bytes(
-        dumps((job, overwritten.plan(*homes) if is_script else None, dict(stand_ins or {})))
-    )
+    (folder / names.JOB).write_bytes(dumps((job, overwritten.plan(*homes) if is_script else None, changes)))
     lent = folder / names.LENT_PACKAGES / "cloudpickle"
     shutil.copytree(Path(cloudpickle.__file__).parent, lent, ignore=shutil.ignore_patterns("__pycache__"))
     seconds = workspace.options.timeout * (_STEPS_IN_A_SCRIPT if is_script else 1)

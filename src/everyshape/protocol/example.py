@@ -31,6 +31,17 @@ class Script:
 
 
 @dataclass(frozen=True)
+class ScriptChanges:
+    """How a script is run again: with the `old_exporter` as torch's default, and `stand_ins` for some exports.
+
+    Those are the graphs that exports give in place of their own, by their numbers.
+    """
+
+    old_exporter: bool = False
+    stand_ins: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ExportArguments:
     """A pickled model with its args, its kwargs and the other arguments of `torch.onnx.export`."""
 
@@ -92,6 +103,10 @@ class ExportRecord:
     retried: tuple[int, ...] = ()
     libraries: tuple[str, ...] = ()
     number: int = 0
+    # Where dynamo was given the old `dynamic_axes`: the input that gets each entry, which is not always its own.
+    old_axes: dict[str, str] | None = None
+    # Whether the call leaves the choice of the exporter to torch, whose default has changed.
+    by_default: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ LOGGER = "everyshape.remedies"
 REFUSAL = "everyshape: this graph is right only where"
 # Swaps that are made only by name, each where the faster one that it stands in for does not do.
 SLOWER_SWAPS = {"conv": "grouped_conv"}
+# The changes that `KeepControlFlow` makes beside those of `KeepSymbolic`.
+CONTROL_FLOW = ("If", "Loop")
 
 
 class Change(NamedTuple):

@@ -107,6 +107,28 @@ class UseExporter(Remedy):
         )
 
 
+class DeclareShapes(Remedy):
+    """Give dynamo `dynamic_shapes` for these inputs. It hands out `dynamic_axes` in their order, and not by name."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self._inputs = inputs
+
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
+        graph = proceed(declared(call, self._inputs))
+        names = {each.name: each.dynamic_axes() for each in self._inputs}
+        for value in graph.graph.input:
+            for index, text in names.get(value.name, {}).items():
+                dim = value.type.tensor_type.shape.dim[index]
+                _rename_dim(graph, dim.dim_param, text)
+        return graph
+
+
+def _rename_dim(graph: onnx.ModelProto, old: str, new: str) -> None:
+    for value in (*graph.graph.input, *graph.graph.output, *graph.graph.value_info) if old else ():
+        for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param == old):
+            dim.dim_param = new
+
+
 class Unoptimized(Remedy):
     """Export without the exporter's optimiser, which can fold a value into a constant because of a stale shape."""
 

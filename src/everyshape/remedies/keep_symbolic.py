@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 import gc
+import itertools
 import linecache
 import math
 import sys
@@ -22,7 +23,11 @@ import onnx
 import torch
 
 from everyshape.internals.torch import unscripted
+from everyshape.protocol.repair import CONTROL_FLOW
 from everyshape.remedies.base import Call, Proceed, Remedy
+from everyshape.remedies.control_flow.folding import fold
+from everyshape.remedies.control_flow.syntax import FLOW, with_flow
+from everyshape.remedies.control_flow.tracing import Flow
 from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing
 from everyshape.remedies.sites import Sites, function_name, is_rewritable
 from everyshape.spec.parsing import parse_module
@@ -53,19 +58,38 @@ class KeepSymbolic(Remedy):
     During the export, the functions run code that is compiled from their source with those places changed.
     """
 
+    has_flow = False
+
     def __init__(self, **functions: Sequence[str]) -> None:
         self._functions = functions
 
     def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
-        sites = Sites("KeepSymbolic", self._functions, _NAMES)
-        keeper, wanted = Keeper(sites), {name for names in self._functions.values() for name in names}
+        sites = Sites("KeepSymbolic", self._functions, {*_NAMES, *(CONTROL_FLOW if self.has_flow else ())})
+        wanted = {name for names in self._functions.values() for name in names}
+        helpers = {KEEPER: Keeper(sites), **({FLOW: Flow(sites)} if self.has_flow else {})}
         with contextlib.ExitStack() as undo:
             for file, functions in _functions_in(_files_run_by(call)).items():
                 functions = [f for f in functions if not wanted or function_name(f.__code__) in wanted]
                 if functions:
-                    undo.enter_context(_rewritten(file, functions, keeper))
+                    undo.enter_context(_rewritten(file, functions, helpers))
             graph = proceed(call)
         sites.require_all_made()
+        return graph
+
+
+class KeepControlFlow(KeepSymbolic):
+    """The same, and `If=[...]` and `Loop=[...]` turn the branches and loops of those functions into such nodes.
+
+    That is done where the test or the count is a size or a tensor. It takes the TorchScript exporter.
+    """
+
+    has_flow = True
+
+    def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
+        if call.is_dynamo:
+            raise ValueError("KeepControlFlow works on a trace: give the export dynamo=False")
+        graph = super().export(call, proceed)
+        fold(graph)
         return graph
 
 
@@ -94,16 +118,16 @@ def _functions_in(files: set[str]) -> dict[str, list[FunctionType]]:
 
 
 @contextlib.contextmanager
-def _rewritten(file: str, functions: list[FunctionType], keeper: Keeper) -> Iterator[None]:
+def _rewritten(file: str, functions: list[FunctionType], helpers: Mapping[str, object]) -> Iterator[None]:
     namespaces = {id(function.__globals__): function.__globals__ for function in functions}.values()
     scripted = {
         n for names in namespaces for n, v in names.items() if type(v) is FunctionType and unscripted(v)
     }
-    codes = rewritten_code(file, scripted)
+    codes = rewritten_code(file, scripted, FLOW in helpers)
     with contextlib.ExitStack() as undo:
-        for names in namespaces:
-            names[KEEPER] = keeper
-            undo.callback(names.pop, KEEPER, None)
+        for names, name in itertools.product(namespaces, helpers):
+            names[name] = helpers[name]
+            undo.callback(names.pop, name, None)
         for function in functions:
             old = function.__code__
             new = codes.get((old.co_name, old.co_firstlineno))
@@ -113,9 +137,11 @@ def _rewritten(file: str, functions: list[FunctionType], keeper: Keeper) -> Iter
         yield
 
 
-def rewritten_code(file: str, scripted: Collection[str]) -> dict[tuple[str, int], CodeType]:
+def rewritten_code(
+    file: str, scripted: Collection[str], has_flow: bool = False
+) -> dict[tuple[str, int], CodeType]:
     """The code of each function in a file by its name and first line. `scripted` are globals to call unscripted."""
-    tree = _Rewriter(scripted).visit(parse_module("".join(linecache.getlines(file))))
+    tree = _Rewriter(scripted, has_flow).visit(parse_module("".join(linecache.getlines(file))))
     module = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
     found: dict[tuple[str, int], list[CodeType]] = {}
     for code in _within(module):
@@ -133,8 +159,12 @@ def _within(code: CodeType) -> Iterator[CodeType]:
 class _Rewriter(ast.NodeTransformer):
     """Conversions, and the branches that only compute values, become calls of the keeper."""
 
-    def __init__(self, scripted: Collection[str]) -> None:
-        self._scripted = scripted
+    def __init__(self, scripted: Collection[str], has_flow: bool) -> None:
+        self._scripted, self._has_flow = scripted, has_flow
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        self.generic_visit(node)
+        return with_flow(ast.fix_missing_locations(node)) if self._has_flow else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_ours = _is_conversion(node) or (isinstance(node.func, ast.Name) and node.func.id in self._scripted)
@@ -152,7 +182,7 @@ class _Rewriter(ast.NodeTransformer):
         is_arithmetic = _is_arithmetic(node.body) and _is_arithmetic(node.orelse)
         self.generic_visit(node)
         picked = _ask("pick", node.test, _later(node.body), _later(node.orelse))
-        return ast.copy_location(picked, node) if is_arithmetic else node
+        return ast.copy_location(picked, node) if is_arithmetic and not self._has_flow else node
 
     def visit_If(self, node: ast.If) -> ast.AST:
         """`if t: a = 1` becomes `if is_open(held := t): a = pick(held, ...)`, and else stays as it was."""
@@ -160,7 +190,7 @@ class _Rewriter(ast.NodeTransformer):
         values = _values_after([ast.If(held, node.body, node.orelse)], {})
         picks = [ast.copy_location(copy.deepcopy(value), node) for value in (values or {}).values()]
         self.generic_visit(node)
-        if not values:
+        if not values or self._has_flow:
             return node
         names = ast.Tuple([ast.Name(name, ast.Store()) for name in values], ast.Store())
         assign = ast.Assign([names], self.visit(ast.Tuple(picks, ast.Load())), lineno=node.lineno)

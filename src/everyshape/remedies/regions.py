@@ -127,7 +127,8 @@ class ConditionNodes:
 class Guard(Patch):
     """Make the graph raise where the `condition` does not hold.
 
-    A Gather is out of bounds there, and the runtime's error quotes its name, which has the condition in it.
+    A Reshape asks for two elements of one there, which no runtime lets pass. The error quotes its name, which has the
+    condition in it.
     """
 
     def __init__(self, inputs: Sequence[Input], condition: str) -> None:
@@ -139,8 +140,9 @@ class Guard(Patch):
         is_outside = made.node(
             "Cast", made.node("Not", made.holds(self._condition)), to=onnx.TensorProto.INT64
         )
-        zero = made.node("Gather", made.constant(0), is_outside)
+        zero = made.node("Reshape", made.constant(0), made.node("Add", is_outside, made.constant(1)))
         made.nodes[-1].name = f"{REFUSAL} {self._condition}"
+        zero = made.node("ReduceMax", zero)
         # Optimisers remove a node that nothing needs, so the inputs that were read go through it.
         guarded = {
             name: made.node("Reshape", name, made.node("Add", made.node("Shape", name), zero))

@@ -155,7 +155,9 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
     def _attempt(self, plan: Plan, run: CellRun, with_condition: bool) -> Attempt:
         graph = run.graph and run.graph.before_tools
         changes = graph.changes if isinstance(graph, RepairedGraph) else ()
-        plan = dataclasses.replace(plan, sites=sites_of(changes)) if plan.sites is None else plan
+        plan = (
+            dataclasses.replace(plan, sites=sites_of(changes), has_flow=False) if plan.sites is None else plan
+        )
         trials, result, condition = run.trials, run.result, None
         if trials is None:
             return Attempt(plan, result, changes)

@@ -21,6 +21,7 @@ class Original:
         record = source.record if isinstance(source, ScriptFile) else None
         self.exporter, self._opset, self._graph = graph.exporter.name, opset or graph.opset, graph
         self._script = record if record and record.options else None
+        self.has_old_axes = bool(self._script and self._script.old_axes is not None)
         self.is_users, self._runtime = isinstance(source, UserFile), run.cell.runtime.name
         # The names that callers go by, and what the exporter calls each of our inputs and outputs.
         self._names: dict[str, str] = {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from everyshape.protocol.repair import Change
+from everyshape.protocol.repair import CONTROL_FLOW, Change
 from everyshape.search.probe import Shape
 from everyshape.sources.user_code import short_name
 from everyshape.spec.domain import Domain, format_sizes
@@ -17,16 +17,21 @@ TRIM_INPUTS = "TrimOmittedInputs"
 LOWER_IR = "LowerIrVersion"
 NAME_LAST = "NameLast"
 UNOPTIMIZED = "Unoptimized"
+# This one takes the inputs.
+DECLARE_SHAPES = "DeclareShapes"
 # Those that act on the export call. The others act on the finished graph.
-_INNER_STEPS = (NAME_LAST, UNOPTIMIZED)
+_INNER_STEPS = (DECLARE_SHAPES, NAME_LAST, UNOPTIMIZED)
 _STEPS = {
     LOWER_IR: "declared the oldest IR version that the opset allows",
     TRIM_INPUTS: "dropped the empty names of omitted inputs",
     FORGET_SHAPES: "took out the shapes that the exporter noted",
+    DECLARE_SHAPES: "gave the export `dynamic_shapes`, which go by argument, in place of `dynamic_axes`",
     NAME_LAST: "renamed the inner values that had the name of an input or an output",
     UNOPTIMIZED: "exported without the exporter's optimiser",
 }
 _KEPT = {
+    "If": "put both sides of a branch into the graph, as an If",
+    "Loop": "put a loop into the graph, as a Loop",
     "branch": "put both sides of a branch that picks numbers into the graph",
     "script_if_tracing": "traced through a scripted function",
 }
@@ -59,6 +64,7 @@ class Plan:
     The export is made `at` other sizes, or once for each of the `regions`, with the dims in `fixed` as constants.
     Where the `guard` does not hold, the graph raises.
     One that `stands_in` has the inputs and outputs of the user's file.
+    With `has_flow`, all the sites that are met include branches and loops.
     """
 
     exporter: str
@@ -69,6 +75,7 @@ class Plan:
     fixed: tuple[str, ...] = ()
     guard: str | None = None
     stands_in: bool = False
+    has_flow: bool = False
 
     def with_less(self) -> Iterator["Plan"]:
         """The plans that lack one thing of this one: a step, the export shape, a kind of change, or a single site."""
@@ -96,8 +103,15 @@ class Plan:
                 functions.setdefault(site.name, []).append(site.function)
             named = ", ".join(f"{name}={each!r}" for name, each in functions.items() if any(each))
             if functions or self.sites is None:
-                texts.append(f"{remedy}({named})")
-        texts += [f"{step}()" for step in _INNER_STEPS if step in self.steps]
+                has_flow = remedy == "KeepSymbolic" and (
+                    self.has_flow or not functions.keys().isdisjoint(CONTROL_FLOW)
+                )
+                texts.append(f"{'KeepControlFlow' if has_flow else remedy}({named})")
+        texts += [
+            f"{step}({'inputs' if step == DECLARE_SHAPES else ''})"
+            for step in _INNER_STEPS
+            if step in self.steps
+        ]
         if self.regions:
             arguments = [f"({region.condition!r}, {dict(region.at)!r})" for region in self.regions]
             if self.fixed:
@@ -111,7 +125,9 @@ class Plan:
         """What the plan does, with the lines at which it made its `changes`."""
         words = []
         if self.sites is None:
-            words.append("swapped and kept symbolic all that can be")
+            words.append(
+                "swapped and kept symbolic all that can be" + (", with If and Loop" if self.has_flow else "")
+            )
         for remedy, name in dict.fromkeys(site[:2] for site in sorted(self.sites or ())):
             made = (c for c in changes if (c.remedy, c.name) == (remedy, name) and c.file)
             lines = list(dict.fromkeys(f"{short_name(c.file, case_file)}:{c.line}" for c in made))

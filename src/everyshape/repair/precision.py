@@ -1,22 +1,18 @@
 """Repair a narrow graph: keep the fewest nodes in float32 that make it pass as typed."""
 
-import dataclasses
 import itertools
 import pprint
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from everyshape.diagnose.experiments import Experiments
 from everyshape.diagnose.mixing import Mixer, narrow_comparator
-from everyshape.engine.cell import Cell
 from everyshape.engine.sizing import Sizing
 from everyshape.events import Notice, Repairing
-from everyshape.graph_sources import ScriptFile, UserFile
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Kept, WideNode
 from everyshape.repair.cost import measure
-from everyshape.repair.verifying import fresh_workspace, verification
+from everyshape.repair.verifying import cell_of_file, fresh_workspace, verification
 from everyshape.results.result import KeptNode, Narrow, Repair
 from everyshape.run.searching import CellRun
 from everyshape.run.session import ProblemSession
@@ -93,11 +89,11 @@ class _PrecisionRepair:
             weights = self._mixer.worker.service.run_lines(lines, str(path))
             workspace = fresh_workspace(graph, graph.signature.domain, number)
             self._tell(f"verifying at seed {workspace.options.seed}")
-            with ProblemSession(workspace) as session, session.run(self._cell_of(path)) as refuted:
+            with ProblemSession(workspace) as session, session.run(cell_of_file(self._run, path)) as refuted:
                 if refuted.result.status == "pass":
                     keep(refuted)
                     return self._repaired(refuted, kept, lines, weights)
-            if not refuted.result.is_finding:
+            if not refuted.result.is_finding or time.monotonic() > self._until:
                 break
         reason = f"no choice of float32 nodes passed. With {len(kept.nodes)}: {refuted.result.describe()}"
         return Repair(status="none", remedies=[], reason=reason)
@@ -145,20 +141,6 @@ class _PrecisionRepair:
         for _, group in itertools.groupby(sorted(mixer.nodes, key=turn), turn):
             groups.append([f"node {node.name}" for node in group])
         return as_kept(fewest(groups, is_enough, self._until))
-
-    def _cell_of(self, path: Path) -> Cell:
-        cell, source = self._run.cell, self._run.cell.graph_source
-        if isinstance(source, ScriptFile):
-            source = dataclasses.replace(source, path=path, exported=None, lasts=False)
-        elif isinstance(source, UserFile):
-            source = dataclasses.replace(source, path=path)
-        else:
-            binding = self._graph.bind()
-            outputs = zip(self._graph.described.outputs, binding.outputs, strict=False)
-            source = UserFile(
-                path, (*binding.inputs.items(), *((name, ours) for name, ours in outputs if ours))
-            )
-        return dataclasses.replace(cell, graph_source=source, after=())
 
     def _repaired(self, verified: CellRun, kept: Kept, lines: str, weights: float | None) -> Repair:
         assert verified.graph is not None

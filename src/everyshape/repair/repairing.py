@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from everyshape.engine.graphs.exports import RepairedGraph
 from everyshape.events import Repairing
 from everyshape.repair.attempts import Attempt, Attempts, OutOfTime
+from everyshape.repair.beyond import guard_for_the_ranges, refuses_beyond
 from everyshape.repair.cost import measure
 from everyshape.repair.opsets import OpsetRefused, loadable_opset
 from everyshape.repair.plan import Plan
-from everyshape.repair.rewriting import simplified, single_exports
+from everyshape.repair.rewriting import Rewriter, simplified
 from everyshape.repair.splitting import Splitter
 from everyshape.repair.verifying import fresh_workspace, refuses_outside, verification
 from everyshape.results.result import Repair
@@ -22,6 +23,33 @@ DEFAULT_SECONDS = 900.0
 # Of the time, the share after which only a guard is still tried.
 _SHARE_FOR_REMEDIES = 0.75
 _MOST_VERIFICATIONS = 6
+# For the layer that a finding is blamed on, the remedies that need one export, the likeliest first. A model may have a
+# second fault, so a loop is looked for in the end whatever the first one is.
+_OF_OPERATORS = (
+    Rewriter.all_at_once,
+    Rewriter.one_kind_at_a_time,
+    Rewriter.other_shapes,
+    Rewriter.control_flow,
+)
+REMEDIES: Mapping[str, Sequence[Callable[[Rewriter], Iterator[Attempt]]]] = {
+    "capture": (
+        Rewriter.all_at_once,
+        Rewriter.control_flow,
+        Rewriter.other_shapes,
+        Rewriter.one_kind_at_a_time,
+    ),
+    "graph-optimizer": (Rewriter.unoptimised, *_OF_OPERATORS),
+    **dict.fromkeys(
+        ("translation", "runtime", "runtime-optimizer", "file", "names", "later-step"), _OF_OPERATORS
+    ),
+    "unknown": (
+        Rewriter.all_at_once,
+        Rewriter.one_kind_at_a_time,
+        Rewriter.control_flow,
+        Rewriter.unoptimised,
+        Rewriter.other_shapes,
+    ),
+}
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +87,11 @@ def _remedies(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]
     # The exporter of a user's own graph is kept for as long as it may be made to work.
     if not attempts.original.is_users:
         yield from (attempts(Plan(exporter)) for exporter in exporters[1:])
-    splitters = []
+    blame, splitters = attempts.finding.blame, []
     for exporter in exporters:
-        yield from single_exports(attempts, exporter)
+        rewriter = Rewriter(attempts, exporter)
+        for remedy in REMEDIES.get(blame["layer"] if blame else "unknown", REMEDIES["unknown"]):
+            yield from remedy(rewriter)
         if not _depends_on_values(attempts):
             splitters.append(Splitter(attempts, exporter))
             yield from splitters[-1].by_branches()
@@ -128,7 +158,7 @@ class _Verifier:
                 self._refuted.add(plan)
         return None
 
-    def _search_afresh(self, plan: Plan) -> Repair | None:
+    def _search_afresh(self, plan: Plan, is_bounded: bool = False) -> Repair | None:
         attempts, is_partial = self._attempts, self._attempts.is_partial(plan)
         domain = attempts.domain(*([plan.guard] if plan.guard else []), is_near=True)
         workspace = fresh_workspace(attempts.graph, domain, len(self._refuted) + 1)
@@ -142,9 +172,14 @@ class _Verifier:
                 return None
             if is_partial and not refuses_outside(run, attempts.domain(f"not ({plan.guard})")):
                 return None
+            if not is_bounded and (bounds := guard_for_the_ranges(run)):
+                guard = " and ".join([*([f"({plan.guard})"] if plan.guard else []), bounds])
+                return self._search_afresh(dataclasses.replace(plan, guard=guard), is_bounded=True)
+            if is_bounded and not refuses_beyond(run, str(plan.guard)):
+                return None
             # Casts come last, so that the wider limits of a narrow dtype excuse no fault of the repair's.
             if not plan.stands_in and attempts.original.has_other_interface(graph.artifact):
-                return self._search_afresh(dataclasses.replace(plan, stands_in=True))
+                return self._search_afresh(dataclasses.replace(plan, stands_in=True), is_bounded)
             self._keep(run)
             words = plan.in_words(graph.changes, self._run.cell.problem.path)
             return Repair(

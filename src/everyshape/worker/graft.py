@@ -14,6 +14,7 @@ from onnx import TensorProto
 from everyshape.worker.graph_files import (
     cast_interface,
     cast_node,
+    drop_unused,
     graphs_in,
     reads_of,
     set_nodes,
@@ -71,7 +72,7 @@ class Graft:
         self._top.keep(set(names))
         sort_nodes(self.mixed.graph)
         for graph in reversed(list(graphs_in(self.mixed.graph))):
-            _drop_unused(graph)
+            drop_unused(graph)
 
 
 class Candidate(NamedTuple):
@@ -237,15 +238,3 @@ def _at_opset_of(narrow: onnx.ModelProto, full: onnx.ModelProto) -> onnx.ModelPr
     narrow.opset_import.extend(each for each in full.opset_import if each.domain not in wanted)
     is_same = wanted.get("") in (None, has.get(""))
     return full if is_same else onnx.version_converter.convert_version(full, wanted[""])
-
-
-def _drop_unused(graph: onnx.GraphProto) -> None:
-    needed, nodes = {value.name for value in (*graph.input, *graph.output)}, []
-    for node in reversed(graph.node):
-        if not needed.isdisjoint(node.output):
-            needed.update(reads_of(node))
-            nodes.append(node)
-    set_nodes(graph, nodes[::-1])
-    for values in (graph.initializer, graph.value_info):
-        for index in reversed([index for index, value in enumerate(values) if value.name not in needed]):
-            del values[index]

@@ -175,6 +175,19 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
             set_nodes(body, [body.node[index] for index in order])
 
 
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """Remove the nodes and the weights that no output needs. The nodes must be in order."""
+    needed, nodes = {value.name for value in (*graph.input, *graph.output)}, []
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            needed.update(reads_of(node))
+            nodes.append(node)
+    set_nodes(graph, nodes[::-1])
+    for values in (graph.initializer, graph.value_info):
+        for index in reversed([index for index, value in enumerate(values) if value.name not in needed]):
+            del values[index]
+
+
 def cast_interface(graph: onnx.GraphProto, types: Mapping[str, int]) -> None:
     """Give these inputs and outputs other element types, with a Cast where that is a change."""
     inputs = {value.name for value in graph.input}

@@ -9,14 +9,14 @@ import inspect
 import os
 import shutil
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from everyshape.protocol.channel import dumps
-from everyshape.protocol.example import GRAPH, LIBRARIES, MODEL, OPTIONS, RECORD, ExportRecord
+from everyshape.protocol.example import GRAPH, LIBRARIES, MODEL, OPTIONS, RECORD, ExportRecord, ScriptChanges
 from everyshape.sources.backups import Backups
 from everyshape.sources.pickling import pickle_as_program, pickle_to
 from everyshape.worker.capture.entry_points import ENTRY_POINTS, Arguments, ExportRequest, Wrappers
@@ -50,8 +50,8 @@ class _Failed(NamedTuple):
 class Recorder:
     """The wrappers of the exporters, and of what turns a model into something else that they take."""
 
-    def __init__(self, folder: Path, backups: Backups | None, stand_ins: Mapping[int, str]) -> None:
-        self.count, self._stand_ins = 0, stand_ins
+    def __init__(self, folder: Path, backups: Backups | None, changes: ScriptChanges) -> None:
+        self.count, self._changes = 0, changes
         # The error of the latest export.
         self.failure: Exception | None = None
         self._folder, self._backups, self._journal = folder, backups, Journal(folder)
@@ -92,6 +92,8 @@ class Recorder:
             # A function that only passes its arguments on leads to one that names them.
             if signature is None or list(signature.parameters) == ["args", "kwargs"]:
                 return function(*args, **kwargs)
+            if self._changes.old_exporter and "dynamo" in signature.parameters:
+                kwargs = {"dynamo": False, **kwargs}
             bound = signature.bind(*args, **kwargs)
             explicit = dict(bound.arguments)
             bound.apply_defaults()
@@ -163,7 +165,7 @@ class Recorder:
         before, self.failure = _files_beside(file), None
         try:
             with self._journal.paused():
-                stand_in = self._stand_ins.get(self.count)
+                stand_in = self._changes.stand_ins.get(self.count)
                 result = _give(Path(stand_in), request, file) if stand_in else call()
         except Exception as error:
             self.failure = error
@@ -190,6 +192,12 @@ class Recorder:
         is_dynamo = request.is_dynamo or is_program(request.model)
         record = model.record(is_dynamo, list(request.input_names), request.dynamic_axes)
         record = dataclasses.replace(record, asked_opset=request.opset)
+        if is_dynamo and request.dynamic_axes and not request.dynamic_shapes and request.options is not None:
+            entries = (name for name in request.dynamic_axes if name in request.input_names)
+            by_default = "dynamo" not in request.options and not is_program(request.model)
+            record = dataclasses.replace(
+                record, old_axes=dict(zip(entries, request.input_names)), by_default=by_default
+            )
         if request.options is None:
             return record
         of_dynamo = {"dynamo": True, "dynamic_shapes": model.dynamic_shapes} if is_dynamo else {}

@@ -19,11 +19,11 @@ from everyshape.worker.capture.recorder import Recorder
 
 def main(folder: Path) -> None:
     job: Script | ExportArguments
-    job, plan, stand_ins = loads((folder / JOB).read_bytes())
+    job, plan, changes = loads((folder / JOB).read_bytes())
     backups = listen(plan) if plan else None
     if backups:
         backups.take_precautions()
-    recorder = Recorder(folder, backups, stand_ins)
+    recorder = Recorder(folder, backups, changes)
     try:
         if isinstance(job, Script):
             recorder.install()

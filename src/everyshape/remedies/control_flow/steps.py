@@ -1,0 +1,109 @@
+"""What a loop goes over, as a count of turns and the item of each, where a traced size decides that."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from everyshape.remedies.rewrites.table import has_size, is_tracing, sliced
+
+# The count of a loop that only its own test ends.
+ENDLESS = 2**62
+
+
+class Steps:
+    """It can be iterated as the `plain` thing that it stands for. No size moves the count of one that `is_static`."""
+
+    def __init__(
+        self,
+        count: Any,
+        item: Callable[[Any], Any],
+        plain: Callable[[], Iterable[Any]],
+        is_static: bool = False,
+    ) -> None:
+        self.count, self.item, self._plain, self.is_static = count, item, plain, is_static
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._plain())
+
+
+def as_steps(iterable: Any) -> Steps | None:
+    if isinstance(iterable, torch.Tensor) and iterable.dim() and is_tracing():
+        return _unbind(lambda: iterable, iterable)
+    if isinstance(iterable, range):
+        return Steps(
+            len(iterable), lambda turn: iterable.start + turn * iterable.step, lambda: iterable, True
+        )
+    return iterable if isinstance(iterable, Steps) else None
+
+
+def stepping(function: Any) -> Any:
+    """`range`, `zip`, `Tensor.split` and their like, which give `Steps` where they can."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    given = [owner] if isinstance(owner, torch.Tensor) else []
+    is_ours = given or any(
+        function is each for each in (range, enumerate, zip, reversed, torch.split, torch.unbind)
+    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        plain = functools.partial(function, *args, **kwargs)
+        return _MAKERS[name](plain, *given, *args, **kwargs) or plain()
+
+    return call if is_ours and name in _MAKERS and is_tracing() else function
+
+
+def _range(plain: Any, *bounds: Any) -> Steps | None:
+    if not any(isinstance(each, torch.Tensor) for each in bounds):
+        return None
+    numbers: list[Any] = [
+        each.reshape(()).long() if isinstance(each, torch.Tensor) else each for each in bounds
+    ]
+    start, stop, step = [0, *numbers, 1] if len(numbers) == 1 else [*numbers, 1][:3]
+    span = torch.as_tensor(stop - start if step > 0 else start - stop).clamp(min=0)
+    count = (span + abs(step) - 1) // abs(step)
+    return Steps(count, lambda turn: start + turn * step, plain)
+
+
+def _enumerate(plain: Any, iterable: Any, start: Any = 0) -> Steps | None:
+    steps = as_steps(iterable)
+    return steps and Steps(steps.count, lambda turn: (turn + start, steps.item(turn)), plain, steps.is_static)
+
+
+def _zip(plain: Any, *iterables: Any, strict: bool = False) -> Steps | None:
+    each = [steps for steps in map(as_steps, iterables) if steps]
+    if len(each) < len(iterables) or all(steps.is_static for steps in each):
+        return None
+    count = functools.reduce(torch.minimum, (torch.as_tensor(steps.count) for steps in each))
+    return Steps(count, lambda turn: tuple(steps.item(turn) for steps in each), plain)
+
+
+def _reversed(plain: Any, iterable: Any) -> Steps | None:
+    steps = as_steps(iterable)
+    if steps is None or steps.is_static:
+        return None
+    return Steps(steps.count, lambda turn: steps.item(steps.count - 1 - turn), lambda: [*steps][::-1])
+
+
+def _unbind(plain: Any, input: torch.Tensor, dim: int = 0) -> Steps:
+    return Steps(input.shape[dim], lambda turn: input.select(dim, turn), plain)
+
+
+def _split(plain: Any, tensor: torch.Tensor, split_size: Any, dim: int = 0) -> Steps | None:
+    if not (isinstance(split_size, int) or has_size(split_size)) or isinstance(split_size, (list, tuple)):
+        return None
+    # An empty tensor splits into one empty piece.
+    count = torch.as_tensor((tensor.shape[dim] + split_size - 1) // split_size).clamp(min=1)
+    return Steps(count, lambda turn: sliced(tensor, dim, turn * split_size, (turn + 1) * split_size), plain)
+
+
+_MAKERS: dict[str, Callable[..., Steps | None]] = {
+    "range": _range,
+    "enumerate": _enumerate,
+    "zip": _zip,
+    "reversed": _reversed,
+    "unbind": _unbind,
+    "split": _split,
+}
