@@ -127,7 +127,27 @@ class Scaled(Layers):
         return x / base
 
 
+class Pairs(Layers):
+    def forward(self, x):
+        products = [x[b, t] @ x[b, -1] for b in range(x.shape[0]) for t in range(x.shape[1]) if t % 3 != 1]
+        return torch.stack(products) if len(products) > 1 else products[0][None]
+
+
+class Interleaved(Layers):
+    def forward(self, x):
+        frames, states = [], [torch.zeros_like(x[:, 0]), torch.ones_like(x[:, 0])]
+        for t in range(x.shape[1]):
+            for depth in range(2):
+                states[depth] = self.layers[depth](states[depth] + x[:, t]).tanh()
+            frames.append(states[0])
+            if states[1].sum() > 0:
+                frames.append(states[1])
+        return self.fc(torch.stack([x[:, 0], *frames], dim=1))
+
+
 FLOWS = {
+    Pairs: {"Loop", "If"},
+    Interleaved: {"Loop", "If"},
     Chunks: {"Loop"},
     Splits: {"Loop"},
     OverTheBatch: {"Loop", "If"},
@@ -143,13 +163,13 @@ FLOWS = {
 }
 
 
-def exported(model, shape, remedy=None, opset=17):
-    file, axes = io.BytesIO(), {"x": {0: "batch", 1: "t"}}
+def exported(model, shape, remedy=None, dynamo=False):
+    file, example = io.BytesIO(), (torch.randn(shape, generator=torch.Generator().manual_seed(0)),)
+    options = {"dynamic_axes": {"x": {0: "batch", 1: "t"}}, "opset_version": 17}
+    if dynamo:
+        options = {"dynamic_shapes": [dict.fromkeys((0, 1), torch.export.Dim.AUTO)], "verbose": False}
     with remedies.applied(remedy or remedies.KeepControlFlow()):
-        example = (torch.randn(shape, generator=torch.Generator().manual_seed(0)),)
-        torch.onnx.export(
-            model, example, file, dynamo=False, input_names=["x"], dynamic_axes=axes, opset_version=opset
-        )
+        torch.onnx.export(model, example, file, dynamo=dynamo, input_names=["x"], **options)
     return onnx.load_from_string(file.getvalue())
 
 
@@ -158,10 +178,10 @@ def operators(graph):
     return [*(node.op_type for node in graph.node), *(name for body in bodies for name in operators(body))]
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 4), (40, 1, 4)])
+@pytest.mark.parametrize(("shape", "dynamo"), [((2, 5, 4), False), ((40, 1, 4), False), ((2, 5, 4), True)])
 @pytest.mark.parametrize("kind", FLOWS)
-def test_one_export_is_right_at_every_size_and_value(kind, shape):
-    graph = exported(kind().eval(), shape)
+def test_one_export_is_right_at_every_size_and_value(kind, shape, dynamo):
+    graph = exported(kind().eval(), shape, dynamo=dynamo)
     assert {"If", "Loop"} & set(operators(graph.graph)) >= FLOWS[kind]
     session, rng = onnxruntime.InferenceSession(graph.SerializeToString()), np.random.default_rng(1)
     for batch, length in [(1, 1), (1, 2), (2, 5), (3, 4), (1, 9), (4, 13), (2, 33), (9, 100)] * 3:
@@ -186,7 +206,8 @@ def test_only_the_functions_that_are_named_change():
 
 class LastItem(Layers):
     def forward(self, x):
-        return [step * 2 for step in x][-1]
+        steps = [step * 2 for step in x]
+        return torch.relu(steps[0])
 
 
 def test_a_list_that_is_not_concatenated_is_refused():

@@ -372,10 +372,25 @@ def test_a_folder_without_a_graph_is_refused(command, tmp_path):
     command(tmp_path).assert_refused("a folder with no .onnx file")
 
 
-def test_group_query_attention_is_held_to_its_contract(command):
-    path = save(
-        "attention.onnx",
-        """g (float[batch, new, 16] x, int64[batch, total] attention_mask, float[batch, 1, past, 16] past_key,
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_group_query_attention_is_held_to_its_contract(command, write, is_renamed):
+    names = ["attention_mask", "past_key", "past_value", "present_key", "present_value", "total"]
+    letters = dict(zip(names, "bcdefg" if is_renamed else names, strict=True))
+    write(
+        "attention.py",
+        """
+        import torch
+
+        class Attention(torch.nn.Module):
+            def forward(self, x, {attention_mask}, {past_key}, {past_value}):
+                keys, values = (torch.cat([old, x[:, None]], 2) for old in ({past_key}, {past_value}))
+                causal = torch.ones(keys.size(2), keys.size(2)).tril().bool()[-x.size(1) :]
+                hidden = ~(causal & {attention_mask}.bool()[:, None])
+                weights = (x @ keys[:, 0].mT / 4).masked_fill(hidden, -1e30).softmax(-1)
+                return weights @ values[:, 0], keys, values
+        """.format(**letters),
+    )
+    text = """g (float[batch, new, 16] x, int64[batch, total] attention_mask, float[batch, 1, past, 16] past_key,
               float[batch, 1, past, 16] past_value)
         => (float[batch, new, 16] y, float[batch, 1, total, 16] present_key, float[batch, 1, total, 16] present_value)
         <int64[1] one = {1}> {
@@ -386,8 +401,8 @@ def test_group_query_attention_is_held_to_its_contract(command):
             widths = Cast<to = 6>(width)
             y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
                 x, x, x, past_key, past_value, lasts, widths)
-        }""",
-    )
-    ran = command(path, *FEW)
+        }"""
+    path = save("attention.onnx", re.sub(r"\w+", lambda word: letters.get(word[0], word[0]), text))
+    ran = command(path, "--against", "attention.py:Attention", *FEW)
     assert ran.code == 0
     assert {"fact": "past == 0 or new == 1 or batch == 1", "ground": "graph"} in ran.result["assumptions"]

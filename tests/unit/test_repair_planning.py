@@ -23,6 +23,7 @@ from everyshape.repair.plan import (
     shape_in,
     sites_of,
 )
+from everyshape.repair.repairing import REMEDIES
 from everyshape.repair.rewriting import Rewriter, blamed_sites, simplified
 from everyshape.repair.splitting import Splitter
 from everyshape.spec.domain import Domain
@@ -56,6 +57,7 @@ class PlantedFault:
     """Stands for `Attempts`. A plan's graph is right at the sizes where `is_right(plan, sizes)` is true."""
 
     graph = None
+    original = SimpleNamespace(has_old_axes=False)
 
     def __init__(self, signature, is_right, changes=(), condition=None, **finding):
         self.signature, self.finding, self.made = signature, result(**finding), {}
@@ -63,7 +65,7 @@ class PlantedFault:
 
     def __call__(self, plan, with_condition=False):
         if plan.sites is None:
-            plan = dataclasses.replace(plan, sites=sites_of(self._changes))
+            plan = dataclasses.replace(plan, sites=sites_of(self._changes), has_flow=False)
         points = self.domain(plan.guard or "1").points(1000)
         passing = [point for point in points if self._is_right(plan, point)]
         failing = [point for point in points if point not in passing]
@@ -79,6 +81,11 @@ class PlantedFault:
 
 def never_right(plan, sizes):
     return False
+
+
+def single_exports(attempts, layer="unknown"):
+    rewriter = Rewriter(attempts, EXPORTER)
+    return (attempt for remedy in REMEDIES[layer] for attempt in remedy(rewriter))
 
 
 def first_passing(attempts):
@@ -218,24 +225,24 @@ class TestSingleExports:
         attempts = PlantedFault(
             sequence(8), lambda plan, _: ROLL in plan.sites and LEN not in plan.sites, CHANGES
         )
-        assert first_passing(single_exports(attempts, EXPORTER)).sites == {ROLL, BLOCK_ROLL}
+        assert first_passing(single_exports(attempts)).sites == {ROLL, BLOCK_ROLL}
 
     def test_a_slower_swap_takes_the_place_of_one_that_fails(self):
         grouped = Site("Swap", "grouped_conv", "Net.forward")
         changes = [Change("Swap", "conv", "Net.forward")]
         attempts = PlantedFault(sequence(8), lambda plan, _: grouped in plan.sites, changes)
-        assert first_passing(single_exports(attempts, EXPORTER)).sites == {grouped}
+        assert first_passing(single_exports(attempts)).sites == {grouped}
 
     @pytest.mark.parametrize(
         ("layer", "is_tried"), [("graph-optimizer", True), ("unknown", True), ("runtime", False)]
     )
     def test_the_optimiser_is_turned_off_only_if_it_may_be_at_fault(self, layer, is_tried):
         attempts = PlantedFault(sequence(8), never_right, blame={"layer": layer, "file": None})
-        assert any(UNOPTIMIZED in each.plan.steps for each in single_exports(attempts, EXPORTER)) == is_tried
+        assert any(UNOPTIMIZED in each.plan.steps for each in single_exports(attempts, layer)) == is_tried
 
     def test_the_failing_shape_nearest_to_the_example_is_exported_at(self):
         attempts = PlantedFault(sequence(12), lambda plan, sizes: plan.at is not None or sizes["n"] < 9)
-        assert first_passing(single_exports(attempts, EXPORTER)).at == (("n", 9),)
+        assert first_passing(single_exports(attempts)).at == (("n", 9),)
 
     def test_a_passing_plan_is_cut_down_to_what_it_needs(self):
         def is_right(plan, sizes):
@@ -263,27 +270,11 @@ class TestSplitting:
         plan = first_passing(splitter_for(attempts, monkeypatch).by_branches())
         assert plan.regions == (RegionExport("n % 4 == 0", (("n", 4),)), RegionExport("1", (("n", 5),)))
 
-    def test_a_frozen_dim_gets_an_export_for_each_size(self, monkeypatch):
+    def test_a_frozen_dim_gets_a_guard_and_no_export_for_each_size(self, monkeypatch):
         attempts = PlantedFault(sequence(6), frozen(lambda sizes: sizes["n"], {"n": 5}), condition="n != 5")
         splitter = splitter_for(attempts, monkeypatch)
         assert list(splitter.by_branches()) == []
-        plan = first_passing(splitter.by_sizes())
-        assert plan.regions == tuple(RegionExport(f"n == {n}", (("n", n),)) for n in range(1, 7))
-        assert (plan.fixed, plan.guard) == (("n",), "1 <= n <= 6")
-
-    @pytest.mark.parametrize(("longest", "plans"), [(48, 1), (49, 0)])
-    def test_over_48_sizes_leave_only_a_guard(self, monkeypatch, longest, plans):
-        attempts = PlantedFault(sequence(longest), frozen(lambda sizes: sizes["n"], {"n": 5}))
-        splitter = splitter_for(attempts, monkeypatch)
-        assert len(list(splitter.by_sizes())) == plans
         assert first_passing(splitter.guarded()).guard == "n == 5"
-
-    def test_a_frozen_difference_gets_an_export_for_each_value(self, monkeypatch):
-        fault = frozen(lambda sizes: sizes["w"] - sizes["h"], {"h": 4, "w": 6})
-        attempts = PlantedFault(image(), fault, condition="h != w - 2")
-        plan = first_passing(splitter_for(attempts, monkeypatch).by_sizes())
-        differences = [dict(region.at)["w"] - dict(region.at)["h"] for region in plan.regions]
-        assert (differences, plan.fixed) == (list(range(-8, 9)), ())
 
     @pytest.mark.parametrize(
         ("condition", "guard"),

@@ -39,7 +39,7 @@ def guess_sizes(draft: Draft, oracle: Oracle, ranges: Mapping[str, Range], wante
         (path, i) for path, leaf in draft.items() for i, axis in enumerate(leaf.axes) if axis.size is None
     ]
     guesses = list(_guesses(draft, unknown, ranges, wanted))
-    for sizes in [*guesses, guesses[0]]:
+    for sizes in [*guesses, *_with_a_sum(draft, guesses[0]), guesses[0]]:
         for (path, index), size in sizes.items():
             draft[path].axes[index].size = size
         measure = oracle.measure(example_shapes(draft))
@@ -84,6 +84,15 @@ def _guesses(
             for place, label in labels.items()
         }
         yield {**sizes, **_token_counts(draft, sizes)}
+
+
+def _with_a_sum(draft: Draft, sizes: Mapping[Place, int]) -> Iterator[dict[Place, int]]:
+    """A mask, whatever it is called, may be as long as a cache and the new tokens together."""
+    for path, index in sizes:
+        if index == 1 and len(draft[path].axes) == 2:
+            others = {size for (name, axis), size in sizes.items() if axis and name != path}
+            for pair in itertools.combinations(sorted(others), 2):
+                yield {**sizes, (path, index): sum(pair)}
 
 
 def _name_of(draft: Draft, place: Place) -> str | None:

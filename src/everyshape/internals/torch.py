@@ -205,6 +205,26 @@ def untraced() -> Iterator[None]:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
+def require(condition: Any) -> None:
+    """Tell torch.export what holds of a size that it cannot work out."""
+    torch._check(condition)  # type: ignore[no-untyped-call]
+
+
+def known_size(sizes: Sequence[Any]) -> Any:
+    """Under torch.export: the size that these all are, if the inputs' shapes settle that. Else None."""
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+    is_one = sizes and all(statically_known_true(size == sizes[0]) for size in sizes)
+    return sizes[0] if is_one and not free_unbacked_symbols(sizes[0]) else None
+
+
+def onnx_type_of(dtype: torch.dtype) -> int:
+    import onnx
+
+    name = str(dtype).rpartition(".")[2]
+    return int(getattr(onnx.TensorProto, {"float32": "float", "float64": "double"}.get(name, name).upper()))
+
+
 def stores_of(module: torch.nn.Module) -> list[dict[str, Any]]:
     """The dicts that hold a module's plain attributes and its buffers."""
     return [vars(module), module._buffers]

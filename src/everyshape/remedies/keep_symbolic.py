@@ -28,7 +28,7 @@ from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.control_flow.folding import fold
 from everyshape.remedies.control_flow.syntax import FLOW, with_flow
 from everyshape.remedies.control_flow.tracing import Flow
-from everyshape.remedies.rewrites.table import has_size, is_size, is_tracing
+from everyshape.remedies.rewrites.table import has_size, is_size, is_traced_number, is_tracing
 from everyshape.remedies.sites import Sites, function_name, is_rewritable
 from everyshape.spec.parsing import parse_module
 from everyshape.worker.calls import ExampleCall
@@ -80,17 +80,20 @@ class KeepSymbolic(Remedy):
 class KeepControlFlow(KeepSymbolic):
     """The same, and `If=[...]` and `Loop=[...]` turn the branches and loops of those functions into such nodes.
 
-    That is done where the test or the count is a size or a tensor. It takes the TorchScript exporter.
+    That is done where the test or the count is a size or a tensor. Under dynamo it takes torch 2.9 or later.
     """
 
     has_flow = True
 
     def export(self, call: Call, proceed: Proceed) -> onnx.ModelProto:
-        if call.is_dynamo:
-            raise ValueError("KeepControlFlow works on a trace: give the export dynamo=False")
-        graph = super().export(call, proceed)
+        # dynamo's optimiser would go by the shapes of one turn and one side.
+        graph = super().export(call.with_options(optimize=False) if call.is_dynamo else call, proceed)
         fold(graph)
-        return graph
+        if not (call.is_dynamo and call.options.get("optimize", True)):
+            return graph
+        from onnxscript.optimizer import optimize
+
+        return optimize(graph)
 
 
 def _files_run_by(call: Call) -> set[str]:
@@ -254,10 +257,6 @@ def _later(expression: ast.expr) -> ast.Lambda:
     return ast.Lambda(no_arguments, expression)
 
 
-def _is_traced(value: Any) -> bool:
-    return is_tracing() and isinstance(value, torch.Tensor) and all(int(size) == 1 for size in value.shape)
-
-
 def _is_number(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return is_tracing() and value.dim() == 0 and value.dtype != torch.bool
@@ -321,7 +320,7 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
             return None if type(value.shape[0]) is int else lambda: value.shape[0]
         if function is np.prod and isinstance(value, (tuple, list)) and has_size(value):
             return lambda: math.prod(value)
-        if function in _TRACED and _is_traced(value):
+        if function in _TRACED and is_traced_number(value):
             return lambda: _TRACED[function](value.reshape(()) if value.dim() else value)
         if function in _SYMBOLIC and isinstance(value, _SYMBOLS):
             return lambda: _SYMBOLIC[function](value)
@@ -357,7 +356,9 @@ class Keeper:
         return 0 if type(right) is int and right == 1 and is_size(left) else left % right
 
     def is_open(self, test: Any) -> bool:
-        return (_is_traced(test) or isinstance(test, _SYMBOLS)) and self._sites.here("branch") is not None
+        return (is_traced_number(test) or isinstance(test, _SYMBOLS)) and self._sites.here(
+            "branch"
+        ) is not None
 
     def pick(self, test: Any, one: Callable[[], Any], other: Callable[[], Any]) -> Any:
         """`one() if test else other()`, with both sides in the graph where they are numbers."""

@@ -87,16 +87,13 @@ def _remedies(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]
     # The exporter of a user's own graph is kept for as long as it may be made to work.
     if not attempts.original.is_users:
         yield from (attempts(Plan(exporter)) for exporter in exporters[1:])
-    blame, splitters = attempts.finding.blame, []
+    blame = attempts.finding.blame
     for exporter in exporters:
         rewriter = Rewriter(attempts, exporter)
         for remedy in REMEDIES.get(blame["layer"] if blame else "unknown", REMEDIES["unknown"]):
             yield from remedy(rewriter)
         if not _depends_on_values(attempts):
-            splitters.append(Splitter(attempts, exporter))
-            yield from splitters[-1].by_branches()
-    for splitter in splitters:
-        yield from splitter.by_sizes()
+            yield from Splitter(attempts, exporter).by_branches()
 
 
 def _guards(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]:

@@ -49,8 +49,6 @@ class Rewriter:
 
     def control_flow(self) -> Iterator[Attempt]:
         """The same with branches and loops. A static one may not survive that, so then with fewer of them."""
-        if not EXPORTERS[self._exporter].traces:
-            return
         attempt = self._attempts(everything := replace(self._everything(), has_flow=True))
         sites = attempt.plan.sites or frozenset()
         flows = frozenset(site for site in sites if site.name in CONTROL_FLOW)

@@ -11,7 +11,6 @@ from everyshape.repair.attempts import Attempt, Attempts
 from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, RegionExport, best_export_shape, shape_in
 from everyshape.search.cover import breaking
 from everyshape.search.probe import Shape
-from everyshape.spec.domain import Domain
 from everyshape.spec.errors import InputError
 from everyshape.spec.expression import Expression, negated
 
@@ -20,11 +19,6 @@ from everyshape.spec.expression import Expression, negated
 _MOST_BRANCHES = 8
 # Regions that are added one by one, each for the shapes that still fail.
 _MOST_ROUNDS = 4
-# Regions for the sizes of a frozen dim.
-_MOST_SIZES = 48
-# Bounds on the work of finding those sizes: points that are listed, and values that the solver is asked about.
-_MOST_LISTED_POINTS = 20_000
-_MOST_CANDIDATES = 8 * _MOST_SIZES
 # A dim with more sizes than this, of which only one passes, is frozen: no few regions will cover it.
 _FEW_SIZES = 4
 
@@ -68,22 +62,6 @@ class Splitter:
                 )
                 yield (attempt := self._attempts(replace(base, regions=regions)))
 
-    def by_sizes(self) -> Iterator[Attempt]:
-        """An export for each size of what cannot be kept dynamic. Beyond those sizes, the graph raises."""
-        for terms, attempt in self._pinned():
-            values = self._values_of(terms)
-            regions = [
-                RegionExport(condition, shape)
-                for condition in (_equal(terms, each) for each in values or ())
-                if (shape := self._accepted_shape(condition))
-            ]
-            if len(regions) > 1:
-                spans = [(min(column), max(column)) for column in zip(*values or (), strict=True)]
-                guard = " and ".join(
-                    f"{low} <= {t} <= {high}" for t, (low, high) in zip(terms, spans, strict=True)
-                )
-                yield self._attempts(replace(attempt.plan, regions=tuple(regions), guard=guard))
-
     def guarded(self) -> Iterator[Attempt]:
         """One export, which raises wherever it was not seen to be right."""
         if self.best.passing:
@@ -96,7 +74,7 @@ class Splitter:
             with contextlib.suppress(InputError):
                 if tests and shape_in(self._signature, self._attempts.domain(*tests)):
                     yield self._attempts(replace(attempt.plan, guard=_all_of(tests)))
-        yield from (attempt for _, attempt in self._pinned())
+        yield from self._pinned()
 
     def _tests_never_broken(self, passing: Sequence[dict[str, int]]) -> list[str]:
         """The tests on the example's path, except those on whose other side the graph was seen to be right."""
@@ -131,7 +109,7 @@ class Splitter:
                 shape = following
         return ()
 
-    def _pinned(self) -> Iterator[tuple[list[str], Attempt]]:
+    def _pinned(self) -> Iterator[Attempt]:
         """The first set of dims or differences for which a plan passes when they are fixed as in the example."""
         dynamic = sorted(self._signature.domain.dynamic, key=self._count)
         frozen, by_terms = self._frozen_dims(self.best), _differences(self._condition())
@@ -150,7 +128,7 @@ class Splitter:
                 replace(base, regions=regions, fixed=dims, guard=condition) for base in reversed(self._bases)
             )
             if attempt := next((each for each in map(self._attempts, plans) if each.passed), None):
-                yield terms, attempt
+                yield attempt
                 return
 
     def _condition(self) -> str | None:
@@ -167,22 +145,6 @@ class Splitter:
             if self._count(name) > _FEW_SIZES
             and {point[name] for point in attempt.passing} == {self._signature.example[name]}
         ]
-
-    def _values_of(self, terms: Sequence[str]) -> list[tuple[int, ...]] | None:
-        """The values that some terms can take together, unless they are too many."""
-        expressions, whole = [Expression(term) for term in terms], self._signature.domain
-        used = {name for expression in expressions for name in expression.names}
-        points = Domain({name: span for name, span in whole.ranges.items() if name in used}).points(
-            _MOST_LISTED_POINTS
-        )
-        values = sorted({tuple(expression(point) for expression in expressions) for point in points or ()})
-        if not points or len(values) > _MOST_CANDIDATES:
-            return None
-        inside = [each for each in values if self._attempts.domain(_equal(terms, each)).points(0) != []]
-        return inside if len(inside) <= _MOST_SIZES else None
-
-    def _accepted_shape(self, condition: str) -> Shape | None:
-        return shape_in(self._signature, self._attempts.domain(condition))
 
     def _readable(self, dim: str) -> str:
         """The dim, or else an axis that has it alone, such as `side*side`, since a graph sees only axes."""

@@ -1,4 +1,4 @@
-"""Nodes that mark where a branch or a loop begins and ends in a trace. `folding` takes them out again."""
+"""Nodes that mark branches, loops and their lists in an exported graph. `folding` takes them out again."""
 
 from __future__ import annotations
 
@@ -7,73 +7,97 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from onnx.helper import np_dtype_to_tensor_dtype
 
-from everyshape.internals.torch import untraced
+from everyshape.internals.torch import known_size, onnx_type_of, require, untraced
+from everyshape.remedies.rewrites.table import is_tracing
 
 DOMAIN = "everyshape"
 # A test, the values of one side, and those of the other. It gives those of the side that is taken.
 MERGE = "Merge"
 # A count of turns and the values at first. It gives the turn's number, and the values at its start.
 TURN = "Turn"
-# That number, whether to begin, whether to go on, the values at a turn's end, and what it appends to lists.
+# That number, whether to begin, whether to go on, and the values at a turn's end. It gives those after the last.
 LAST_TURN = "LastTurn"
-# The first item that a loop has appended stands for them all, and each other one for nothing.
-ALL_ITEMS, NO_ITEM = "AllItems", "NoItem"
+# An exporter sees a list as a tensor without meaning, which these make, add to, and concatenate or stack.
+EMPTY, APPEND, JOIN = "Empty", "Append", "Join"
+# The tracer fails on a node of several outputs that nothing reads. So there, each output is a node of its own.
+RESULT = "Result"
 
-
-@dataclass
-class _Marker:
-    """`results` are what it gives during the trace. Each has the static sizes that its `alike` operands share."""
-
-    operator: str
-    results: Sequence[torch.Tensor]
-    alike: Sequence[Sequence[int]]
-    attributes: dict[str, int]
-
-    def __post_init__(self) -> None:
-        with untraced():
-            self.arrays = [result.detach().numpy().copy() for result in self.results]
-
-
-class _Marking(torch.autograd.Function):
-    """Hides all but the marker from the tracer."""
-
-    @staticmethod
-    def forward(context: Any, marker: _Marker, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        # The tracer follows this function too, and takes no tensor of its own in it but the operands.
-        return tuple(torch.from_numpy(result.copy()) for result in marker.arrays)
-
-    @staticmethod
-    def symbolic(graph: Any, marker: _Marker, *operands: Any) -> Any:
-        attributes = {f"{name}_i": value for name, value in marker.attributes.items()}
-        types = [np_dtype_to_tensor_dtype(each.dtype) for each in marker.arrays]
-        made = graph.op(
-            f"{DOMAIN}::{marker.operator}",
-            *operands,
-            outputs=len(marker.results),
-            types_i=types,
-            **attributes,
-        )
-        outputs = made if isinstance(made, (tuple, list)) else [made]
-        for output, result, alike in zip(outputs, marker.results, marker.alike):
-            known = [operands[index].type().varyingSizes() for index in alike]
-            is_known = known and all(sizes is not None and len(sizes) == result.dim() for sizes in known)
-            sizes: list[Any] = (
-                [own[0] if len(set(own)) == 1 else None for own in zip(*known)]
-                if is_known
-                else [None] * result.dim()
-            )
-            output.setType(torch.TensorType.get().with_dtype(result.dtype).with_sizes(sizes))
-        return made
+Tensors = Sequence[torch.Tensor]
 
 
 def mark(
-    operator: str,
-    operands: Sequence[torch.Tensor],
-    results: Sequence[torch.Tensor],
-    alike: Sequence[Sequence[int]] = (),
-    **attributes: int,
+    operator: str, operands: Tensors, results: Tensors, alike: Sequence[Tensors] = (), **numbers: int
 ) -> list[torch.Tensor]:
-    marker = _Marker(operator, results, alike or [()] * len(results), attributes)
-    return list(_Marking.apply(marker, *operands))  # type: ignore[no-untyped-call]
+    """Tensors with the dtype and rank of the `results`, and under the tracer their values.
+
+    The exporter is told only those sizes of each, which the tensors that are `alike` it share.
+    """
+    attributes: dict[str, Any] = {**numbers, "types": [onnx_type_of(result.dtype) for result in results]}
+    alike = alike or [()] * len(results)
+    if not is_tracing():
+        made = torch.onnx.ops.symbolic_multi_out(
+            f"{DOMAIN}::{operator}",
+            operands,
+            attributes,
+            dtypes=[result.dtype for result in results],
+            shapes=[[1] * result.dim() for result in results],
+            version=1,
+        )
+        return [*map(_sized, made, alike)]
+    marker, given = _traced(operator, operands, None, attributes), set(map(id, operands))
+    # Any other tensor may have been made unseen by the tracer, which then takes its sizes for constants.
+    alike = [own if given.issuperset(map(id, own)) else () for own in alike]
+    return [_traced(RESULT, [marker, *alike[n]], result, {"index": n}) for n, result in enumerate(results)]
+
+
+def _sized(tensor: torch.Tensor, alike: Tensors) -> torch.Tensor:
+    """For dynamo: the same tensor, with each size that is not shared read from it when the graph runs."""
+    if not tensor.dim():
+        return tensor
+    shape = torch.onnx.ops.symbolic("Shape", [tensor], dtype=torch.int64, shape=[tensor.dim()])
+    sizes = []
+    for axis in range(tensor.dim()):
+        size = known_size([each.shape[axis] for each in alike if each.dim() == tensor.dim()])
+        if size is None:
+            require((size := shape[axis].item()) >= 0)
+        sizes.append(size)
+    return torch.onnx.ops.symbolic("Identity", [tensor], dtype=tensor.dtype, shape=sizes)
+
+
+def _traced(operator: str, operands: Tensors, result: torch.Tensor | None, attributes: dict[str, Any]) -> Any:
+    with untraced():
+        value = torch.zeros(()) if result is None else result.detach()
+        node = _Node(operator, attributes, value.numpy().copy(), value.dtype)
+    return _Tracing.apply(node, *operands)  # type: ignore[no-untyped-call]
+
+
+@dataclass(repr=False)
+class _Node:
+    """A marker under the tracer, with the `value` that it has for the example."""
+
+    operator: str
+    attributes: dict[str, Any]
+    value: Any
+    dtype: torch.dtype
+
+
+class _Tracing(torch.autograd.Function):
+    """Hides all but the marker from the tracer."""
+
+    @staticmethod
+    def forward(context: Any, node: _Node, *operands: torch.Tensor) -> torch.Tensor:
+        # The tracer follows this function too, and takes no tensor of its own in it but the operands.
+        return torch.from_numpy(node.value)
+
+    @staticmethod
+    def symbolic(graph: Any, node: _Node, *operands: Any) -> Any:
+        read, alike = (operands[:1], operands[1:]) if node.operator == RESULT else (operands, ())
+        made = graph.op(
+            f"{DOMAIN}::{node.operator}", *read, **{f"{n}_i": v for n, v in node.attributes.items()}
+        )
+        known = [each.type().varyingSizes() for each in alike]
+        sizes: list[Any] = [None] * node.value.ndim
+        if known and all(own is not None and len(own) == len(sizes) for own in known):
+            sizes = [axis[0] if len(set(axis)) == 1 else None for axis in zip(*known)]
+        return made.setType(torch.TensorType.get().with_dtype(node.dtype).with_sizes(sizes))

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from everyshape.remedies.rewrites.table import has_size, is_tracing, sliced
+from everyshape.remedies.control_flow.numbers import as_size, at_least, is_captured, is_dynamic, smaller
+from everyshape.remedies.rewrites.table import has_size, sliced
 
 # The count of a loop that only its own test ends.
 ENDLESS = 2**62
@@ -31,7 +32,7 @@ class Steps:
 
 
 def as_steps(iterable: Any) -> Steps | None:
-    if isinstance(iterable, torch.Tensor) and iterable.dim() and is_tracing():
+    if isinstance(iterable, torch.Tensor) and iterable.dim() and is_captured():
         return _unbind(lambda: iterable, iterable)
     if isinstance(iterable, range):
         return Steps(
@@ -52,18 +53,17 @@ def stepping(function: Any) -> Any:
         plain = functools.partial(function, *args, **kwargs)
         return _MAKERS[name](plain, *given, *args, **kwargs) or plain()
 
-    return call if is_ours and name in _MAKERS and is_tracing() else function
+    return call if is_ours and name in _MAKERS and is_captured() else function
 
 
 def _range(plain: Any, *bounds: Any) -> Steps | None:
-    if not any(isinstance(each, torch.Tensor) for each in bounds):
+    if not any(map(is_dynamic, bounds)):
         return None
-    numbers: list[Any] = [
-        each.reshape(()).long() if isinstance(each, torch.Tensor) else each for each in bounds
-    ]
+    numbers = [*map(as_size, bounds)]
     start, stop, step = [0, *numbers, 1] if len(numbers) == 1 else [*numbers, 1][:3]
-    span = torch.as_tensor(stop - start if step > 0 else start - stop).clamp(min=0)
-    count = (span + abs(step) - 1) // abs(step)
+    if len(numbers) == 1:
+        return Steps(stop, lambda turn: turn, plain)
+    count = (at_least(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step)
     return Steps(count, lambda turn: start + turn * step, plain)
 
 
@@ -76,7 +76,7 @@ def _zip(plain: Any, *iterables: Any, strict: bool = False) -> Steps | None:
     each = [steps for steps in map(as_steps, iterables) if steps]
     if len(each) < len(iterables) or all(steps.is_static for steps in each):
         return None
-    count = functools.reduce(torch.minimum, (torch.as_tensor(steps.count) for steps in each))
+    count = functools.reduce(smaller, (steps.count for steps in each))
     return Steps(count, lambda turn: tuple(steps.item(turn) for steps in each), plain)
 
 
@@ -88,14 +88,15 @@ def _reversed(plain: Any, iterable: Any) -> Steps | None:
 
 
 def _unbind(plain: Any, input: torch.Tensor, dim: int = 0) -> Steps:
-    return Steps(input.shape[dim], lambda turn: input.select(dim, turn), plain)
+    count = input.shape[dim]
+    return Steps(count, lambda turn: input.select(dim, turn), plain, not has_size(count))
 
 
 def _split(plain: Any, tensor: torch.Tensor, split_size: Any, dim: int = 0) -> Steps | None:
-    if not (isinstance(split_size, int) or has_size(split_size)) or isinstance(split_size, (list, tuple)):
+    if isinstance(split_size, (list, tuple)) or not has_size(split_size, tensor.shape[dim]):
         return None
     # An empty tensor splits into one empty piece.
-    count = torch.as_tensor((tensor.shape[dim] + split_size - 1) // split_size).clamp(min=1)
+    count = at_least((tensor.shape[dim] + split_size - 1) // split_size, 1)
     return Steps(count, lambda turn: sliced(tensor, dim, turn * split_size, (turn + 1) * split_size), plain)
 
 

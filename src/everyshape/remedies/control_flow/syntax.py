@@ -10,7 +10,7 @@ from typing import Any
 
 # The global under which rewritten code finds its `Flow`.
 FLOW = "_everyshape_flow"
-_RESULT, _RETURNED = "_everyshape_result", "_everyshape_returned"
+_RESULT, _RETURNED, _ITEMS = "_everyshape_result", "_everyshape_returned", "_everyshape_items"
 _SCOPES = (
     ast.FunctionDef,
     ast.AsyncFunctionDef,
@@ -256,21 +256,26 @@ class _Blocks(ast.NodeTransformer):
         return _expression(source, node, TEST=_as_test(node.test), ONE=node.body, OTHER=node.orelse)
 
     def visit_ListComp(self, node: ast.ListComp) -> Any:
-        first, *others = node.generators
-        if others or first.ifs or not _can_wait(node):
+        if any(each.is_async for each in node.generators) or not _can_wait(node):
             return node
-        self._indices.append(_changed_by([first.target])[0])
-        node.elt = self.visit(node.elt)
+        self._indices.append(_changed_by([each.target for each in node.generators])[0])
+        longer = _expression(f"{_ITEMS} + [ITEM]", node, ITEM=self.visit(node.elt))
         self._indices.pop()
-        steps, first.iter = _as_steps(first.iter), _expression("(_everyshape_item,)", node)
-        return _expression(f"{FLOW}.listed(STEPS, lambda _everyshape_item: ONE)", node, STEPS=steps, ONE=node)
+        for each in reversed(node.generators):
+            for test in reversed(each.ifs):
+                source = f"{FLOW}.choice(TEST, lambda: LONGER, lambda: {_ITEMS})"
+                longer = _expression(source, node, TEST=_as_test(test), LONGER=longer)
+            turn = f"lambda _everyshape_item, {_ITEMS}: [LONGER for TARGET in (_everyshape_item,)][0]"
+            source = f"{FLOW}.listed(STEPS, {turn}, {'[]' if each is node.generators[0] else _ITEMS})"
+            longer = _expression(source, node, STEPS=_as_steps(each.iter), LONGER=longer, TARGET=each.target)
+        return longer
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         """A list cannot be indexed by a turn of a Loop, and the tracer would not say so."""
         self.generic_visit(node)
         read = {each.id for each in ast.walk(node.slice) if isinstance(each, ast.Name)}
-        if any(read & indices for indices in self._indices):
-            node.value = _expression(f"{FLOW}.indexed(VALUE)", node, VALUE=node.value)
+        if turns := sorted(read & set().union(*self._indices)):
+            node.value = _expression(f"{FLOW}.indexed(VALUE, {', '.join(turns)})", node, VALUE=node.value)
         return node
 
     def _block(

@@ -10,20 +10,27 @@ from typing import Any
 
 import torch
 
-from everyshape.internals.torch import (
-    pytree_flatten,
-    pytree_unflatten,
-    stores_of,
-    untraced,
+from everyshape.internals.torch import pytree_flatten, pytree_unflatten, require, stores_of, untraced
+from everyshape.remedies.control_flow.lists import can_be_a_sequence, handle_of, holds_items, list_of
+from everyshape.remedies.control_flow.markers import LAST_TURN, MERGE, TURN, mark
+from everyshape.remedies.control_flow.numbers import (
+    NUMBERS,
+    as_size,
+    as_tensor,
+    at_least,
+    in_the_form_of,
+    is_captured,
+    is_dynamic,
+    is_numeric,
+    is_under_dynamo,
+    truth,
 )
-from everyshape.remedies.control_flow.markers import ALL_ITEMS, LAST_TURN, MERGE, NO_ITEM, TURN, mark
 from everyshape.remedies.control_flow.steps import ENDLESS, Steps, as_steps, stepping
 from everyshape.remedies.rewrites.table import is_tracing
 from everyshape.remedies.sites import Sites
 
 # On the side that the example does not take, a loop may never end.
 _MOST_TURNS = 100_000
-_NUMBERS = (bool, int, float)
 
 # The values of some names, and of the attributes of the modules in a scope.
 Scope = dict[Any, Any]
@@ -93,7 +100,7 @@ class Block:
 
 
 class Flow:
-    """Branches and loops run as Python's own, except on a traced value at a chosen site."""
+    """Branches and loops run as Python's own, except on a value that the graph computes, at a chosen site."""
 
     stepping = staticmethod(stepping)
 
@@ -101,23 +108,23 @@ class Flow:
         self._sites, self._numbers, self._depth = sites, itertools.count(), 0
 
     def branch(self, test: Any, names: Sequence[str], changed: Collection[str]) -> Block:
-        change = self._sites.here("If") if _is_traced(test) else None
+        change = self._sites.here("If") if is_dynamic(test) else None
 
         def runs(block: Block, start: Scope) -> Runs:
-            block.side = is_taken = bool(test)
-            if change is None:
-                return (yield start)
-            start, block.side = block.with_attributes(), not is_taken
-            try:
-                yield from _trial(start, block.changed)
-                other = yield _copies(start, block.changed)
-            except Exception:  # The test is there to keep that side from running on such inputs.
-                block.side = is_taken
-                return (yield start)
-            block.side = is_taken
-            taken = yield _copies(start, block.changed)
-            self._sites.made(change)
-            return self._merged(test, is_taken, taken, other)
+            if change is not None:
+                # dynamo has no values, and so no side that is the example's.
+                is_taken, start = is_under_dynamo() or bool(test), block.with_attributes()
+                # Where a side raises, the test is there to keep it from running on such inputs.
+                with contextlib.suppress(Exception):
+                    block.side = not is_taken
+                    yield from _trial(start, block.changed) if is_tracing() else ()
+                    other = yield _copies(start, block.changed)
+                    block.side = is_taken
+                    merged = _merged(test, is_taken, (yield _copies(start, block.changed)), other)
+                    self._sites.made(change)
+                    return merged
+            block.side = bool(test)
+            return (yield start)
 
         return Block(names, changed, runs)
 
@@ -133,7 +140,7 @@ class Flow:
     ) -> Block:
         """`stop` is the name of the flag that ends it early."""
         steps = as_steps(iterable)
-        change = self._sites.here("Loop") if steps and is_tracing() else None
+        change = self._sites.here("Loop") if steps and is_captured() else None
 
         def runs(block: Block, values: Scope) -> Runs:
             items: Iterator[Any] | None = None
@@ -144,16 +151,16 @@ class Flow:
                     break
                 # What is None at first, as a state often is, has its shape only after a turn.
                 is_settled = turn > 0 or not any(values[name] is None for name in names if name[0] != "_")
-                if steps and change and may_fold and is_settled and (_is_traced(flag) or not steps.is_static):
+                if steps and change and may_fold and is_settled and (is_dynamic(flag) or not steps.is_static):
                     values = block.with_attributes()
                     if (folded := (yield from self._folded(block, values, steps, turn, stop))) is not None:
                         self._sites.made(change)
                         return folded
                     may_fold = False
-                if _is_traced(flag) and steps and steps.count is ENDLESS and flag:
+                if is_dynamic(flag) and steps and steps.count is ENDLESS and flag:
                     break
-                if steps and change and not (steps.is_static or is_settled) and steps.count > 0:
-                    item = steps.item(torch.tensor(0))
+                if steps and change and not (steps.is_static or is_settled) and _may_begin(steps.count):
+                    item = steps.item(as_tensor(0) if is_tracing() else 0)
                 else:
                     items = items or itertools.islice(iterable, turn, None)
                     item = next(items, _Unset)
@@ -165,227 +172,242 @@ class Flow:
 
         return Block(names, changed, runs)
 
-    def listed(self, iterable: Any, listing: Callable[[Any], list[Any]]) -> list[Any]:
-        block, scope = self.loop(iterable, ["items"], ["items"]), {"items": list[Any]()}
+    def listed(self, iterable: Any, longer: Callable[[Any, list[Any]], Any], items: list[Any]) -> list[Any]:
+        """One `for` of a comprehension. For each of its turns, the `items` so far are made `longer`."""
+        block, scope = self.loop(iterable, ["items"], ()), {"items": items}
         while block.goes_on(scope):
             with block:
-                scope["items"] = block.values()[0] + listing(block.item)
+                scope["items"] = longer(block.item, block.values()[0])
         return list(block.values()[0])
 
     def forever(self) -> Steps:
         return Steps(ENDLESS, lambda turn: turn, itertools.count, is_static=True)
 
-    def indexed(self, value: Any) -> Any:
-        if self._depth and is_tracing() and not isinstance(value, torch.Tensor):
+    def indexed(self, value: Any, *indices: Any) -> Any:
+        if self._depth and any(map(is_dynamic, indices)) and not isinstance(value, torch.Tensor):
             raise TypeError(f"a {type(value).__name__} cannot be indexed by the turn of a Loop")
         return value
 
     def negated(self, test: Any) -> Any:
-        return ~_truth(test) if _is_traced(test) else not test
+        return truth(test).logical_not() if is_dynamic(test) else not test
 
     def joined(self, is_and: bool, first: Any, then: Callable[[], Any]) -> Any:
         """`first and then()`, or `first or then()`, as a test."""
-        if _is_traced(first) and self._sites.here("If"):
-            with contextlib.suppress(
-                Exception
-            ):  # The first test may be there to keep the second from running.
-                with untraced():
-                    then()
+        if is_dynamic(first) and self._sites.here("If"):
+            # The first test may be there to keep the second from running.
+            with contextlib.suppress(Exception):
+                if is_tracing():
+                    with untraced():
+                        then()
                 second = then()
-                if _is_traced(second):
-                    return _truth(first) & _truth(second) if is_and else _truth(first) | _truth(second)
+                if is_dynamic(second):
+                    return truth(first) & truth(second) if is_and else truth(first) | truth(second)
                 return first if bool(second) == is_and else second
         return then() if bool(first) == is_and else first
-
-    def _merged(self, test: torch.Tensor, is_taken: bool, taken: Scope, other: Scope) -> Scope:
-        """Whatever cannot be a tensor keeps the value of the example's side."""
-        merged, pairs = dict(taken), list[tuple[Any, Any]]()
-        trees = {
-            key: _aligned(value, other.get(key, _Unset))
-            for key, value in taken.items()
-            if value is not other.get(key)
-        }
-        for ours, theirs, _ in trees.values():
-            pairs += [pair for pair in zip(ours, theirs) if _can_merge(*pair)]
-        tensors = [_as_pair(*pair) for pair in pairs]
-        count, sides = len(tensors), [*zip(*tensors)][:: 1 if is_taken else -1]
-        # A side that has no value says nothing of the sizes.
-        order = (0, 1) if is_taken else (1, 0)
-        alike = [
-            [1 + order[side] * count + index for side in (0, 1) if _has_value(pair[side])]
-            for index, pair in enumerate(pairs)
-        ]
-        results = [ours if _has_value(pair[0]) else theirs for (ours, theirs), pair in zip(tensors, pairs)]
-        made = iter(mark(MERGE, [_truth(test), *itertools.chain(*sides)], results, alike) if pairs else ())
-        for key, (ours, theirs, structure) in trees.items():
-            leaves = [
-                next(made) if _can_merge(a, b) else b if a is _Unset else a for a, b in zip(ours, theirs)
-            ]
-            merged[key] = pytree_unflatten(leaves, structure)
-        return merged
 
     def _folded(
         self, block: Block, start: Scope, steps: Steps, first: int, stop: str | None
     ) -> Generator[Scope, Scope, Scope | None]:
-        """Trace one turn, and run the rest unseen for their values. None where that turn raises."""
-        number, begins = next(self._numbers), _truth(self.negated(start.get(stop, False)))
-        count = torch.as_tensor(steps.count - first).clamp(min=0)
-        names = [key for key in start if isinstance(key, str) and key != stop]
-        trees = {
-            name: pytree_flatten(start[name])
-            for name in names
-            if not _is_a_list(start[name], name in block.changed)
-        }
-        given = [_as_tensor(leaf) for leaves, _ in trees.values() for leaf in leaves if _is_numeric(leaf)]
-        turn, *inner = mark(
-            TURN, [count, *given], [torch.tensor(0 if count > 0 else -first), *given], number=number
-        )
-        entering = {
-            **_copies(start, block.changed),
-            **_refilled(trees, iter(inner)),
-            **({stop: False} if stop else {}),
-        }
+        """Export one turn. None where that raises."""
+        number, begins = next(self._numbers), truth(self.negated(start.get(stop, False)))
+        count = at_least(steps.count - first, 0) if first else steps.count
+        has_turns = is_under_dynamo() or bool(count > 0 and begins)
+        example = as_tensor(0 if has_turns else -first)
+        fresh = {stop: False} if stop else {}
+
+        def item_of(turn: torch.Tensor) -> Any:
+            index = as_size(turn)
+            if is_under_dynamo():
+                require(index >= 0)
+                require(index < count)
+            return steps.item(index + first if first else index)
+
         self._depth += 1
         try:
-            with untraced():
-                steps.item(turn + first)
-            block.item = steps.item(turn + first if first else turn)
-            yield from () if count > 0 and begins else _trial(entering, block.changed)
-            left = yield entering
+            turn = (
+                example if is_tracing() else mark(TURN, [as_tensor(count)], [example], number=-1 - number)[0]
+            )
+            with _unseen():
+                block.item = item_of(turn)
+            tried = yield from _trial({**start, **fresh}, block.changed)
+            carried = _Carried(
+                {key: start[key] for key in start if isinstance(key, str) and key != stop}, tried
+            )
+            turn, inner = carried.begin(number, as_tensor(count), example)
+            block.item = item_of(turn)
+            left = yield {**start, **_copies(inner, block.changed), **fresh}
         except Exception:
             return None
         finally:
             self._depth -= 1
-        last = yield from self._other_turns(
-            block, left if count > 0 and begins else start, steps, first + 1, stop, bool(begins)
-        )
-        return _after_loop(
-            number, [turn, begins, _truth(self.negated(left.get(stop, False)))], start, trees, left, last
-        )
-
-    def _other_turns(
-        self, block: Block, values: Scope, steps: Steps, first: int, stop: str | None, begins: bool
-    ) -> Runs:
-        with untraced():
-            values = _copies(values, block.changed)
-            for turn in range(first, int(steps.count) if begins else 0):
-                if values.get(stop, False):
-                    break
-                if turn > _MOST_TURNS:
-                    raise RuntimeError("the loop does not end")
-                block.item = steps.item(torch.tensor(turn))
-                values = yield values
-        return values
+        last = left
+        if is_tracing():
+            last = start if not has_turns else (yield from _other_turns(block, left, steps, first + 1, stop))
+        controls = [turn, begins, truth(self.negated(left.get(stop, False)))]
+        return {**last, **carried.end(number, controls, left, last)}
 
 
-def _trial(values: Scope, changed: Collection[str]) -> Generator[Scope, Scope, None]:
-    """A run that shows whether a block raises. An operator that does so while it is traced breaks the tracer."""
+def _may_begin(count: Any) -> bool:
+    return is_under_dynamo() or bool(count > 0)
+
+
+def _unseen() -> contextlib.AbstractContextManager[None]:
+    """dynamo drops by itself what nothing reads."""
+    return untraced() if is_tracing() else contextlib.nullcontext()
+
+
+def _trial(values: Scope, changed: Collection[str]) -> Runs:
+    """A run that the graph does not get. An operator that raises while it is traced breaks the tracer."""
+    with _unseen():
+        return (yield _copies(values, changed))
+
+
+def _other_turns(block: Block, values: Scope, steps: Steps, first: int, stop: str | None) -> Runs:
+    """The tracer needs the values that the example really has after the loop."""
     with untraced():
-        yield _copies(values, changed)
-
-
-def _after_loop(
-    number: int,
-    controls: list[torch.Tensor],
-    start: Scope,
-    trees: Mapping[str, Any],
-    left: Scope,
-    last: Scope,
-) -> Scope:
-    """Mark the end of a loop. `left` are the values after the traced turn, and `last` those after the last."""
-    ends, results = list[torch.Tensor](), list[torch.Tensor]()
-    for name, (leaves, structure) in trees.items():
-        after = [pytree_flatten(scope[name]) for scope in (left, last)]
-        if any(map(_is_numeric, leaves)) and after[0][1] != structure:
-            raise LookupError(f"{name} changes its structure in a loop")
-        for index in (index for index, leaf in enumerate(leaves) if _is_numeric(leaf)):
-            ends.append(_as_tensor(after[0][0][index]))
-            results.append(_as_tensor(after[1][0][index]).to(ends[-1].dtype))
-    carried = len(ends)
-    # Names that get their first value in the loop.
-    new = {
-        name: pytree_flatten(left[name])
-        for name, (leaves, _) in trees.items()
-        if not any(map(_has_value, leaves))
-    }
-    for name, (leaves, structure) in new.items():
-        latest, own = pytree_flatten(last[name])
-        for leaf, final in zip(leaves, latest if own == structure else leaves):
-            if _is_numeric(leaf):
-                ends.append(_as_tensor(leaf))
-                results.append(_as_tensor(final if _is_numeric(final) else leaf))
-    lists = {
-        name: left[name][len(value) :]
-        for name, value in start.items()
-        if isinstance(name, str) and name not in trees and isinstance(value, (list, tuple))
-    }
-    lists = {name: items for name, items in lists.items() if len(items) == 1 and torch.is_tensor(items[0])}
-    items = [item for (item,) in lists.values()]
-    made = iter(
-        mark(
-            LAST_TURN,
-            [*controls, *ends, *items],
-            [*results, *items, controls[0]],
-            number=number,
-            carried=carried,
-            new=len(ends) - carried,
-        )
-    )
-    values = {
-        **last,
-        **_refilled({name: tree for name, tree in trees.items() if name not in new}, made),
-        **_refilled(new, made),
-    }
-    for name, (item,) in lists.items():
-        sequence, appended = next(made), last[name][len(start[name]) :] or [item]
-        marked = [
-            mark(NO_ITEM if index else ALL_ITEMS, [sequence], [each])[0]
-            for index, each in enumerate(appended)
-        ]
-        values[name] = type(start[name])([*start[name], *marked])
+        values = _copies(values, block.changed)
+        for turn in range(first, int(steps.count)):
+            if values.get(stop, False):
+                break
+            if turn > _MOST_TURNS:
+                raise RuntimeError("the loop does not end")
+            block.item = steps.item(torch.tensor(turn))
+            values = yield values
     return values
 
 
-def _is_traced(value: Any) -> bool:
-    return is_tracing() and isinstance(value, torch.Tensor) and all(int(size) == 1 for size in value.shape)
+class _Carried:
+    """The values that go from turn to turn, as tensors. A turn was `tried` from the `start`, to see what changes."""
+
+    def __init__(self, start: Scope, tried: Scope) -> None:
+        self._start = start
+        self._lists = [name for name, value in start.items() if _grows(value, tried[name])]
+        self._trees = {name: pytree_flatten(start[name]) for name in start if name not in self._lists}
+        # Names that get their first value in the loop.
+        self._new = [name for name, (leaves, _) in self._trees.items() if not any(map(_has_value, leaves))]
+        self._trees = {name: tree for name, tree in self._trees.items() if any(map(is_numeric, tree[0]))}
+        self._tried = self._numbers_in(tried)
+        self._entering: Scope = {}
+
+    def begin(self, number: int, count: torch.Tensor, example: torch.Tensor) -> tuple[torch.Tensor, Scope]:
+        """Mark the start of a turn. Gives its number, and the values that it starts from."""
+        given = [*map(as_tensor, self._numbers_in(self._start))]
+        results, alike = given, [()] * len(given)
+        if is_under_dynamo():
+            # A number that a loop adds tensors to becomes one of them.
+            results = [*map(as_tensor, self._tried)]
+            alike = [*zip(given, results)]  # type: ignore[list-item]
+        handles = [handle_of(self._start[name]) for name in self._lists]
+        turn, *made = mark(
+            TURN,
+            [count, *given, *handles],
+            [example, *results, *handles],
+            [(), *alike, *[()] * len(handles)],
+            number=number,
+        )
+        self._entering = self._refilled(iter(made), self._start)
+        return turn, {**self._start, **self._entering}
+
+    def end(self, number: int, controls: list[torch.Tensor], left: Scope, last: Scope) -> Scope:
+        """Mark its end. `left` are the values after the exported turn, and `last` those after the last."""
+        ends = [*map(as_tensor, self._numbers_in(left))]
+        results = [as_tensor(final).to(end.dtype) for end, final in zip(ends, self._numbers_in(last))]
+        alike = [*zip(ends, map(as_tensor, self._numbers_in(self._entering)), results)]
+        # A list that gets anything but tensors stays as the example leaves it.
+        others = [name for name in self._lists if not can_be_a_sequence(left[name])]
+        handles = [handle_of((self._entering if name in others else left)[name]) for name in self._lists]
+        new = {name: pytree_flatten(left[name]) for name in self._new}
+        firsts, finals = list[torch.Tensor](), list[torch.Tensor]()
+        for name, (leaves, structure) in new.items():
+            latest, own = pytree_flatten(last[name])
+            for leaf, final in zip(leaves, latest if own == structure else leaves):
+                if is_numeric(leaf):
+                    firsts.append(as_tensor(leaf))
+                    finals.append(as_tensor(final if is_numeric(final) else leaf))
+        *made, _ = mark(  # A loop may leave nothing, and a node must have an output.
+            LAST_TURN,
+            [*controls, *ends, *handles, *firsts],
+            [*results, *handles, *finals, controls[0]],
+            [*alike, *[()] * len(handles), *zip(firsts, finals), ()],
+            number=number,
+            carried=len(ends) + len(handles),
+        )
+        tensors = iter(made)
+        return {
+            **self._refilled(tensors, last),
+            **_refilled(new, tensors),
+            **{name: last[name] for name in others},
+        }
+
+    def _numbers_in(self, scope: Scope) -> list[Any]:
+        numbers = []
+        for name, (leaves, structure) in self._trees.items():
+            own, own_structure = pytree_flatten(scope[name])
+            if own_structure != structure:
+                raise LookupError(f"{name} changes its structure in a loop")
+            numbers += [each for each, leaf in zip(own, leaves) if is_numeric(leaf)]
+        return numbers
+
+    def _refilled(self, tensors: Iterator[torch.Tensor], example: Scope) -> Scope:
+        values = _refilled(self._trees, tensors)
+        return {**values, **{name: list_of(next(tensors), example[name]) for name in self._lists}}
 
 
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, (torch.Tensor, *_NUMBERS))
+def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
+    """Whatever cannot be a tensor keeps the value of the side that is `taken`."""
+    differing = [key for key, value in taken.items() if value is not other.get(key)]
+    lists = [key for key in differing if _differ_in_length(taken[key], other.get(key))]
+    trees = {key: _aligned(taken[key], other.get(key, _Unset)) for key in differing if key not in lists}
+    pairs = [pair for ours, theirs, _ in trees.values() for pair in zip(ours, theirs) if _can_merge(*pair)]
+    pairs += [(handle_of(taken[key]), handle_of(other[key])) for key in lists]
+    tensors = [_as_pair(*pair) for pair in pairs]
+    # A side that has no value says nothing of the sizes.
+    alike = [[each for each, leaf in zip(*both) if _has_value(leaf)] for both in zip(tensors, pairs)]
+    sides = [*zip(*tensors)][:: 1 if is_taken else -1]
+    operands = [truth(test), *itertools.chain(*sides)]
+    made = iter(mark(MERGE, operands, [each[0] for each in alike], alike) if pairs else ())
+    merged = dict(taken)
+    for key, (ours, theirs, structure) in trees.items():
+        leaves = [
+            in_the_form_of(next(made), a, b) if _can_merge(a, b) else b if a is _Unset else a
+            for a, b in zip(ours, theirs)
+        ]
+        merged[key] = pytree_unflatten(leaves, structure)
+    # Under dynamo an example only gives the dtype and the rank, which an empty list lacks.
+    examples = {
+        key: max(taken[key], other[key], key=len) if is_under_dynamo() else taken[key] for key in lists
+    }
+    return {**merged, **{key: list_of(next(made), examples[key]) for key in lists}}
 
 
 def _has_value(leaf: Any) -> bool:
     return leaf is not None and leaf is not _Unset
 
 
-def _is_a_list(value: Any, is_changed: bool) -> bool:
-    """Whether a loop is taken to append to it. Else a list or a tuple is a state, of which each item is carried."""
-    return isinstance(value, (list, tuple)) and (is_changed or not value)
+def _differ_in_length(one: Any, other: Any) -> bool:
+    if not (can_be_a_sequence(one) and can_be_a_sequence(other)):
+        return False
+    if len(one) != len(other):
+        return True
+    return holds_items([*one, *other]) and any(ours is not theirs for ours, theirs in zip(one, other))
 
 
-def _truth(test: Any) -> torch.Tensor:
-    if not isinstance(test, torch.Tensor):
-        return torch.tensor(bool(test))
-    return (test.reshape(()) if test.dim() else test).bool()
-
-
-def _as_tensor(value: Any) -> torch.Tensor:
-    return value if isinstance(value, torch.Tensor) else torch.tensor(value)
+def _grows(before: Any, after: Any) -> bool:
+    """Whether a loop may append to it. Else a list or a tuple is a state, of which each item is carried."""
+    if not (can_be_a_sequence(before) and isinstance(after, (list, tuple))):
+        return False
+    if len(before) != len(after) or holds_items(before):
+        return True
+    return all(ours is theirs for ours, theirs in zip(before, after))
 
 
 def _copies(values: Scope, changed: Collection[str]) -> Scope:
     """The same values, of which those that a block changes in place are its own."""
-    own = {
-        name: value
-        for name, value in values.items()
-        if name in changed and isinstance(value, (torch.Tensor, list, dict))
-    }
-    return {
-        **values,
-        **{
-            name: value.clone() if torch.is_tensor(value) else copy.copy(value) for name, value in own.items()
-        },
-    }
+    copied = dict(values)
+    for name in values.keys() & changed:
+        if isinstance(value := values[name], (torch.Tensor, list, dict)):
+            copied[name] = value.clone() if isinstance(value, torch.Tensor) else copy.copy(value)
+    return copied
 
 
 def _aligned(ours: Any, theirs: Any) -> tuple[list[Any], list[Any], Any]:
@@ -399,24 +421,28 @@ def _aligned(ours: Any, theirs: Any) -> tuple[list[Any], list[Any], Any]:
 
 
 def _can_merge(one: Any, other: Any) -> bool:
-    if one is other or (isinstance(one, _NUMBERS) and isinstance(other, _NUMBERS) and one == other):
+    if one is other or (isinstance(one, NUMBERS) and isinstance(other, NUMBERS) and one == other):
         return False
-    if _is_numeric(one) and _is_numeric(other):
+    if is_numeric(one) and is_numeric(other):
         return True
-    return any(torch.is_tensor(a) and not _has_value(b) for a, b in ((one, other), (other, one)))
+    return any(
+        is_numeric(a) and not isinstance(a, NUMBERS) and not _has_value(b)
+        for a, b in ((one, other), (other, one))
+    )
 
 
 def _as_pair(one: Any, other: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """Both in one dtype. A side without a value gets one that nothing will read."""
-    given = [_as_tensor(each) for each in (one, other) if _has_value(each)]
+    given = [as_tensor(each) for each in (one, other) if _has_value(each)]
     dtype = torch.result_type(given[0], given[-1])
-    unread = torch.zeros([1] * given[0].dim(), dtype=dtype)
-    first, second = (_as_tensor(each).to(dtype) if _has_value(each) else unread for each in (one, other))
-    return first, second
+    given = [each if each.dtype == dtype else each.to(dtype) for each in given]
+    if len(given) == 1:
+        given.insert(_has_value(one), torch.zeros([1] * given[0].dim(), dtype=dtype))
+    return given[0], given[1]
 
 
 def _refilled(trees: Mapping[str, Any], tensors: Iterator[torch.Tensor]) -> Scope:
-    return {
-        name: pytree_unflatten([next(tensors) if _is_numeric(leaf) else leaf for leaf in leaves], structure)
-        for name, (leaves, structure) in trees.items()
-    }
+    def filled(leaves: Sequence[Any]) -> list[Any]:
+        return [in_the_form_of(next(tensors), leaf) if is_numeric(leaf) else leaf for leaf in leaves]
+
+    return {name: pytree_unflatten(filled(leaves), structure) for name, (leaves, structure) in trees.items()}

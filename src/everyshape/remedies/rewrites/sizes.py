@@ -133,4 +133,5 @@ def _arange(native: Any, *bounds: Any, dtype: Any = None, **options: Any) -> Any
 
 @rewrites("linspace", "linspace")
 def _linspace(native: Any, start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    options = {name: value for name, value in options.items() if name not in ("layout", "requires_grad")}
     return workarounds.linspace(start, end, steps, **options) if is_size(steps) else NotImplemented

@@ -66,6 +66,10 @@ def is_tracing() -> bool:
     return tracing
 
 
+def is_traced_number(value: Any) -> bool:
+    return is_tracing() and isinstance(value, torch.Tensor) and all(int(size) == 1 for size in value.shape)
+
+
 def is_size(value: Any) -> bool:
     """Whether a value is a dynamic integer. Under the tracer, one that comes from data looks the same."""
     if isinstance(value, torch.Tensor):
