@@ -145,7 +145,17 @@ class Interleaved(Layers):
         return self.fc(torch.stack([x[:, 0], *frames], dim=1))
 
 
+class Spans(Layers):
+    def forward(self, x):
+        spans = [(start, min(x.shape[1], start + 3)) for start in range(0, x.shape[1], 2)]
+        means = [torch.zeros_like(x[:, 0])]
+        for number, (start, end) in enumerate(spans):
+            means.append(x[:, start:end].sum(1) + means[-1] / (number + 2))
+        return torch.stack(means, 1) + means[-1][:, None]
+
+
 FLOWS = {
+    Spans: {"Loop"},
     Pairs: {"Loop", "If"},
     Interleaved: {"Loop", "If"},
     Chunks: {"Loop"},
@@ -207,7 +217,7 @@ def test_only_the_functions_that_are_named_change():
 class LastItem(Layers):
     def forward(self, x):
         steps = [step * 2 for step in x]
-        return torch.relu(steps[0])
+        return torch.block_diag(*steps)
 
 
 def test_a_list_that_is_not_concatenated_is_refused():

@@ -126,7 +126,7 @@ def test_each_side_of_a_branch_is_exported_and_they_share_the_weights(fix, net):
     assert_right("fixed.onnx", file, [*SHAPES, (5, 20), (5, 21)])
     graph = onnx.load("fixed.onnx").graph
     assert [node.op_type for node in graph.node].count("If") == 1
-    assert [list(weight.dims) for weight in graph.initializer] == [[16, 16]]
+    assert [list(weight.dims) for weight in graph.initializer].count([16, 16]) == 1
 
 
 def test_groups_that_follow_the_batch_need_no_regions(fix, net):
@@ -137,11 +137,19 @@ def test_groups_that_follow_the_batch_need_no_regions(fix, net):
 
 
 @pytest.mark.slow
-def test_a_frozen_difference_gets_an_export_for_each_of_its_values_without_a_diagnosis(fix, net):
+def test_a_frozen_difference_is_guarded_without_a_diagnosis(fix, net):
     file = net("return x * float(str(int(x.shape[1] - x.shape[0])))")
-    ran = fix(f"{file}:Net", f"{FLAGS} --no-diagnose")
-    assert ran.result["repair"]["remedies"][0].startswith("joined 14 exports")
-    assert_right("fixed.onnx", file)
+    assert fix(f"{file}:Net", f"{FLAGS} --no-diagnose").result["repair"]["status"] == "guarded"
+    for (batch, t), outcome in outcomes("fixed.onnx", file).items():
+        assert outcome == "right" if t - batch == 6 else "this graph is right only where" in outcome
+
+
+def test_a_graph_that_is_wrong_beyond_the_declared_range_raises_there_and_is_repaired(fix, net):
+    file = net("return x.roll(5, 1) * float(str(max(int(x.shape[1]), 100)))")
+    ran = fix(f"{file}:Net")
+    assert (ran.code, ran.result["repair"]["status"], ran.result["repair"]["guard"]) == (0, "repaired", "t <= 12")
+    assert_right("fixed.onnx", file, [*SHAPES, (70, 3)])
+    assert "right only where t <= 12" in outcomes("fixed.onnx", file, [(2, 101)])[2, 101]
 
 
 def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
@@ -154,9 +162,16 @@ def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
         assert outcome == "right" if t == 8 else "this graph is right only where t == 8" in outcome
 
 
-def test_a_fault_of_values_writes_nothing_and_says_why(fix, net, tmp_path):
+def test_a_branch_on_values_becomes_an_if(fix, net):
+    file = net("return x.flip(2) if x.sum() > 0 else x * 2")
+    ran = fix(f"{file}:Net")
+    assert ran.result["repair"]["remedies"] == ["put both sides of a branch into the graph, as an If at model.py:14"]
+    assert_right("fixed.onnx", file)
+
+
+def test_a_fault_of_values_that_no_graph_can_hold_writes_nothing_and_says_why(fix, net, tmp_path):
     (tmp_path / "fixed.onnx").write_text("an earlier file")
-    ran = fix(f"{net('return x.flip(2) if x.sum() > 0 else x * 2')}:Net")
+    ran = fix(f"{net('return x.flip(2) if x.detach().numpy().sum() > 0 else x * 2')}:Net")
     assert (ran.code, ran.result["repair"]["status"]) == (1, "none")
     assert "depends on the inputs' values" in ran.out
     assert (tmp_path / "fixed.onnx").read_text() == "an earlier file"

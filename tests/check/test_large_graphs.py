@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from everyshape.diagnose.excerpts import excerpt_of
-from everyshape.worker import tools
+from everyshape.worker import graph_files, tools
 
 WIDTH = 1024
 ROWS_ABOVE_2_GIB = 2**31 // (4 * WIDTH) + 1
@@ -68,7 +68,7 @@ def assert_gives_the_first_rows(path):
 @pytest.mark.parametrize("place", ["initializer", "constant"])
 @pytest.mark.parametrize("function", ["convert_to_float16", "quantize_to_int8", "run_onnxscript"])
 def test_weights_above_the_limit_stay_outside_the_graph(folder, monkeypatch, function, place):
-    monkeypatch.setattr(tools, "LARGEST_FILE_BYTES", 10_000)
+    monkeypatch.setattr(graph_files, "LARGEST_FILE_BYTES", 10_000)
     getattr(tools, function)(str(embedding(folder, place, 64)), str(folder / "made.onnx"))
     assert {path.name for path in folder.iterdir()} == {
         "given.onnx",

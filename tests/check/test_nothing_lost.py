@@ -206,7 +206,7 @@ onnx.save(graph, "model.onnx", save_as_external_data=True, location="model.onnx_
         ("net/label", "tensor(int64)"),
         ("net/y", "tensor(float16)"),
     ]
-    assert os.path.getsize("model.onnx_data") == 32 * 16 * 4  # noqa: PTH202
+    assert os.path.getsize("model.onnx_data") == 32 * 16 * 2  # noqa: PTH202
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(32, 16), torch.randn(3, 11, 32).half()
     got = session.run(["net/y"], {"net/x": x.numpy(), "net/gain": np.ones(1, np.float16)})[0]

@@ -213,13 +213,11 @@ def test_a_small_fault_shows_in_an_output_the_size_of_a_photo(command, script):
     assert "700, 1500]" in ran.result["message"]
 
 
-def test_fix_writes_nothing_that_is_silently_wrong_at_a_far_size(command, script):
+def test_fix_makes_a_loop_over_chunks_right_at_a_far_size(command, script):
     ran = command(
         script(CHUNKS, ("torch.randn(1, 16, 4)", {1: "n"})), *FEW, "--out", "fixed.onnx", verb="fix"
     )
-    assert ran.result["repair"]["status"] == "guarded"
+    assert (ran.code, ran.result["repair"]["status"]) == (0, "repaired")
     session = onnxruntime.InferenceSession("fixed.onnx")
-    x = np.ones((1, 512, 4), np.float32)
-    assert session.run(None, {"x": x})[0][0, -1, 0] == 512
-    with pytest.raises(Exception, match="ONNXRuntimeError"):
-        session.run(None, {"x": np.ones((1, 100_000, 4), np.float32)})
+    (got,) = session.run(None, {"x": np.ones((1, 100_000, 4), np.float32)})
+    np.testing.assert_array_equal(got[0, :, 0], np.arange(100_000) % 512 + 1)

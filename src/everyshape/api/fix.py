@@ -157,7 +157,7 @@ def _repaired(
         return run, _with_old_exporter(_repaired(old, options, until, job, keep, alive)[1])
     has_the_opset = not options.opset or run.graph.opset in options.opset
     is_allowed = has_the_opset and run.graph.exporter.name in exporters
-    if run.result.status == "pass" and is_allowed and has_model and guard_for_the_ranges(run):
+    if run.result.status == "pass" and is_allowed and has_model and guard_for_the_ranges(run, None):
         is_allowed = False  # It must be exported again, with a guard.
     if run.result.status == "pass" and is_allowed:
         again = alive.enter_context(ProblemSession(fresh_workspace(run.graph, run.graph.signature.domain)))

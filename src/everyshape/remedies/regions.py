@@ -18,7 +18,7 @@ from everyshape.protocol.repair import REFUSAL
 from everyshape.remedies.base import Call, Patch, Proceed, Remedy, nodes_in
 from everyshape.remedies.calls import Input, declared, resized
 from everyshape.remedies.patches import copy_of, replace_field
-from everyshape.spec.expression import Expression
+from everyshape.spec.expression import Expression, negated
 from everyshape.worker.graph_files import names_in, rename
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Mod: "Mod"}
@@ -127,8 +127,8 @@ class ConditionNodes:
 class Guard(Patch):
     """Make the graph raise where the `condition` does not hold.
 
-    A Reshape asks for two elements of one there, which no runtime lets pass. The error quotes its name, which has the
-    condition in it.
+    The inputs go through a Reshape to their own shape, which asks for one more on each axis there. No runtime lets that
+    pass, and no optimiser can remove it. The error quotes its name, which has the condition in it.
     """
 
     def __init__(self, inputs: Sequence[Input], condition: str) -> None:
@@ -136,18 +136,12 @@ class Guard(Patch):
 
     def patch(self, graph: onnx.ModelProto) -> None:
         inputs = {value.name: value for value in graph.graph.input}
-        made = ConditionNodes(self._inputs, inputs, "guard")
-        is_outside = made.node(
-            "Cast", made.node("Not", made.holds(self._condition)), to=onnx.TensorProto.INT64
-        )
-        zero = made.node("Reshape", made.constant(0), made.node("Add", is_outside, made.constant(1)))
-        made.nodes[-1].name = f"{REFUSAL} {self._condition}"
-        zero = made.node("ReduceMax", zero)
-        # Optimisers remove a node that nothing needs, so the inputs that were read go through it.
-        guarded = {
-            name: made.node("Reshape", name, made.node("Add", made.node("Shape", name), zero))
-            for name in made.read
-        }
+        made, guarded = ConditionNodes(self._inputs, inputs, "guard"), dict[str, str]()
+        more = made.node("Cast", made.holds(negated(self._condition)), to=onnx.TensorProto.INT64)
+        for name in made.read:
+            guarded[name] = made.node("Reshape", name, made.node("Add", made.node("Shape", name), more))
+            # Each node needs a name of its own.
+            made.nodes[-1].name = f"{REFUSAL} {self._condition}{' ' * (len(guarded) - 1)}"
         _redirect_inputs(graph.graph, guarded)
         # A fixed axis would make the runtime refuse the input before the guard can say why.
         for each in self._inputs:

@@ -84,8 +84,10 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self._workspace = graph.workspace.with_options(shapes=shapes, budget=None)
         self._session = ProblemSession(self._workspace)
         self.learn(run.result)
-        if run.result.is_finding and not self.original.is_users and opset in (None, graph.opset):
-            plan = Plan(self.original.exporter)
+        plan, blame = Plan(self.original.exporter), run.result.blame
+        # A script's export need not be made again, unless the fault may be in its file alone.
+        is_the_same = not self.original.in_words(plan) and blame and blame["layer"] in ("capture", "translation")
+        if run.result.is_finding and (is_the_same or not self.original.is_users) and opset in (None, graph.opset):
             self.made[plan] = dataclasses.replace(
                 self._attempt(plan, run, False), condition=run.result.condition
             )
@@ -101,12 +103,18 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
             raise OutOfTime
         words = ", ".join([*self.original.in_words(plan), *plan.in_words()]) or "the same export again"
         self._workspace.emit(Repairing(str(self._cell.key), f"trying: {words}"))
-        with self.run(plan, self._workspace, self._session) as run:
+        with self.run(plan, self._workspace, self._session, climbs=bool(with_condition or plan.guard)) as run:
             attempt = self._attempt(plan, run, with_condition)
         logger.info("that attempt: %s", attempt.result.describe())
         self.learn(attempt.result)
         self.made[plan] = self.made[attempt.plan] = attempt
         return attempt
+
+    def try_again(self, plan: Plan) -> None:
+        """For a plan that has passed, and then failed a longer search."""
+        if self.made.pop(plan, None):
+            with contextlib.suppress(OutOfTime):
+                self(plan)
 
     def learn(self, result: Result) -> None:
         """Have every later search start with a result's counterexample."""
@@ -125,13 +133,13 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
 
     @contextlib.contextmanager
     def run(
-        self, plan: Plan, workspace: Workspace, session: ProblemSession | None = None
+        self, plan: Plan, workspace: Workspace, session: ProblemSession | None = None, climbs: bool = True
     ) -> Iterator[CellRun]:
         """Search a plan's graph wherever its guard lets it answer. Only in the quick `session` is there a time limit.
 
         Raises Unavailable."""
         problem, source = self._problem(plan), self.original.source(plan, self.until if session else None)
-        cell: Cell = dataclasses.replace(self._cell, problem=problem, graph_source=source)
+        cell: Cell = dataclasses.replace(self._cell, problem=problem, graph_source=source, climbs=climbs)
         replay = [*self._replay, *(Probe(region.at, workspace.options.seed) for region in plan.regions)]
         with contextlib.ExitStack() as alive:
             if session is None or self.is_partial(plan):

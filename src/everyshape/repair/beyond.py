@@ -1,7 +1,8 @@
 """What a graph does outside the ranges that the user declared. It must be right there too, or raise."""
 
 import dataclasses
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Sequence
 
 from everyshape.engine.runtime_session import Prober
 from everyshape.events import Repairing
@@ -12,7 +13,7 @@ from everyshape.run.session import ProblemSession
 from everyshape.search.probe import Probe
 from everyshape.spec.domain import MAX_SIZE, Domain
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression, bounds
+from everyshape.spec.expression import Expression, all_of, bounds
 from everyshape.spec.signature import Signature
 from everyshape.wording import AS_DECLARED
 
@@ -22,8 +23,8 @@ _SHAPES = 60
 _WHERE = ""
 
 
-def guard_for_the_ranges(run: CellRun) -> str | None:
-    """For a graph that has passed: the declared bounds beyond which it is not known to be right, as a condition."""
+def guard_for_the_ranges(run: CellRun, guard: str | None) -> str | None:
+    """For a graph that has passed where its `guard` holds: the declared bounds beyond which it is not known to be right."""
     assert run.graph is not None
     problem, graph = run.cell.problem, run.graph
     spec, ranges = problem.inputs, problem.inputs.whole_domain().ranges
@@ -39,13 +40,14 @@ def guard_for_the_ranges(run: CellRun) -> str | None:
     bounded = [
         dim for dim, (_, high) in ranges.items() if high < MAX_SIZE and is_declared[dim] and dim in is_free
     ]
-    bounded += [_WHERE] if spec.signature.where and not spec.is_inferred else []
+    rules = [] if spec.is_inferred else [rule for rule in spec.signature.where if rule.text != guard]
+    bounded += [_WHERE] if rules else []
     opened, workspace = set(bounded), graph.workspace.with_options(shapes=_SHAPES, budget=None)
     cell = cell_of_file(run, graph.with_noise or graph.path)
     while opened:
         workspace.emit(Repairing(str(run.cell.key), "trying it beyond the declared ranges"))
         try:
-            wider = dataclasses.replace(cell, problem=_opened(problem, opened))
+            wider = dataclasses.replace(cell, problem=_opened(problem, opened, rules))
         except InputError:  # Without its conditions, an axis may be of no valid size.
             opened -= {_WHERE} if _WHERE in opened else opened
             continue
@@ -53,13 +55,13 @@ def guard_for_the_ranges(run: CellRun) -> str | None:
             if beyond.result.status == "pass":
                 break
             sizes = beyond.result.counterexample if beyond.result.is_finding else None
-        outside = {
-            dim
-            for dim in opened & ranges.keys()
-            if sizes and not ranges[dim][0] <= sizes[dim] <= ranges[dim][1]
-        }
-        opened -= outside or (opened & {_WHERE} if sizes else set()) or opened
-    return " and ".join(_bound(problem, dim) for dim in bounded if dim not in opened) or None
+        # A counterexample is as small as it can be, so a size below its range is the last suspect.
+        dims = opened & ranges.keys() if sizes else set()
+        above = {dim for dim in dims if sizes and sizes[dim] > ranges[dim][1]}
+        broken = opened & {_WHERE} if sizes and not all(rule(sizes) for rule in rules) else set()
+        opened -= above or broken or {dim for dim in dims if sizes and sizes[dim] < ranges[dim][0]} or opened
+    tests = [[rule.text for rule in rules] if dim == _WHERE else [_bound(problem, dim)] for dim in bounded if dim not in opened]
+    return all_of([*([guard] if guard else []), *itertools.chain(*tests)]) if tests else None
 
 
 def refuses_beyond(run: CellRun, guard: str) -> bool:
@@ -79,15 +81,14 @@ def refuses_beyond(run: CellRun, guard: str) -> bool:
     )
 
 
-def _opened(problem: Problem, opened: Collection[str]) -> Problem:
+def _opened(problem: Problem, opened: Collection[str], rules: Sequence[Expression]) -> Problem:
     spec, described = problem.inputs, problem.inputs.signature.to_json()
     dims = {
         dim: [min(low, 1) if dim in opened else low, max(high, low + (dim in opened))]
         for dim, (low, high) in described["dims"].items()
     }
-    signature = Signature(
-        **{**described, "dims": dims, "where": [] if _WHERE in opened else described["where"]}
-    )
+    where = [rule.text for rule in spec.signature.where if _WHERE not in opened or rule not in rules]
+    signature = Signature(**{**described, "dims": dims, "where": where})
     beyond = {**spec.beyond, **dict.fromkeys(dims.keys() & opened, MAX_SIZE)}
     ends = {dim: bound for dim, bound in spec.bounds.items() if dim not in opened}
     return problem.but(inputs=dataclasses.replace(spec, signature=signature, beyond=beyond, bounds=ends))
@@ -96,8 +97,6 @@ def _opened(problem: Problem, opened: Collection[str]) -> Problem:
 def _bound(problem: Problem, dim: str) -> str:
     """On the dim itself, or else on an axis that has it, since a graph sees only axes."""
     signature, whole = problem.inputs.signature, problem.inputs.whole_domain()
-    if dim == _WHERE:
-        return " and ".join(f"({rule.text})" for rule in signature.where)
     axes = [axis for tensor in signature.inputs.values() for axis in tensor.shape if dim in axis.names]
     term = (
         Expression(dim)
@@ -105,4 +104,6 @@ def _bound(problem: Problem, dim: str) -> str:
         else min(axes, key=lambda axis: len(axis.names))
     )
     low, high = bounds(term.tree, whole.ranges)
+    if low == high:
+        return f"{term.text} == {low}"
     return f"{low} <= {term.text} <= {high}" if low > 1 else f"{term.text} <= {high}"

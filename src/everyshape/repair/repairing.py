@@ -153,6 +153,7 @@ class _Verifier:
                 if verified := self._search_afresh(plan):
                     return verified
                 self._refuted.add(plan)
+                self._attempts.try_again(plan)
         return None
 
     def _search_afresh(self, plan: Plan, is_bounded: bool = False) -> Repair | None:
@@ -169,8 +170,7 @@ class _Verifier:
                 return None
             if is_partial and not refuses_outside(run, attempts.domain(f"not ({plan.guard})")):
                 return None
-            if not is_bounded and (bounds := guard_for_the_ranges(run)):
-                guard = " and ".join([*([f"({plan.guard})"] if plan.guard else []), bounds])
+            if not is_bounded and (guard := guard_for_the_ranges(run, plan.guard)):
                 return self._search_afresh(dataclasses.replace(plan, guard=guard), is_bounded=True)
             if is_bounded and not refuses_beyond(run, str(plan.guard)):
                 return None

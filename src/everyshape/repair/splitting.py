@@ -12,7 +12,7 @@ from everyshape.repair.plan import FORGET_SHAPES, TRIM_INPUTS, Plan, RegionExpor
 from everyshape.search.cover import breaking
 from everyshape.search.probe import Shape
 from everyshape.spec.errors import InputError
-from everyshape.spec.expression import Expression, negated
+from everyshape.spec.expression import Expression, all_of, negated
 
 # Each region costs an export and adds a copy of the nodes, so these trade coverage against time and file size.
 # Regions for the paths through the model's branches.
@@ -73,7 +73,7 @@ class Splitter:
                 tests += self._tests_never_broken(attempt.passing)
             with contextlib.suppress(InputError):
                 if tests and shape_in(self._signature, self._attempts.domain(*tests)):
-                    yield self._attempts(replace(attempt.plan, guard=_all_of(tests)))
+                    yield self._attempts(replace(attempt.plan, guard=all_of(tests)))
         yield from self._pinned()
 
     def _tests_never_broken(self, passing: Sequence[dict[str, int]]) -> list[str]:
@@ -99,7 +99,7 @@ class Splitter:
             watching_branches(self._attempts.graph) as tests_at,
         ):
             while tests := self._decisive(tests_at(dict(shape)), shape):
-                regions.append(RegionExport(_all_of(tests), shape))
+                regions.append(RegionExport(all_of(tests), shape))
                 rest = self._attempts.domain(*(negated(region.condition) for region in regions))
                 following = shape_in(self._signature, rest)
                 if following is None:
@@ -160,10 +160,6 @@ class Splitter:
 
 def _equal(terms: Sequence[str], values: Sequence[int]) -> str:
     return " and ".join(f"{term} == {value}" for term, value in zip(terms, values, strict=True))
-
-
-def _all_of(tests: Sequence[str]) -> str:
-    return ast.unparse(Expression(" and ".join(f"({test})" for test in dict.fromkeys(tests))).tree)
 
 
 def _differences(condition: str | None) -> list[str]:

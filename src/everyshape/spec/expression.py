@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from everyshape.spec.errors import InputError
@@ -124,6 +124,10 @@ class Expression:
         divides = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
         advice = "sizes are integers, so write // for /" if divides else f"use only {_LANGUAGE}"
         raise InputError(f"cannot read the expression {self.text!r}: {advice}")
+
+
+def all_of(conditions: Iterable[str]) -> str:
+    return ast.unparse(Expression(" and ".join(f"({each})" for each in dict.fromkeys(conditions))).tree)
 
 
 def negated(condition: str) -> str:

@@ -12,6 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from everyshape.remedies.control_flow.markers import (
     APPEND,
+    AT,
+    LENGTH,
     DOMAIN,
     EMPTY,
     JOIN,
@@ -24,12 +26,13 @@ from everyshape.worker.graph_files import drop_unused, graphs_in, reads_of, set_
 
 # LastTurn's inputs before its values.
 _CONTROLS = 3
+_ON_SEQUENCES = {APPEND: "SequenceInsert", LENGTH: "SequenceLength", AT: "SequenceAt"}
 
 
 def fold(model: onnx.ModelProto) -> None:
     graph = model.graph
     del graph.value_info[:]
-    _Folder(graph).fold()
+    _Markers(graph).fold()
     for body in reversed(list(graphs_in(graph))):
         drop_unused(body)
     for opset in [each for each in model.opset_import if each.domain == DOMAIN]:
@@ -63,7 +66,7 @@ def _sources(node: onnx.NodeProto, turns: Mapping[str, onnx.NodeProto]) -> list[
     return [*([end] for end in node.input[_CONTROLS:]), []]
 
 
-class _Folder:
+class _Markers:
     """The top-level nodes, of which each marker takes its own in turn. An inner one comes before its outer one."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
@@ -77,7 +80,7 @@ class _Folder:
 
     def fold(self) -> None:
         for node in self._nodes:
-            if _is(node, EMPTY, APPEND, JOIN):
+            if _is(node, EMPTY, JOIN, *_ON_SEQUENCES):
                 node.CopyFrom(self._on_a_sequence(node))
             elif _is(node, MERGE):
                 self._drop_unread_results(node)
@@ -125,8 +128,8 @@ class _Folder:
     def _on_a_sequence(self, node: onnx.NodeProto) -> onnx.NodeProto:
         if node.op_type == EMPTY:
             return helper.make_node("SequenceEmpty", [], node.output, dtype=self._item_types[node.output[0]])
-        if node.op_type == APPEND:
-            return helper.make_node("SequenceInsert", node.input, node.output)
+        if node.op_type in _ON_SEQUENCES:
+            return helper.make_node(_ON_SEQUENCES[node.op_type], node.input, node.output)
         axes = {name: helper.get_node_attr_value(node, name) for name in ("axis", "new_axis")}
         return helper.make_node("ConcatFromSequence", node.input, node.output, node.name, **axes)
 

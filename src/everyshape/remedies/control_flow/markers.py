@@ -18,8 +18,8 @@ MERGE = "Merge"
 TURN = "Turn"
 # That number, whether to begin, whether to go on, and the values at a turn's end. It gives those after the last.
 LAST_TURN = "LastTurn"
-# An exporter sees a list as a tensor without meaning, which these make, add to, and concatenate or stack.
-EMPTY, APPEND, JOIN = "Empty", "Append", "Join"
+# An exporter sees a list as a tensor without meaning, which these make, add to, and read.
+EMPTY, APPEND, JOIN, LENGTH, AT = "Empty", "Append", "Join", "Length", "At"
 # The tracer fails on a node of several outputs that nothing reads. So there, each output is a node of its own.
 RESULT = "Result"
 

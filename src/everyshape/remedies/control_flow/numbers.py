@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
 
+from everyshape.internals.torch import untraced
 from everyshape.remedies.rewrites.table import is_traced_number, is_tracing
 
 NUMBERS = (bool, int, float)
@@ -19,6 +21,11 @@ def is_under_dynamo() -> bool:
 
 def is_captured() -> bool:
     return is_tracing() or is_under_dynamo()
+
+
+def unseen() -> contextlib.AbstractContextManager[None]:
+    """A block that the graph does not get. dynamo drops by itself what nothing reads."""
+    return untraced() if is_tracing() else contextlib.nullcontext()
 
 
 def is_dynamic(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from everyshape.remedies.control_flow.lists import can_be_a_sequence, examples_in, holds_items, item_at, length_of
 from everyshape.remedies.control_flow.numbers import as_size, at_least, is_captured, is_dynamic, smaller
 from everyshape.remedies.rewrites.table import has_size, sliced
 
@@ -34,6 +35,8 @@ class Steps:
 def as_steps(iterable: Any) -> Steps | None:
     if isinstance(iterable, torch.Tensor) and iterable.dim() and is_captured():
         return _unbind(lambda: iterable, iterable)
+    if holds_items(iterable) and can_be_a_sequence(iterable):
+        return Steps(length_of(iterable), functools.partial(item_at, iterable), lambda: examples_in(iterable))
     if isinstance(iterable, range):
         return Steps(
             len(iterable), lambda turn: iterable.start + turn * iterable.step, lambda: iterable, True
@@ -53,7 +56,7 @@ def stepping(function: Any) -> Any:
         plain = functools.partial(function, *args, **kwargs)
         return _MAKERS[name](plain, *given, *args, **kwargs) or plain()
 
-    return call if is_ours and name in _MAKERS and is_captured() else function
+    return call if is_ours and name in _MAKERS else function
 
 
 def _range(plain: Any, *bounds: Any) -> Steps | None:
@@ -69,7 +72,9 @@ def _range(plain: Any, *bounds: Any) -> Steps | None:
 
 def _enumerate(plain: Any, iterable: Any, start: Any = 0) -> Steps | None:
     steps = as_steps(iterable)
-    return steps and Steps(steps.count, lambda turn: (turn + start, steps.item(turn)), plain, steps.is_static)
+    return steps and Steps(
+        steps.count, lambda turn: (turn + start, steps.item(turn)), lambda: enumerate(steps, start), steps.is_static
+    )
 
 
 def _zip(plain: Any, *iterables: Any, strict: bool = False) -> Steps | None:
@@ -77,7 +82,7 @@ def _zip(plain: Any, *iterables: Any, strict: bool = False) -> Steps | None:
     if len(each) < len(iterables) or all(steps.is_static for steps in each):
         return None
     count = functools.reduce(smaller, (steps.count for steps in each))
-    return Steps(count, lambda turn: tuple(steps.item(turn) for steps in each), plain)
+    return Steps(count, lambda turn: tuple(steps.item(turn) for steps in each), lambda: zip(*each))
 
 
 def _reversed(plain: Any, iterable: Any) -> Steps | None:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from everyshape.internals.torch import pytree_flatten, pytree_unflatten, require, stores_of, untraced
-from everyshape.remedies.control_flow.lists import can_be_a_sequence, handle_of, holds_items, list_of
+from everyshape.remedies.control_flow.lists import can_be_a_sequence, handles_of, holds_items, list_of
 from everyshape.remedies.control_flow.markers import LAST_TURN, MERGE, TURN, mark
 from everyshape.remedies.control_flow.numbers import (
     NUMBERS,
@@ -24,6 +24,7 @@ from everyshape.remedies.control_flow.numbers import (
     is_numeric,
     is_under_dynamo,
     truth,
+    unseen,
 )
 from everyshape.remedies.control_flow.steps import ENDLESS, Steps, as_steps, stepping
 from everyshape.remedies.rewrites.table import is_tracing
@@ -162,7 +163,7 @@ class Flow:
                 if steps and change and not (steps.is_static or is_settled) and _may_begin(steps.count):
                     item = steps.item(as_tensor(0) if is_tracing() else 0)
                 else:
-                    items = items or itertools.islice(iterable, turn, None)
+                    items = items or itertools.islice(steps or iterable, turn, None)
                     item = next(items, _Unset)
                 if item is _Unset:
                     break
@@ -227,7 +228,7 @@ class Flow:
             turn = (
                 example if is_tracing() else mark(TURN, [as_tensor(count)], [example], number=-1 - number)[0]
             )
-            with _unseen():
+            with unseen():
                 block.item = item_of(turn)
             tried = yield from _trial({**start, **fresh}, block.changed)
             carried = _Carried(
@@ -251,14 +252,9 @@ def _may_begin(count: Any) -> bool:
     return is_under_dynamo() or bool(count > 0)
 
 
-def _unseen() -> contextlib.AbstractContextManager[None]:
-    """dynamo drops by itself what nothing reads."""
-    return untraced() if is_tracing() else contextlib.nullcontext()
-
-
 def _trial(values: Scope, changed: Collection[str]) -> Runs:
     """A run that the graph does not get. An operator that raises while it is traced breaks the tracer."""
-    with _unseen():
+    with unseen():
         return (yield _copies(values, changed))
 
 
@@ -281,7 +277,8 @@ class _Carried:
 
     def __init__(self, start: Scope, tried: Scope) -> None:
         self._start = start
-        self._lists = [name for name, value in start.items() if _grows(value, tried[name])]
+        self._lists = {name: tried[name] for name, value in start.items() if _grows(value, tried[name])}
+        self._counts: dict[str, int] = {}
         self._trees = {name: pytree_flatten(start[name]) for name in start if name not in self._lists}
         # Names that get their first value in the loop.
         self._new = [name for name, (leaves, _) in self._trees.items() if not any(map(_has_value, leaves))]
@@ -297,7 +294,8 @@ class _Carried:
             # A number that a loop adds tensors to becomes one of them.
             results = [*map(as_tensor, self._tried)]
             alike = [*zip(given, results)]  # type: ignore[list-item]
-        handles = [handle_of(self._start[name]) for name in self._lists]
+        own = {name: handles_of(self._start[name], like) for name, like in self._lists.items()}
+        self._counts, handles = {name: len(each) for name, each in own.items()}, [*itertools.chain(*own.values())]
         turn, *made = mark(
             TURN,
             [count, *given, *handles],
@@ -314,8 +312,9 @@ class _Carried:
         results = [as_tensor(final).to(end.dtype) for end, final in zip(ends, self._numbers_in(last))]
         alike = [*zip(ends, map(as_tensor, self._numbers_in(self._entering)), results)]
         # A list that gets anything but tensors stays as the example leaves it.
-        others = [name for name in self._lists if not can_be_a_sequence(left[name])]
-        handles = [handle_of((self._entering if name in others else left)[name]) for name in self._lists]
+        others = [name for name in self._lists if not can_be_a_sequence(left[name], self._lists[name])]
+        lists = ((self._entering if name in others else left)[name] for name in self._lists)
+        handles = [handle for each in lists for handle in handles_of(each)]
         new = {name: pytree_flatten(left[name]) for name in self._new}
         firsts, finals = list[torch.Tensor](), list[torch.Tensor]()
         for name, (leaves, structure) in new.items():
@@ -350,7 +349,9 @@ class _Carried:
 
     def _refilled(self, tensors: Iterator[torch.Tensor], example: Scope) -> Scope:
         values = _refilled(self._trees, tensors)
-        return {**values, **{name: list_of(next(tensors), example[name]) for name in self._lists}}
+        for name, count in self._counts.items():
+            values[name] = list_of([*itertools.islice(tensors, count)], example[name])
+        return values
 
 
 def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
@@ -359,7 +360,8 @@ def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
     lists = [key for key in differing if _differ_in_length(taken[key], other.get(key))]
     trees = {key: _aligned(taken[key], other.get(key, _Unset)) for key in differing if key not in lists}
     pairs = [pair for ours, theirs, _ in trees.values() for pair in zip(ours, theirs) if _can_merge(*pair)]
-    pairs += [(handle_of(taken[key]), handle_of(other[key])) for key in lists]
+    handles = {key: [*zip(handles_of(taken[key], other[key]), handles_of(other[key], taken[key]))] for key in lists}
+    pairs += itertools.chain(*handles.values())
     tensors = [_as_pair(*pair) for pair in pairs]
     # A side that has no value says nothing of the sizes.
     alike = [[each for each, leaf in zip(*both) if _has_value(leaf)] for both in zip(tensors, pairs)]
@@ -373,11 +375,11 @@ def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
             for a, b in zip(ours, theirs)
         ]
         merged[key] = pytree_unflatten(leaves, structure)
-    # Under dynamo an example only gives the dtype and the rank, which an empty list lacks.
-    examples = {
-        key: max(taken[key], other[key], key=len) if is_under_dynamo() else taken[key] for key in lists
-    }
-    return {**merged, **{key: list_of(next(made), examples[key]) for key in lists}}
+    for key, own in handles.items():
+        # Under dynamo an example only gives the dtype and the rank, which an empty list lacks.
+        example = max(taken[key], other[key], key=len) if is_under_dynamo() else taken[key]
+        merged[key] = list_of([*itertools.islice(made, len(own))], example)
+    return merged
 
 
 def _has_value(leaf: Any) -> bool:
@@ -385,7 +387,7 @@ def _has_value(leaf: Any) -> bool:
 
 
 def _differ_in_length(one: Any, other: Any) -> bool:
-    if not (can_be_a_sequence(one) and can_be_a_sequence(other)):
+    if not can_be_a_sequence(one, other):
         return False
     if len(one) != len(other):
         return True
@@ -394,11 +396,11 @@ def _differ_in_length(one: Any, other: Any) -> bool:
 
 def _grows(before: Any, after: Any) -> bool:
     """Whether a loop may append to it. Else a list or a tuple is a state, of which each item is carried."""
-    if not (can_be_a_sequence(before) and isinstance(after, (list, tuple))):
+    if not can_be_a_sequence(before, after):
         return False
     if len(before) != len(after) or holds_items(before):
         return True
-    return all(ours is theirs for ours, theirs in zip(before, after))
+    return all(ours is theirs and torch.is_tensor(ours) for ours, theirs in zip(before, after))
 
 
 def _copies(values: Scope, changed: Collection[str]) -> Scope:

@@ -108,8 +108,13 @@ def _index_put(native: Any, input: Any, indices: Any, values: Any, accumulate: b
 
 @rewrites("repeat_interleave", "repeat_interleave", "Tensor.repeat_interleave")
 def _repeat_interleave(native: Any, input: Any, repeats: Any, dim: int | None = None) -> Any:
-    if not (is_tracing() and dim is not None and isinstance(repeats, torch.Tensor) and repeats.dim() == 1):
+    if not is_tracing() or dim is None:
         return NotImplemented
+    if not isinstance(repeats, torch.Tensor):
+        # The exporter adds the rank to a negative dim in place, and so changes each later use of that constant.
+        return native(input, repeats, dim + input.dim()) if dim < 0 else NotImplemented
+    if not repeats.dim():
+        return input.index_select(dim, torch.arange(input.shape[dim] * repeats) // repeats)
     ends: Any = repeats.expand(input.shape[dim]).cumsum(0)
     return input.index_select(dim, (torch.arange(ends[-1])[:, None] >= ends).sum(1))
 
