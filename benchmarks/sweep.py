@@ -4,7 +4,7 @@
 
 Each line of the input is a module's file and a graph, with a tab between. The module's file is a registry case, or
 defines Model, INPUTS and DIMS. Each line of the output counts the shapes at which the graph is right, raises, or is
-silently wrong.
+silently wrong. Those outside the module's ranges and conditions are counted apart, as "right beyond" and so on.
 """
 
 import itertools
@@ -24,6 +24,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 MOST_SHAPES = 3000
+# Beyond the ranges: sizes up to so many times each range's end, and so many elements in all the inputs.
+TIMES, SHAPES_BEYOND, MOST_ELEMENTS = 20, 60, 200_000
 _SPEC = re.compile(r"(\w+)\[(.*)\](?::(.+)\.\.(.+))?")
 
 
@@ -36,6 +38,16 @@ def shapes_of(dims: dict[str, tuple[int, int]], where: list[str]) -> Iterator[di
         points = itertools.chain(itertools.product(*dims.values()), sample)
     named = (dict(zip(dims, point, strict=True)) for point in points)
     return (sizes for sizes in named if all(eval(rule, dict(sizes)) for rule in where))
+
+
+def shapes_beyond(dims: dict[str, tuple[int, int]], where: list[str]) -> Iterator[dict[str, int]]:
+    """Each dim alone at 1, just past its end and far past it, and then any of them together."""
+    draws = random.Random(2)
+    sizes = {dim: [1, high + 1, 2 * high + 1, TIMES * high] for dim, (_, high) in dims.items()}
+    inside = list(itertools.islice(shapes_of(dims, where), MOST_SHAPES))
+    yield from ({**draws.choice(inside), dim: size} for dim in dims for size in sizes[dim])
+    for _ in range(SHAPES_BEYOND):
+        yield {dim: draws.randint(1, high * draws.choice([1, 2, TIMES])) for dim, (_, high) in dims.items()}
 
 
 def draw(spec: str, sizes: dict[str, int]) -> torch.Tensor:
@@ -67,22 +79,28 @@ def sweep(file: str, graph: str) -> Counter[str]:
     torch.manual_seed(0)  # The weights that everyshape gets from a class.
     build_state = torch.get_rng_state()
     session, counts = onnxruntime.InferenceSession(graph), Counter[str]()
-    for number, sizes in enumerate(shapes_of(dims, where)):
+    inside = ((sizes, "") for sizes in shapes_of(dims, where))
+    beyond = ((sizes, " beyond") for sizes in shapes_beyond(dims, where))
+    for number, (sizes, place) in enumerate(itertools.chain(inside, beyond)):
+        shapes = [eval(f"[{_SPEC.fullmatch(spec)[2]}]", dict(sizes)) for spec in specs.values()]
+        if place and (sum(map(math.prod, shapes)) > MOST_ELEMENTS or min(itertools.chain(*shapes), default=0) < 0):
+            continue
         torch.set_rng_state(build_state)
         model = build().eval()
         torch.manual_seed(number + 1)
-        inputs = {name: draw(spec, sizes) for name, spec in specs.items()}
         try:
+            inputs = {name: draw(spec, sizes) for name, spec in specs.items()}
             outputs = tree_leaves(model(*(value.clone() for value in inputs.values())))
         except Exception:
             continue  # Outside the model's own domain.
         try:
             got = session.run(None, {each.name: inputs[each.name].numpy() for each in session.get_inputs()})
         except Exception:
-            counts["raises"] += 1
+            counts[f"raises{place}"] += 1
             continue
         expected = [torch.as_tensor(output).detach().numpy() for output in outputs]
-        counts["right" if len(got) == len(expected) and all(map(agree, got, expected)) else "wrong"] += 1
+        is_right = len(got) == len(expected) and all(map(agree, got, expected))
+        counts[f"{'right' if is_right else 'wrong'}{place}"] += 1
     return counts
 
 

@@ -320,3 +320,19 @@ def test_names_that_dynamo_also_gives_to_inner_values_are_kept(fix, net, write, 
     graph = onnx.load("fixed.onnx").graph
     assert [value.name for value in [*graph.input, *graph.output]] == ["roll", "linear"]
     assert_right("fixed.onnx", model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "runtime",
+    ["ort-cpu", "ort-cpu@1.16", "ort-openvino", "ort-web", "openvino", "litert", "onnx-reference", "onnx-tf"],
+)
+def test_a_guard_raises_on_each_runtime(fix, command, net, runtime):
+    model = f"{net('return x * float(str(max(int(x.shape[1]), 8)))')}:Net"
+    flags = f"{FLAGS} --no-diagnose --opset 12 --runtime {runtime}"
+    assert fix(model, flags).result["repair"]["guard"].startswith("t <= 8")
+    inputs = ["--input", "x=float32[batch,t,16]", "--dim", "batch=1..3,t=1..12"]
+    found = command("fixed.onnx", "--against", model, *inputs, "--runtime", runtime, "--no-diagnose").result
+    assert (found["status"], found["stage"], found["counterexample"]["t"]) == ("fail", "run", 9)
+    assert (found["shapes"]["failed"], found["other_failures"]) == (12, [])
+    assert "crash" not in found["message"]

@@ -7,11 +7,13 @@ import onnxruntime
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 from everyshape import remedies
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+RECURRENT = torch.nn.GRU(1, 2).requires_grad_(False)
 # Each is given float32[n, 4], rounded so that it has zeros and ties.
 TRACED = {
     "right_shift": lambda x: x.long() >> torch.tensor([0, 1, 2, 1]),
@@ -32,6 +34,10 @@ TRACED = {
     "unbatched": lambda x: functional.adaptive_avg_pool2d(x[None].repeat(2, 1, 1), 1),
     "divisor": lambda x: functional.avg_pool2d(x[None, None], 3, 1, 1, divisor_override=2),
     "padding_only": lambda x: functional.max_pool2d(x[None, None], 2, 1, 1, 2),
+    "negative_dim": lambda x: x[None].repeat_interleave(2, -2)[None].transpose(-1, -2),
+    "short_rows": lambda x: rnn.pad_packed_sequence(
+        RECURRENT(rnn.pack_padded_sequence(x[..., None], torch.ones_like(x[0]).long()))[0]
+    )[0],
     "empty_bag": lambda x: functional.embedding_bag(
         x[:, 0].abs().long(), torch.arange(40.0).reshape(20, 2), torch.tensor([0, 1]), mode="max"
     ),

@@ -146,13 +146,9 @@ def _repaired(
     has_model = run.cell.problem.has_torch_model
     exporters = _exporters(run.graph.workspace, run.cell, options) if has_model else [run.graph.exporter.name]
     source = run.cell.graph_source
-    is_old = isinstance(source, ScriptFile) and source.record and source.record.by_default
-    if (
-        is_old
-        and run.graph.failure
-        and TORCHSCRIPT.name in exporters
-        and (cells := job.load_with_old_exporter())
-    ):
+    record = source.record if isinstance(source, ScriptFile) and run.result.is_finding else None
+    is_old = record and record.by_default and (record.failure or record.names_numbers)
+    if is_old and TORCHSCRIPT.name in exporters and (cells := job.load_with_old_exporter()):
         old = _first_run(alive.enter_context(ProblemSession(run.graph.workspace)), cells, None, alive)
         return run, _with_old_exporter(_repaired(old, options, until, job, keep, alive)[1])
     has_the_opset = not options.opset or run.graph.opset in options.opset

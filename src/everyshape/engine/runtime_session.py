@@ -101,6 +101,7 @@ class RuntimeSession(contextlib.AbstractContextManager["RuntimeSession"]):
             lambda runtime, fed: runtime.load_graph(self._loadable, fed), [example], self._until
         )
         if isinstance(report, LibraryError):
+            self._worker.close()  # It may still hold an earlier graph.
             raise report
         self._spotless = True
         return report

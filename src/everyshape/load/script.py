@@ -262,11 +262,13 @@ def _moved_axes(export: ScriptExport) -> dict[str, str]:
 
 def _notes_on_old_axes(export: ScriptExport) -> list[str]:
     notes = []
-    if export.record.by_default and export.record.failure:
+    if export.record.by_default and (export.record.failure or export.record.names_numbers):
         notes.append(
             "this call was written for the TorchScript exporter, and from torch 2.9 the default is dynamo: "
             "add dynamo=False, or give dynamic_shapes"
         )
+    if export.record.old_axes is not None and export.record.names_numbers:
+        notes.append("dynamo makes no input of a Python number, so each name after one goes to a later argument")
     if moved := ", ".join(f"those of {name} to {other}" for name, other in _moved_axes(export).items()):
         notes.append(
             f"dynamo hands out dynamic_axes in the dict's order, and not by name, so it gave {moved}"

@@ -107,6 +107,8 @@ class ExportRecord:
     old_axes: dict[str, str] | None = None
     # Whether the call leaves the choice of the exporter to torch, whose default has changed.
     by_default: bool = False
+    # Whether `input_names` counts Python numbers, of which dynamo makes no input.
+    names_numbers: bool = False
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,16 @@ def _repeat_interleave(native: Any, input: Any, repeats: Any, dim: int | None = 
     return input.index_select(dim, (torch.arange(ends[-1])[:, None] >= ends).sum(1))
 
 
+@rewrites("pad_packed", "_pad_packed_sequence")
+def _pad_packed(native: Any, data: Any, sizes: Any, batch_first: bool, value: float, length: Any) -> Any:
+    """The graph pads to the length of the input, where eager stops at the longest row."""
+    if not (is_tracing() and is_size(length)):
+        return NotImplemented
+    padded, lengths = native(data, sizes, batch_first, value, length)
+    # The graph has them as int32, where the exporter believes that no cast is needed.
+    return sliced(padded, int(batch_first), 0, lengths.double().max().long()), lengths
+
+
 @rewrites("tensor_split", "tensor_split", "Tensor.tensor_split")
 def _tensor_split(native: Any, input: Any, sections: Any, dim: int = 0) -> Any:
     """dynamo freezes the number of pieces that get an extra element."""

@@ -52,19 +52,22 @@ class GivenModel:
 
     def record(self, is_dynamo: bool, input_names: list[str], dynamic_axes: Any) -> ExportRecord:
         unnamed = self._by_signature if is_dynamo and dynamic_axes else self._slots[is_dynamo]
-        slots = [slot._replace(name=name) for slot, name in zip(unnamed, input_names)] + unnamed[
-            len(input_names) :
-        ]
+        slots = _named(unnamed, input_names)
+        # Such names were written for the tracer, which makes an input of a Python number too.
+        tensors = [slot for slot in unnamed if slot.path not in self.call.numbers]
+        names_numbers = is_dynamo and len(tensors) < len(input_names) <= len(self._slots[False])
+        meant = _named(self._slots[False], input_names) if names_numbers else slots
         return ExportRecord(
             type(self.module).__name__,
             "dynamo" if is_dynamo else "torchscript",
-            _with_axes(self._example, slots, dynamic_axes or {}),
+            _with_axes(self._example, meant, dynamic_axes or {}),
             slots,
             import_paths(),
             self.outputs,
             self._was_training and is_dynamo,
             self._trouble,
             libraries=libraries_of(self.module),
+            names_numbers=names_numbers,
         )
 
     def _list_slots(self, is_dynamo: bool, by_signature: bool) -> Iterator[Slot]:
@@ -131,6 +134,10 @@ def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
 
 def _acts_on_mode(part: torch.nn.Module) -> bool:
     return "Dropout" in type(part).__name__ or "BatchNorm" in type(part).__name__
+
+
+def _named(slots: Sequence[Slot], names: Sequence[str]) -> list[Slot]:
+    return [*(slot._replace(name=name) for slot, name in zip(slots, names)), *slots[len(names) :]]
 
 
 def _with_axes(example: Example, slots: Sequence[Slot], dynamic_axes: Mapping[str, Any]) -> Example:
