@@ -162,6 +162,15 @@ def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
         assert outcome == "right" if t == 8 else "this graph is right only where t == 8" in outcome
 
 
+def test_outputs_that_the_script_left_unnamed_keep_the_names_that_they_got(fix, net, write):
+    file = net("return x / len(x)")
+    script = write(file.read_text() + SCRIPT.replace(' output_names=["scores"],', ""), "export.py")
+    assert fix(script, "--no-diagnose").result["repair"]["remedies"] == ["kept len() symbolic at export.py:15"]
+    runpy.run_path(str(script))
+    names = [onnx.load(path).graph.output[0].name for path in ("shipped.onnx", "fixed.onnx")]
+    assert names[0] == names[1]
+
+
 def test_a_branch_on_values_becomes_an_if(fix, net):
     file = net("return x.flip(2) if x.sum() > 0 else x * 2")
     ran = fix(f"{file}:Net")

@@ -109,6 +109,8 @@ class ExportRecord:
     by_default: bool = False
     # Whether `input_names` counts Python numbers, of which dynamo makes no input.
     names_numbers: bool = False
+    # How many outputs the call has named. The exporter names the others after whatever makes them.
+    named_outputs: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from everyshape.remedies.calls import (
     UseExporter,
 )
 from everyshape.remedies.keep_symbolic import KeepControlFlow, KeepSymbolic
-from everyshape.remedies.patches import ForgetShapes, Interface, LowerIrVersion, Rename, TrimOmittedInputs
+from everyshape.remedies.patches import ForgetShapes, Interface, LowerIrVersion, NameInOrder, Rename, TrimOmittedInputs
 from everyshape.remedies.regions import Guard, Regions, SuitTensorFlow
 from everyshape.remedies.swap import Swap
 
@@ -25,6 +25,7 @@ __all__ = [
     "KeepControlFlow",
     "KeepSymbolic",
     "LowerIrVersion",
+    "NameInOrder",
     "NameLast",
     "Regions",
     "Remedy",

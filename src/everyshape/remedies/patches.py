@@ -57,6 +57,17 @@ class Rename(Patch):
             replace_field(graph.graph, "output", [outputs[name] for name in self._outputs])
 
 
+class NameInOrder(Patch):
+    """Give the first inputs and outputs these names, which `input_names` and `output_names` may not take."""
+
+    def __init__(self, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:
+        self._inputs, self._outputs = inputs, outputs
+
+    def patch(self, graph: onnx.ModelProto) -> None:
+        pairs = [*zip(graph.graph.input, self._inputs), *zip(graph.graph.output, self._outputs)]
+        Rename({value.name: name for value, name in pairs if value.name != name}).patch(graph)
+
+
 def replace_field(graph: onnx.GraphProto, field: str, items: list[Any]) -> None:
     """Replace a graph's nodes, inputs or outputs. The `items` may include the old ones."""
     graph.ClearField(field)

@@ -35,9 +35,10 @@ class Original:
         )
         # The name in the file of each input and output that a later step of the script renamed.
         self._renamed: dict[str, str] = {}
+        self._exported = graph.artifact
         if self._script and graph.before_later_steps:
-            exported = describe_file(graph.workspace, graph.before_later_steps)
-            self._renamed = _renamed(exported, graph)
+            self._exported = describe_file(graph.workspace, graph.before_later_steps)
+            self._renamed = _renamed(self._exported, graph)
         self._inputs = {path: path for path in inputs}
         if self._script:
             self._inputs.update(
@@ -142,17 +143,20 @@ class Original:
         return [f"Rename({changed!r}, outputs={list(called[1].values()) or None!r})"]
 
     def _switch(self, plan: Plan) -> list[str]:
-        if not self._script or (plan.exporter, self._opset) == (self.exporter, self._graph.opset):
+        """For a script's call: another exporter or opset, and the names that its own exporter chose."""
+        script, info = self._script, self._exported
+        if script is None:
             return []
-        graph = self._graph
-        info = (
-            describe_file(graph.workspace, graph.before_later_steps)
-            if graph.before_later_steps
-            else graph.artifact
-        )
-        names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
-        opset = f", opset_version={self._opset}" if self._opset else ""
-        return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
+        if (plan.exporter, self._opset) != (self.exporter, self._graph.opset):
+            names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
+            opset = f", opset_version={self._opset}" if self._opset else ""
+            return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
+        unnamed = []
+        if info and len(info.inputs) == len(script.slots) and not all(slot.name for slot in script.slots):
+            unnamed.append(f"inputs={list(info.inputs)!r}")
+        if info and script.named_outputs < len(info.outputs):
+            unnamed.append(f"outputs={info.outputs!r}")
+        return [f"NameInOrder({', '.join(unnamed)})"] if unnamed else []
 
 
 def _dtypes(graph: Artifact) -> tuple[dict[str, str], dict[str, str]]:

@@ -41,6 +41,8 @@ _MOST_OPERATORS, _MOST_LINES = 30_000, 5_000_000
 # longer, and later layers mostly repeat the tests of the earlier ones.
 _MOST_SYMBOLIC_CALLS = 2_000_000
 _MOST_TESTS = 64
+# A loop over a tensor first cuts it into its pieces, of which so many take about a second to fake.
+_MOST_PIECES = 3000
 # These give a tensor like their operand. torch works that out by way of many other operators, in most of a run's time.
 _SAME_FORM = ("relu", "leaky_relu", "hardswish", "hardsigmoid", "hardtanh", "silu", "gelu")
 _BATCH_NORMS = ("native_batch_norm", "native_batch_norm_legit_no_training")
@@ -248,6 +250,8 @@ class _Faker:
         is_symbolic = self._mode.shape_env is not None
         if self.count > self._most or (is_symbolic and self._lines.calls > _MOST_SYMBOLIC_CALLS):
             raise _Enough
+        if not is_symbolic and _pieces(operator, arguments) > _MOST_PIECES:
+            raise _Enough
         try:
             with self._lines.paused(counts_calls=is_symbolic):
                 result = self._result(operator, arguments, keywords)
@@ -322,6 +326,14 @@ def _without_values(result: Any) -> Any:
     if isinstance(result, torch.Tensor):
         return Blank(str(result.dtype).removeprefix("torch."), tuple(result.shape))
     return type(result)(map(_without_values, result)) if isinstance(result, (tuple, list)) else result
+
+
+def _pieces(operator: Operator, arguments: Sequence[Any]) -> int:
+    """How many tensors an operator gives, about."""
+    if operator.name not in ("unbind", "split"):
+        return 1
+    size, dim = (1, *arguments[1:], 0)[:2] if operator.name == "unbind" else (*arguments[1:], 0)[:2]
+    return int(arguments[0].shape[dim] // max(size, 1)) if isinstance(size, int) else 1
 
 
 def _has_symbols(value: Any) -> bool:

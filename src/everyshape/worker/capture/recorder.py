@@ -201,6 +201,7 @@ class Recorder:
         if request.options is None:
             return record
         of_dynamo = {"dynamo": True, "dynamic_shapes": model.dynamic_shapes} if is_dynamo else {}
+        record = dataclasses.replace(record, named_outputs=len(request.options.get("output_names") or ()))
         trouble = pickle_to(folder / OPTIONS, {**request.options, **of_dynamo})
         return record if trouble else dataclasses.replace(record, options=str(folder / OPTIONS))
 
