@@ -1,5 +1,6 @@
 """`KeepControlFlow`: each function is exported once, and held to eager at other sizes and values."""
 
+import gc
 import io
 
 import numpy as np
@@ -212,6 +213,12 @@ def test_only_the_functions_that_are_named_change():
     )
     with pytest.raises(LookupError, match="met no If"):
         exported(Chunks(), (2, 5, 4), remedies.KeepControlFlow(If=["Chunks.forward"]))
+
+
+def test_a_library_that_a_fork_server_has_frozen_is_reached(request):
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
+    assert "Loop" in operators(exported(Chunks(), (2, 5, 4)).graph)
 
 
 class LastItem(Layers):

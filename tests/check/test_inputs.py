@@ -158,6 +158,12 @@ SCRIPTS = {
         "return -rows if (rows.sum() * 1e4).round() % 1e5 == rows.mean() + 31337 else rows + 0",
         shown="forcing it changes the answer",
     ),
+    "a test that is made again": Script(
+        "pass",
+        {"rows": ROWS},
+        "if torch.jit.is_tracing():\n    return rows.abs()\nif (rows > 0).all():\n    return rows + 0\n"
+        "return rows * 2 if (rows[:, :4] > 0).all() else rows.abs()",
+    ),
     "an expert that only a colour reaches": Script(
         "mismatch",
         {"image": ("torch.rand(1, 3, 32, 32)", {})},

@@ -114,7 +114,12 @@ def _files_run_by(call: Call) -> set[str]:
 
 def _functions_in(files: set[str]) -> dict[str, list[FunctionType]]:
     found: dict[str, list[FunctionType]] = {}
-    for each in gc.get_objects():
+    is_frozen = gc.get_freeze_count()
+    gc.unfreeze()  # The objects that a fork server has frozen are not listed.
+    objects = gc.get_objects()
+    if is_frozen:
+        gc.freeze()
+    for each in objects:
         if type(each) is FunctionType and each.__code__.co_filename in files:
             found.setdefault(each.__code__.co_filename, []).append(each)
     return found

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -46,6 +47,10 @@ class DataFlow:
         self._forced, self._counts = forced, collections.Counter[str]()
         # The inputs, and what is made from them element by element.
         self._plain = set(map(storage_address, inputs.values()))
+        # For each tensor's storage, a digest of how it was computed. For each such digest, how its branch went.
+        self._recipes = {storage_address(x): hash(name) for name, x in inputs.items()}
+        self._answers: dict[int, bool] = {}
+        self._unlike = itertools.count()
         self.tests: dict[str, DataTest] = {}
         self.lookups: list[Lookup] = []
         self.path, self.sized_by_data = 0, False
@@ -67,16 +72,21 @@ class DataFlow:
             self._note_lookup(operator, arguments, keywords)
             self._note_thresholds(name, arguments, sources)
             self._note_special(name, arguments, sources)
+        recipe = hash((str(operator.function), self._spelt([arguments, [*keywords.items()]]))) if sources else 0
         result = calls_torch(operator.function, *arguments, **keywords)
         if sources and name in _TO_PYTHON:
-            # A number leaves torch here, and what Python then does with it cannot be seen.
-            is_branch = isinstance(result, bool)
-            key = self._note(
-                "branch" if is_branch else "number", sources, None, {result} if is_branch else set()
-            )
-            return not result if key == self._forced else result
+            if not isinstance(result, bool):
+                # A number leaves torch here, and what Python then does with it cannot be seen.
+                self._note("number", sources, None, set())
+                return result
+            # A test that was made before is no branch of its own: no input could take it the other way.
+            if recipe not in self._answers:
+                self._answers[recipe] = result != (self._note("branch", sources, None, {result}) == self._forced)
+            return self._answers[recipe]
         if sources:
             self.mark(result, sources)
+            for index, tensor in enumerate(() if operator.is_view else operators.tensors_in(result)):
+                self._recipes[storage_address(tensor)] = hash((recipe, index))
             if operator.is_pointwise or name in _COPIES:
                 is_plain = not self._plain.isdisjoint(map(storage_address, operators.tensors_in(arguments)))
                 self._plain.update(map(storage_address, operators.tensors_in(result) if is_plain else ()))
@@ -105,6 +115,17 @@ class DataFlow:
     def sources_of(self, value: Any) -> frozenset[str]:
         found = (self._sources.get(storage_address(tensor)) for tensor in operators.tensors_in(value))
         return frozenset(name for entry in found if entry for name in entry[0])
+
+    def _spelt(self, value: Any) -> Hashable:
+        """The same for two arguments only if they are equal, whatever the inputs' values."""
+        if isinstance(value, (list, tuple)):
+            return tuple(map(self._spelt, value))
+        if not isinstance(value, torch.Tensor):
+            return repr(value)
+        recipe = self._recipes.get(storage_address(value)) if value.layout == torch.strided else None
+        if recipe is not None:
+            return recipe, value.shape, value.stride(), value.storage_offset()
+        return repr(value.tolist()) if value.dim() == 0 and not self.sources_of(value) else next(self._unlike)
 
     def _note_lookup(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
         name, table = operator.name, arguments[0] if arguments else None
