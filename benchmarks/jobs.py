@@ -1,6 +1,6 @@
 """`check` and `fix` on real exports, each with no flag. Leave the machine otherwise idle.
 
-Each job runs in a folder of its own under --keep, where confirm_jobs.py or confirm_narrow.py then finds its files.
+Each job runs in a folder of its own under --keep, where one of the confirm scripts then finds its files.
 """
 
 import argparse
@@ -32,13 +32,18 @@ JOBS = {
     "minilm-int8": "model.onnx --against float32.onnx",
     "flan-t5-repair": "--out fixed.onnx flan_t5.py",
     "planted-repair": "--out fixed.onnx minilm.py -- --planted",
+    **{
+        f"{name}-repair": f"--out fixed.onnx {name}.py"
+        for name in ("swin", "long_t5", "llama_rope", "yolo11n_nms")
+    },
 }
 # The scripts that fetch a published file.
 FETCHING = {"silero-vad": "vad.py", "piper": "voice.py", "minilm-int8": "published_int8.py"}
 
 
 def run(name: str, folder: Path) -> None:
-    shutil.copytree(HERE / "jobs", folder, dirs_exist_ok=True)
+    for scripts in ("jobs", "served"):
+        shutil.copytree(HERE / scripts, folder, dirs_exist_ok=True)
     if name in FETCHING:
         subprocess.run([sys.executable, FETCHING[name]], cwd=folder, check=True)
     verb = "fix" if "--out" in JOBS[name] else "check"

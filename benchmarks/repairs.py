@@ -77,12 +77,22 @@ def main() -> None:
     written = [(cell, result) for cell, result in findings if result.repair["status"] != "none"]
     confirmed, sweeps = {}, swept([cell for cell, _ in written], arguments.folder, arguments.keep)
     for (cell, result), counts in zip(written, sweeps, strict=True):
-        if result.repair["status"] == "repaired" and counts.keys() <= {"right", "right beyond", "raises beyond"}:
+        if result.repair["status"] == "repaired" and counts.keys() <= {
+            "right",
+            "right beyond",
+            "raises beyond",
+        }:
             confirmed[stem(cell)] = result
         else:
             print(f"{stem(cell)}: {result.repair['status']}, and the sweep has {counts}")
-    guards = {name: result.repair["guard"] for name, result in confirmed.items() if result.repair.get("guard")}
-    print(f"{len(guards)} have a guard beyond their ranges:", *(f"{n}: {g}" for n, g in guards.items()), sep="\n  ")
+    guards = {
+        name: result.repair["guard"] for name, result in confirmed.items() if result.repair.get("guard")
+    }
+    print(
+        f"{len(guards)} have a guard beyond their ranges:",
+        *(f"{n}: {g}" for n, g in guards.items()),
+        sep="\n  ",
+    )
     print("not written:", *(stem(cell) for cell, result in findings if result.repair["status"] == "none"))
     print(f"{len(confirmed)} of {len(findings)} findings are repaired, and right at every shape of the sweep")
     modules = [{result.case for result in each} for each in (confirmed.values(), [r for _, r in findings])]
@@ -91,7 +101,9 @@ def main() -> None:
     )
     print_costs(confirmed)
     print("Of those with a Loop:")
-    print_costs({name: result for name, result in confirmed.items() if "Loop" in str(result.repair["remedies"])})
+    print_costs(
+        {name: result for name, result in confirmed.items() if "Loop" in str(result.repair["remedies"])}
+    )
 
 
 if __name__ == "__main__":

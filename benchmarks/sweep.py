@@ -83,7 +83,9 @@ def sweep(file: str, graph: str) -> Counter[str]:
     beyond = ((sizes, " beyond") for sizes in shapes_beyond(dims, where))
     for number, (sizes, place) in enumerate(itertools.chain(inside, beyond)):
         shapes = [eval(f"[{_SPEC.fullmatch(spec)[2]}]", dict(sizes)) for spec in specs.values()]
-        if place and (sum(map(math.prod, shapes)) > MOST_ELEMENTS or min(itertools.chain(*shapes), default=0) < 0):
+        if place and (
+            sum(map(math.prod, shapes)) > MOST_ELEMENTS or min(itertools.chain(*shapes), default=0) < 0
+        ):
             continue
         torch.set_rng_state(build_state)
         model = build().eval()

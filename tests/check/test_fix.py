@@ -147,7 +147,11 @@ def test_a_frozen_difference_is_guarded_without_a_diagnosis(fix, net):
 def test_a_graph_that_is_wrong_beyond_the_declared_range_raises_there_and_is_repaired(fix, net):
     file = net("return x.roll(5, 1) * float(str(max(int(x.shape[1]), 100)))")
     ran = fix(f"{file}:Net")
-    assert (ran.code, ran.result["repair"]["status"], ran.result["repair"]["guard"]) == (0, "repaired", "t <= 12")
+    assert (ran.code, ran.result["repair"]["status"], ran.result["repair"]["guard"]) == (
+        0,
+        "repaired",
+        "t <= 12",
+    )
     assert_right("fixed.onnx", file, [*SHAPES, (70, 3)])
     assert "right only where t <= 12" in outcomes("fixed.onnx", file, [(2, 101)])[2, 101]
 
@@ -165,7 +169,9 @@ def test_what_cannot_be_repaired_raises_wherever_it_would_be_wrong(fix, net):
 def test_outputs_that_the_script_left_unnamed_keep_the_names_that_they_got(fix, net, write):
     file = net("return x / len(x)")
     script = write(file.read_text() + SCRIPT.replace(' output_names=["scores"],', ""), "export.py")
-    assert fix(script, "--no-diagnose").result["repair"]["remedies"] == ["kept len() symbolic at export.py:15"]
+    assert fix(script, "--no-diagnose").result["repair"]["remedies"] == [
+        "kept len() symbolic at export.py:15"
+    ]
     runpy.run_path(str(script))
     names = [onnx.load(path).graph.output[0].name for path in ("shipped.onnx", "fixed.onnx")]
     assert names[0] == names[1]
@@ -174,7 +180,9 @@ def test_outputs_that_the_script_left_unnamed_keep_the_names_that_they_got(fix, 
 def test_a_branch_on_values_becomes_an_if(fix, net):
     file = net("return x.flip(2) if x.sum() > 0 else x * 2")
     ran = fix(f"{file}:Net")
-    assert ran.result["repair"]["remedies"] == ["put both sides of a branch into the graph, as an If at model.py:14"]
+    assert ran.result["repair"]["remedies"] == [
+        "put both sides of a branch into the graph, as an If at model.py:14"
+    ]
     assert_right("fixed.onnx", file)
 
 

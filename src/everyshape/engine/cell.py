@@ -27,8 +27,8 @@ class Cell:
     notes: tuple[str, ...] = ()
     # Whether the float32 graph that a narrow one comes from needs no search of its own.
     export_is_judged: bool = False
-    # False leaves out the ladder of far sizes, where a longer search is to follow.
-    climbs: bool = True
+    # A search that only ranks a repair leaves out the ladder of far sizes, and ends soon after a failure.
+    is_quick: bool = False
 
     @property
     def target(self) -> Target:

@@ -268,7 +268,9 @@ def _notes_on_old_axes(export: ScriptExport) -> list[str]:
             "add dynamo=False, or give dynamic_shapes"
         )
     if export.record.old_axes is not None and export.record.names_numbers:
-        notes.append("dynamo makes no input of a Python number, so each name after one goes to a later argument")
+        notes.append(
+            "dynamo makes no input of a Python number, so each name after one goes to a later argument"
+        )
     if moved := ", ".join(f"those of {name} to {other}" for name, other in _moved_axes(export).items()):
         notes.append(
             f"dynamo hands out dynamic_axes in the dict's order, and not by name, so it gave {moved}"

@@ -84,7 +84,7 @@ class ExportRecord:
     `outputs` are what the model gave for the example. `trouble` is why the model could not be copied.
     `options` is a pickle of the call's other arguments, where they could be pickled.
     `retried` has the numbers of the earlier exports of the same model that failed.
-    `libraries` are the installed modules that define the model's parts.
+    `libraries` are the installed modules that define the model's parts, or that it imports as it runs.
     """
 
     model_name: str

@@ -11,7 +11,14 @@ from everyshape.remedies.calls import (
     UseExporter,
 )
 from everyshape.remedies.keep_symbolic import KeepControlFlow, KeepSymbolic
-from everyshape.remedies.patches import ForgetShapes, Interface, LowerIrVersion, NameInOrder, Rename, TrimOmittedInputs
+from everyshape.remedies.patches import (
+    ForgetShapes,
+    Interface,
+    LowerIrVersion,
+    NameInOrder,
+    Rename,
+    TrimOmittedInputs,
+)
 from everyshape.remedies.regions import Guard, Regions, SuitTensorFlow
 from everyshape.remedies.swap import Swap
 

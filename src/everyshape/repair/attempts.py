@@ -86,8 +86,14 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self.learn(run.result)
         plan, blame = Plan(self.original.exporter), run.result.blame
         # A script's export need not be made again, unless the fault may be in its file alone.
-        is_the_same = not self.original.in_words(plan) and blame and blame["layer"] in ("capture", "translation")
-        if run.result.is_finding and (is_the_same or not self.original.is_users) and opset in (None, graph.opset):
+        is_the_same = (
+            not self.original.in_words(plan) and blame and blame["layer"] in ("capture", "translation")
+        )
+        if (
+            run.result.is_finding
+            and (is_the_same or not self.original.is_users)
+            and opset in (None, graph.opset)
+        ):
             self.made[plan] = dataclasses.replace(
                 self._attempt(plan, run, False), condition=run.result.condition
             )
@@ -103,7 +109,7 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
             raise OutOfTime
         words = ", ".join([*self.original.in_words(plan), *plan.in_words()]) or "the same export again"
         self._workspace.emit(Repairing(str(self._cell.key), f"trying: {words}"))
-        with self.run(plan, self._workspace, self._session, climbs=bool(with_condition or plan.guard)) as run:
+        with self.run(plan, self._workspace, self._session, is_quick=not (with_condition or plan.guard)) as run:
             attempt = self._attempt(plan, run, with_condition)
         logger.info("that attempt: %s", attempt.result.describe())
         self.learn(attempt.result)
@@ -133,13 +139,13 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
 
     @contextlib.contextmanager
     def run(
-        self, plan: Plan, workspace: Workspace, session: ProblemSession | None = None, climbs: bool = True
+        self, plan: Plan, workspace: Workspace, session: ProblemSession | None = None, is_quick: bool = False
     ) -> Iterator[CellRun]:
         """Search a plan's graph wherever its guard lets it answer. Only in the quick `session` is there a time limit.
 
         Raises Unavailable."""
         problem, source = self._problem(plan), self.original.source(plan, self.until if session else None)
-        cell: Cell = dataclasses.replace(self._cell, problem=problem, graph_source=source, climbs=climbs)
+        cell: Cell = dataclasses.replace(self._cell, problem=problem, graph_source=source, is_quick=is_quick)
         replay = [*self._replay, *(Probe(region.at, workspace.options.seed) for region in plan.regions)]
         with contextlib.ExitStack() as alive:
             if session is None or self.is_partial(plan):

@@ -24,7 +24,7 @@ _WHERE = ""
 
 
 def guard_for_the_ranges(run: CellRun, guard: str | None) -> str | None:
-    """For a graph that has passed where its `guard` holds: the declared bounds beyond which it is not known to be right."""
+    """A passed graph's `guard`, with the declared bounds beyond which it is not known to be right. Else None."""
     assert run.graph is not None
     problem, graph = run.cell.problem, run.graph
     spec, ranges = problem.inputs, problem.inputs.whole_domain().ranges
@@ -60,7 +60,11 @@ def guard_for_the_ranges(run: CellRun, guard: str | None) -> str | None:
         above = {dim for dim in dims if sizes and sizes[dim] > ranges[dim][1]}
         broken = opened & {_WHERE} if sizes and not all(rule(sizes) for rule in rules) else set()
         opened -= above or broken or {dim for dim in dims if sizes and sizes[dim] < ranges[dim][0]} or opened
-    tests = [[rule.text for rule in rules] if dim == _WHERE else [_bound(problem, dim)] for dim in bounded if dim not in opened]
+    tests = [
+        [rule.text for rule in rules] if dim == _WHERE else [_bound(problem, dim)]
+        for dim in bounded
+        if dim not in opened
+    ]
     return all_of([*([guard] if guard else []), *itertools.chain(*tests)]) if tests else None
 
 

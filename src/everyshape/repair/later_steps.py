@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,14 +12,19 @@ from everyshape.engine.graphs.exports import GraphAfterTool
 from everyshape.engine.graphs.files import copy_graph
 from everyshape.events import Repairing
 from everyshape.graph_sources import ScriptFile
+from everyshape.repair.beyond import refuses_beyond
 from everyshape.repair.cost import measure
 from everyshape.repair.precision import repair_precision
 from everyshape.repair.verifying import fresh_workspace, refuses_outside, verification
 from everyshape.results.result import Repair
 from everyshape.run.searching import CellRun
 from everyshape.run.session import ProblemSession
+from everyshape.search.probe import Probe
 from everyshape.spec.domain import Domain
 from everyshape.spec.expression import Expression
+
+# A real model's whole search takes minutes, and a known fault shows in its first run.
+_SECONDS_TO_RECUR = 20
 
 # Gets the run of a verified graph, and the file whose metadata and layout it is to have. Gives a lasting copy.
 Keep = Callable[[CellRun, Path | None], Path]
@@ -66,7 +72,7 @@ class ShippedRepair(contextlib.AbstractContextManager["ShippedRepair"]):
         elif not (
             self._is_narrow and self.is_allowed
         ):  # A narrow graph's export has been searched, and is right.
-            exported = self._search(run.cell.as_exported)
+            exported = self._with_the_same_fault() or self._search(run.cell.as_exported)
         if exported is None or (self.is_allowed and not exported.result.is_finding):
             return self._precision(run)
         first, kept = self._by_remedies(exported)
@@ -92,7 +98,9 @@ class ShippedRepair(contextlib.AbstractContextManager["ShippedRepair"]):
 
     def _after_later_steps(self, first: Repair, cell: Cell, words: list[str]) -> Repair | None:
         final = self._search(cell, is_fresh=True)
-        if first["status"] == "guarded" and not self._keeps_its_guard(final, str(first.get("guard"))):
+        if (guard := first.get("guard")) and not self._keeps_its_guard(
+            final, guard, first["status"] == "guarded"
+        ):
             return None
         if final.result.status == "pass" and final.graph:
             self.keep(final, final.graph.path)
@@ -131,6 +139,22 @@ class ShippedRepair(contextlib.AbstractContextManager["ShippedRepair"]):
             source = dataclasses.replace(source, path=copy, lasts=False)
         return dataclasses.replace(cell, graph_source=source, export_is_judged=True)
 
+    def _with_the_same_fault(self) -> CellRun | None:
+        """A short search of the export, if that fails at once where the shipped file does."""
+        result = self.run.result
+        if result.counterexample is None:
+            return None
+        session = self._alive.enter_context(ProblemSession(self._graph.workspace))
+        replay, until = (
+            [Probe.replaying(result.counterexample, result.replay)],
+            time.monotonic() + _SECONDS_TO_RECUR,
+        )
+        run = self._alive.enter_context(session.run(self.run.cell.as_exported, replay, until))
+        if run.result.status != result.status:
+            return None
+        run.finished = dataclasses.replace(run.result, blame=result.blame, condition=result.condition)
+        return run
+
     def _search(self, cell: Cell, is_fresh: bool = False) -> CellRun:
         graph = self._graph
         workspace = (
@@ -140,7 +164,9 @@ class ShippedRepair(contextlib.AbstractContextManager["ShippedRepair"]):
         run.finished = run.result if is_fresh else diagnose(run, self.until).result
         return run
 
-    def _keeps_its_guard(self, run: CellRun, guard: str) -> bool:
+    def _keeps_its_guard(self, run: CellRun, guard: str, is_partial: bool) -> bool:
         whole = self.run.cell.problem.inputs.whole_domain(self._graph.signature)
         outside = Domain(whole.ranges, [*whole.conditions, Expression(f"not ({guard})")])
-        return run.trials is not None and refuses_outside(run, outside)
+        if run.trials is None:
+            return False
+        return refuses_outside(run, outside) if is_partial else refuses_beyond(run, guard)

@@ -130,7 +130,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             self._begin_dry_runs()
             self._plan()
             self.try_edges(trials)
-        if not self._graph.cell.climbs or any(
+        if self._graph.cell.is_quick or any(
             each.failed and probe.sizes not in self._signature.domain
             for probe, each in trials.outcomes.items()
         ):

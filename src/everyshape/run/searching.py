@@ -34,6 +34,7 @@ from everyshape.verdict import verdict
 
 # Finding which values matter is a help, and must not hold the verdict up for long.
 _SECONDS_FOR_VALUES, _WORK_FOR_VALUES = 15, 5e10
+_SECONDS_FOR_A_FAILED_ATTEMPT = 10
 # After a slow export, the search still gets this share of the time budget.
 LEAST_SHARE_OF_BUDGET = 0.25
 _HIDDEN_BY_INT8 = (
@@ -164,10 +165,12 @@ class GraphSearch:
                 trials.domain = trials.signature.domain_up_to(highest)
 
     def _search(self, comparisons: Comparisons) -> tuple[Prober, Trials, SearchResult]:
-        prober = Prober(self._session, comparisons, is_lenient=True)
+        prober, started = Prober(self._session, comparisons, is_lenient=True), time.monotonic()
 
         def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
             outcomes = prober.attempt(probes)
+            if self._run.cell.is_quick and any(each.failed for each in (*outcomes, *trials.outcomes.values())):
+                trials.deadline = min(trials.deadline or math.inf, started + _SECONDS_FOR_A_FAILED_ATTEMPT)
             self._tried.update(probe.shape for probe in probes[: len(outcomes)])
             most = self._near + self._far.planned
             self._graph.workspace.emit(Searching(str(self._run.cell.key), min(len(self._tried), most), most))

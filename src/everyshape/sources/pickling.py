@@ -10,7 +10,7 @@ import marshal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -58,9 +58,9 @@ def import_paths() -> tuple[str, ...]:
     return tuple(str(Path(entry).absolute()) for entry in sys.path)
 
 
-def libraries_of(module: Any) -> tuple[str, ...]:
-    """The installed modules, other than torch's, that define the parts of a torch module."""
-    names = dict.fromkeys(type(part).__module__ for part in getattr(module, "modules", list)())
+def libraries_of(module: Any, others: Iterable[str] = ()) -> tuple[str, ...]:
+    """The installed modules, other than torch's, that define the parts of a torch module or are among `others`."""
+    names = dict.fromkeys([*(type(part).__module__ for part in getattr(module, "modules", list)()), *others])
     files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
     return tuple(n for n, file in files.items() if file and is_installed(file) and not n.startswith("torch."))
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
+
+from everyshape.sources.user_code import is_model_code
 
 # Each function that ran, with its globals.
 Ran = dict[CodeType, dict[str, Any]]
@@ -26,6 +29,13 @@ def noting_calls(ran: Ran) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
+
+
+def imported_by(ran: Ran) -> list[str]:
+    """What the model's own functions import as they run. An import that first happens under the tracer is traced."""
+    own = (code for code in ran if code.co_name != "<module>" and is_model_code(code.co_filename))
+    steps = (step for code in own for step in dis.get_instructions(code))
+    return [step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval != "torch"]
 
 
 def names_in(codes: Iterable[CodeType]) -> set[str]:

@@ -72,7 +72,9 @@ class DataFlow:
             self._note_lookup(operator, arguments, keywords)
             self._note_thresholds(name, arguments, sources)
             self._note_special(name, arguments, sources)
-        recipe = hash((str(operator.function), self._spelt([arguments, [*keywords.items()]]))) if sources else 0
+        recipe = (
+            hash((str(operator.function), self._spelt([arguments, [*keywords.items()]]))) if sources else 0
+        )
         result = calls_torch(operator.function, *arguments, **keywords)
         if sources and name in _TO_PYTHON:
             if not isinstance(result, bool):
@@ -81,7 +83,9 @@ class DataFlow:
                 return result
             # A test that was made before is no branch of its own: no input could take it the other way.
             if recipe not in self._answers:
-                self._answers[recipe] = result != (self._note("branch", sources, None, {result}) == self._forced)
+                self._answers[recipe] = result != (
+                    self._note("branch", sources, None, {result}) == self._forced
+                )
             return self._answers[recipe]
         if sources:
             self.mark(result, sources)

@@ -13,11 +13,11 @@ from onnx import TensorProto, helper, numpy_helper
 from everyshape.remedies.control_flow.markers import (
     APPEND,
     AT,
-    LENGTH,
     DOMAIN,
     EMPTY,
     JOIN,
     LAST_TURN,
+    LENGTH,
     MERGE,
     RESULT,
     TURN,

@@ -32,7 +32,9 @@ class Items:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function.__name__ not in _JOINS:
-            raise LookupError(f"a list that a loop fills goes into {function.__name__}, and not into cat or stack")
+            raise LookupError(
+                f"a list that a loop fills goes into {function.__name__}, and not into cat or stack"
+            )
         return _joined(function, *args, **(kwargs or {}))
 
 
@@ -95,7 +97,10 @@ def item_at(values: Sequence[Any], index: Any) -> Any:
     parts = []
     for part, handle in enumerate(handles_of(values)):
         with unseen():
-            example, alike = as_tensor(leaves[part]), [as_tensor(pytree_leaves(each)[part]) for each in examples]
+            example, alike = (
+                as_tensor(leaves[part]),
+                [as_tensor(pytree_leaves(each)[part]) for each in examples],
+            )
         (made,) = mark(AT, [handle, as_tensor(index)], [example], [alike])
         parts.append(in_the_form_of(made, leaves[part]))
     return pytree_unflatten(parts, structure)

@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-from everyshape.remedies.control_flow.lists import can_be_a_sequence, examples_in, holds_items, item_at, length_of
+from everyshape.remedies.control_flow.lists import (
+    can_be_a_sequence,
+    examples_in,
+    holds_items,
+    item_at,
+    length_of,
+)
 from everyshape.remedies.control_flow.numbers import as_size, at_least, is_captured, is_dynamic, smaller
 from everyshape.remedies.rewrites.table import has_size, sliced
 
@@ -73,7 +79,10 @@ def _range(plain: Any, *bounds: Any) -> Steps | None:
 def _enumerate(plain: Any, iterable: Any, start: Any = 0) -> Steps | None:
     steps = as_steps(iterable)
     return steps and Steps(
-        steps.count, lambda turn: (turn + start, steps.item(turn)), lambda: enumerate(steps, start), steps.is_static
+        steps.count,
+        lambda turn: (turn + start, steps.item(turn)),
+        lambda: enumerate(steps, start),
+        steps.is_static,
     )
 
 

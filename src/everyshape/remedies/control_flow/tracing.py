@@ -295,7 +295,10 @@ class _Carried:
             results = [*map(as_tensor, self._tried)]
             alike = [*zip(given, results)]  # type: ignore[list-item]
         own = {name: handles_of(self._start[name], like) for name, like in self._lists.items()}
-        self._counts, handles = {name: len(each) for name, each in own.items()}, [*itertools.chain(*own.values())]
+        self._counts, handles = (
+            {name: len(each) for name, each in own.items()},
+            [*itertools.chain(*own.values())],
+        )
         turn, *made = mark(
             TURN,
             [count, *given, *handles],
@@ -360,7 +363,9 @@ def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
     lists = [key for key in differing if _differ_in_length(taken[key], other.get(key))]
     trees = {key: _aligned(taken[key], other.get(key, _Unset)) for key in differing if key not in lists}
     pairs = [pair for ours, theirs, _ in trees.values() for pair in zip(ours, theirs) if _can_merge(*pair)]
-    handles = {key: [*zip(handles_of(taken[key], other[key]), handles_of(other[key], taken[key]))] for key in lists}
+    handles = {
+        key: [*zip(handles_of(taken[key], other[key]), handles_of(other[key], taken[key]))] for key in lists
+    }
     pairs += itertools.chain(*handles.values())
     tensors = [_as_pair(*pair) for pair in pairs]
     # A side that has no value says nothing of the sizes.

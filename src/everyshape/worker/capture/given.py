@@ -19,7 +19,7 @@ from everyshape.protocol.tensor import Tensors
 from everyshape.sources.pickling import import_paths, libraries_of, pickle_to
 from everyshape.worker.calls import ExampleCall, example_of
 from everyshape.worker.capture.surroundings import Restore, surroundings
-from everyshape.worker.code_that_ran import Ran, noting_calls
+from everyshape.worker.code_that_ran import Ran, imported_by, noting_calls
 from everyshape.worker.state import InitialState
 from everyshape.worker.trees import flatten, from_torch
 
@@ -44,6 +44,7 @@ class GivenModel:
         )
         called, ran = (self.module, tuple(args), dict(kwargs)), Ran()
         self.outputs = outputs_of(self.module, self.call, ran)
+        self._libraries = libraries_of(self.module, imported_by(ran))
         with_surroundings = (called, None, Restore(surroundings(self.module, ran)))
         self._trouble = pickle_to(copy, with_surroundings) and pickle_to(copy, (called, None))
         # The exporter may fill a cache in the example, so its leaves are listed now.
@@ -66,7 +67,7 @@ class GivenModel:
             self.outputs,
             self._was_training and is_dynamo,
             self._trouble,
-            libraries=libraries_of(self.module),
+            libraries=self._libraries,
             names_numbers=names_numbers,
         )
 

@@ -1,0 +1,87 @@
+"""Hold a repair that jobs.py kept to its eager model, with plain calls and nothing of everyshape's.
+
+python benchmarks/confirm_repairs.py kept/swin-repair/swin.py
+"""
+
+import copy
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+
+IMAGES = [
+    (1, 224, 224),
+    (2, 256, 256),
+    (1, 4, 4),
+    (3, 97, 131),
+    (1, 29, 500),
+    (1, 32, 40_000),
+    (1300, 32, 32),
+]
+TEXTS = [(1, 1), (2, 10), (3, 127), (2, 129), (1, 2048), (2, 2049), (1, 5000), (1, 20_000), (1300, 8)]
+SHAPES = {
+    "swin": IMAGES,
+    "yolo11n_nms": [(1, 96, 96), (2, 640, 640), (3, 32, 64), (9, 320, 256), (1, 32, 40_000), (1300, 32, 32)],
+    "long_t5": TEXTS,
+    "llama_rope": TEXTS,
+}
+
+
+class Exporting(BaseException):
+    """Ends the script at its export, with the model."""
+
+
+def model_of(script: Path) -> torch.nn.Module:
+    def stop(model: torch.nn.Module, *arguments: object, **options: object) -> None:
+        raise Exporting(model)
+
+    torch.onnx.export = stop
+    sys.path.insert(0, str(script.parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except Exporting as exporting:
+        return exporting.args[0]
+    raise SystemExit(f"{script} exports nothing")
+
+
+def inputs_at(shape: tuple[int, ...]) -> list[torch.Tensor]:
+    if len(shape) == 3:
+        return [torch.randn(shape[0], 3, *shape[1:])]
+    lengths = torch.randint(shape[1] // 2 + 1, shape[1] + 1, (shape[0], 1))
+    return [torch.randint(1000, shape), (torch.arange(shape[1]) < lengths).long()]
+
+
+def main() -> None:
+    script = Path(sys.argv[1]).resolve()
+    os.chdir(script.parent)
+    onnxruntime.set_default_logger_severity(4)
+    model, session = model_of(script), onnxruntime.InferenceSession("fixed.onnx")
+    for shape in SHAPES[script.stem]:
+        inputs = inputs_at(shape)
+        with torch.no_grad():
+            right = copy.deepcopy(model)(*inputs).numpy()
+        try:
+            (got,) = session.run(
+                None, {v.name: x.numpy() for v, x in zip(session.get_inputs(), inputs, strict=True)}
+            )
+        except Exception as error:
+            print(f"{shape}: raises {error!s:.120}")
+            continue
+        if got.shape != right.shape:
+            print(f"{shape}: has the shape {got.shape}, and eager {right.shape}")
+            continue
+        rows = inputs[1].bool().numpy() if len(inputs) > 1 else ...
+        # Detections whose scores nearly tie may change places.
+        got, right = (np.sort(each, 1) if "nms" in script.stem else each[rows] for each in (got, right))
+        print(
+            f"{shape}: off by {np.abs(got - right).max():.2g}, of values up to {np.abs(right).max():.3g}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
