@@ -38,12 +38,14 @@ class Splits(Layers):
 
 class OverTheBatch(Layers):
     def forward(self, x):
-        result = x.new_zeros(len(x), 4)
+        kept = result = x.new_zeros(len(x), 4)
+        spare = (kept, kept)
         for index, rows in enumerate(x):
             kept = rows[rows[:, 0] > 0]
             if len(kept) == 0:
                 continue
-            result[index] = self.fc(kept).mean(0)
+            spare = self.fc(kept)
+            result[index] = spare.mean(0)
         return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import logging
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,8 @@ _MOST_TURNS = 100_000
 Scope = dict[Any, Any]
 # It yields the values for each run of a block, and is sent those that the run has left. It returns the last ones.
 Runs = Generator[Scope, Scope, Scope]
+
+logger = logging.getLogger(__name__)
 
 
 class _Unset:
@@ -238,6 +241,7 @@ class Flow:
             block.item = item_of(turn)
             left = yield {**start, **_copies(inner, block.changed), **fresh}
         except Exception:
+            logger.debug("a loop stays unrolled", exc_info=True)
             return None
         finally:
             self._depth -= 1
@@ -279,10 +283,11 @@ class _Carried:
         self._start = start
         self._lists = {name: tried[name] for name, value in start.items() if _grows(value, tried[name])}
         self._counts: dict[str, int] = {}
-        self._trees = {name: pytree_flatten(start[name]) for name in start if name not in self._lists}
-        # Names that get their first value in the loop.
-        self._new = [name for name, (leaves, _) in self._trees.items() if not any(map(_has_value, leaves))]
-        self._trees = {name: tree for name, tree in self._trees.items() if any(map(is_numeric, tree[0]))}
+        forms = {name: _form(start[name]) for name in start if name not in self._lists}
+        carried = [name for name, form in forms.items() if any(form[1]) and form == _form(tried[name])]
+        self._trees = {name: pytree_flatten(start[name]) for name in carried}
+        # The other names get their first number in the loop, or are used there for something else.
+        self._new = [name for name in forms if name not in carried]
         self._tried = self._numbers_in(tried)
         self._entering: Scope = {}
 
@@ -385,6 +390,11 @@ def _merged(test: Any, is_taken: bool, taken: Scope, other: Scope) -> Scope:
         example = max(taken[key], other[key], key=len) if is_under_dynamo() else taken[key]
         merged[key] = list_of([*itertools.islice(made, len(own))], example)
     return merged
+
+
+def _form(value: Any) -> tuple[Any, list[bool]]:
+    leaves, structure = pytree_flatten(value)
+    return structure, [*map(is_numeric, leaves)]
 
 
 def _has_value(leaf: Any) -> bool:

@@ -169,7 +169,7 @@ def _attention(
 @rewrites("recurrent", "lstm", "gru", "rnn_tanh", "rnn_relu")
 def _recurrent(native: Any, input: Any, state: Any, *options: Any) -> Any:
     """onnxruntime aborts on an empty batch, and dynamo takes the output to have the example's length."""
-    if not isinstance(options[0], (tuple, list)):
+    if input.dim() != 3:
         return NotImplemented  # A packed sequence.
     batch_axis, time_axis = (0, 1) if options[-1] else (1, 0)
     batch, length = input.shape[batch_axis], input.shape[time_axis]
