@@ -37,7 +37,7 @@ class Exporting(BaseException):
 
 def model_of(script: Path) -> torch.nn.Module:
     def stop(model: torch.nn.Module, *arguments: object, **options: object) -> None:
-        raise Exporting(model)
+        raise Exporting(copy.deepcopy(model).eval())
 
     torch.onnx.export = stop
     sys.path.insert(0, str(script.parent))

@@ -109,7 +109,9 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
             raise OutOfTime
         words = ", ".join([*self.original.in_words(plan), *plan.in_words()]) or "the same export again"
         self._workspace.emit(Repairing(str(self._cell.key), f"trying: {words}"))
-        with self.run(plan, self._workspace, self._session, is_quick=not (with_condition or plan.guard)) as run:
+        with self.run(
+            plan, self._workspace, self._session, is_quick=not (with_condition or plan.guard)
+        ) as run:
             attempt = self._attempt(plan, run, with_condition)
         logger.info("that attempt: %s", attempt.result.describe())
         self.learn(attempt.result)

@@ -1,5 +1,6 @@
 """Search beyond the near sizes: both sides of each edge, and then the ladder. What cannot be run is a gap."""
 
+import collections
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,8 @@ _WORK_FOR_A_LIMIT = 3e11
 _RUNS_FOR_A_RERUN, _FEWEST_ANSWERS = 2, 32
 # However many there are, the ladder keeps one part in so many of its budget.
 _MOST_TIMES = 6
+# Rounding errors grow with a size, so after so many rungs that could not be judged, the higher ones only cost more.
+_MOST_UNJUDGED = 2
 # With `--shapes`, far sizes get one in so many.
 _SHARE_OF_SHAPES = 3
 
@@ -135,7 +138,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             for probe, each in trials.outcomes.items()
         ):
             return
-        ended: set[tuple[str, bool]] = set()
+        ended, unjudged = set[tuple[str, bool]](), collections.Counter[tuple[str, bool]]()
         for line, point, _ in self._rungs:
             name = line.lead, bool(line.follow)
             outcome = (
@@ -145,7 +148,8 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             )
             if outcome is None or outcome.kind == "pass":
                 continue
-            if outcome.kind == "untried" and outcome.is_too_large:
+            unjudged[name] += outcome.kind == "untried"
+            if outcome.kind == "untried" and (outcome.is_too_large or unjudged[name] == _MOST_UNJUDGED):
                 ended.add(name)
             elif not line.follow and (
                 outcome.kind == "rejected" or (self._is_alone and outcome.kind == "error")

@@ -169,7 +169,9 @@ class GraphSearch:
 
         def attempt_and_tell(probes: Sequence[Probe]) -> list[Outcome]:
             outcomes = prober.attempt(probes)
-            if self._run.cell.is_quick and any(each.failed for each in (*outcomes, *trials.outcomes.values())):
+            if self._run.cell.is_quick and any(
+                each.failed for each in (*outcomes, *trials.outcomes.values())
+            ):
                 trials.deadline = min(trials.deadline or math.inf, started + _SECONDS_FOR_A_FAILED_ATTEMPT)
             self._tried.update(probe.shape for probe in probes[: len(outcomes)])
             most = self._near + self._far.planned
