@@ -7,7 +7,8 @@ from ultralytics import YOLO
 torch.manual_seed(0)
 model = YOLO("yolo11n.yaml")
 calibrated(model.model, 320)
-# The initial biases put every score far below the threshold.
+# As it is initialised, each score is far below the threshold or, on a black image, exactly 1.
 for branch in model.model.model[-1].cv3:
-    torch.nn.init.constant_(branch[-1].bias, -3.0)
+    torch.nn.init.constant_(branch[-1].bias, -1.4)
+    branch[-1].weight.data /= 8
 model.export(format="onnx", dynamic=True, nms=True, batch=2, imgsz=96)

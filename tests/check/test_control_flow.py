@@ -157,7 +157,14 @@ class Spans(Layers):
         return torch.stack(means, 1) + means[-1][:, None]
 
 
+class MeanOfPieces(Layers):
+    def forward(self, x):
+        peaks = tuple(self.fc(piece).amax(1) for piece in x.split(4, 1))
+        return sum(peaks) / len(peaks)
+
+
 FLOWS = {
+    MeanOfPieces: {"Loop"},
     Spans: {"Loop"},
     Pairs: {"Loop", "If"},
     Interleaved: {"Loop", "If"},

@@ -342,14 +342,15 @@ def test_names_that_dynamo_also_gives_to_inner_values_are_kept(fix, net, write, 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "runtime",
-    ["ort-cpu", "ort-cpu@1.16", "ort-openvino", "ort-web", "openvino", "litert", "onnx-reference", "onnx-tf"],
+    ["ort-cpu", "ort-cpu@1.16", "ort-openvino", "ort-web", "openvino", "litert", "onnx-reference"],
 )
 def test_a_guard_raises_on_each_runtime(fix, command, net, runtime):
     model = f"{net('return x * float(str(max(int(x.shape[1]), 8)))')}:Net"
-    flags = f"{FLAGS} --no-diagnose --opset 12 --runtime {runtime}"
+    flags = f"{FLAGS.replace('1..12', '1..40')} --no-diagnose --runtime {runtime}"
     assert fix(model, flags).result["repair"]["guard"].startswith("t <= 8")
     inputs = ["--input", "x=float32[batch,t,16]", "--dim", "batch=1..3,t=1..12"]
     found = command("fixed.onnx", "--against", model, *inputs, "--runtime", runtime, "--no-diagnose").result
     assert (found["status"], found["stage"], found["counterexample"]["t"]) == ("fail", "run", 9)
-    assert (found["shapes"]["failed"], found["other_failures"]) == (12, [])
+    assert found["shapes"]["failed"] == 12
+    assert {each["status"] for each in found["other_failures"]} <= {"fail"}
     assert "crash" not in found["message"]

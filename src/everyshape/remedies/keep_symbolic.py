@@ -26,6 +26,7 @@ from everyshape.internals.torch import unscripted
 from everyshape.protocol.repair import CONTROL_FLOW
 from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.control_flow.folding import fold
+from everyshape.remedies.control_flow.lists import holds_items, length_of
 from everyshape.remedies.control_flow.syntax import FLOW, with_flow
 from everyshape.remedies.control_flow.tracing import Flow
 from everyshape.remedies.rewrites.table import has_size, is_size, is_traced_number, is_tracing
@@ -47,7 +48,7 @@ _ARITHMETIC = (
 )
 _Values = dict[str, ast.expr]
 
-_NAMES = frozenset({*CONVERSIONS, "branch", "script_if_tracing"})
+_NAMES = frozenset({*CONVERSIONS, "sum", "branch", "script_if_tracing"})
 _SYMBOLIC_NUMBERS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat") if hasattr(torch, name))
 _SYMBOLS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
 
@@ -175,7 +176,15 @@ class _Rewriter(ast.NodeTransformer):
         return with_flow(ast.fix_missing_locations(node)) if self._has_flow else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        is_ours = _is_conversion(node) or (isinstance(node.func, ast.Name) and node.func.id in self._scripted)
+        name = getattr(node.func, "id", None) if self._has_flow else None
+        # These take all that a generator gives, so a list will do, of which a Loop can be made.
+        if (
+            name in ("tuple", "list", "sum")
+            and node.args
+            and isinstance(given := node.args[0], ast.GeneratorExp)
+        ):
+            node.args[0] = ast.copy_location(ast.ListComp(given.elt, given.generators), given)
+        is_ours = _is_conversion(node) or name == "sum" or getattr(node.func, "id", None) in self._scripted
         self.generic_visit(node)
         if is_ours:
             node.func = ast.copy_location(_ask("instead_of", node.func), node.func)
@@ -321,6 +330,8 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
         return lambda: (arguments[0] // arguments[1], arguments[0] % arguments[1])
     elif len(arguments) == 1:
         (value,) = arguments
+        if function in (len, sum) and holds_items(value):
+            return lambda: length_of(value) if function is len else torch.stack(value).sum(0)
         if function is len and isinstance(value, torch.Tensor) and value.dim():
             return None if type(value.shape[0]) is int else lambda: value.shape[0]
         if function is np.prod and isinstance(value, (tuple, list)) and has_size(value):
@@ -345,7 +356,7 @@ class Keeper:
             return function
         # Under dynamo, torch has put wrappers of its own in the place of some.
         forms = (function, getattr(function, "__wrapped__", None))
-        known = (len, min, max, divmod, np.prod, *_TRACED)
+        known = (len, sum, min, max, divmod, np.prod, *_TRACED)
         plain = next((form for form in forms if any(form is each for each in known)), None)
         if plain is None:
             return function

@@ -142,11 +142,10 @@ class _Verifier:
         if attempt.plan in self._refuted:
             return None
         passed = [attempt]
-        # With many regions each try is slow, and the plan was made small before it got them.
         with contextlib.suppress(OutOfTime):
-            for smaller in (
-                () if attempt.plan.fixed or attempt.plan.guard else simplified(self._attempts, attempt)
-            ):
+            # A plan that pins some dims was chosen as the smallest that works.
+            is_pinned = attempt.plan.regions and attempt.plan.guard
+            for smaller in () if is_pinned else simplified(self._attempts, attempt):
                 passed.append(smaller)
         for plan in dict.fromkeys([passed[-1].plan, attempt.plan]):
             if plan not in self._refuted and len(self._refuted) < _MOST_VERIFICATIONS:
