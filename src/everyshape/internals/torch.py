@@ -210,12 +210,17 @@ def require(condition: Any) -> None:
     torch._check(condition)  # type: ignore[no-untyped-call]
 
 
+def is_unbacked(size: Any) -> bool:
+    """Whether it is a symbol whose value torch.export does not have."""
+    return isinstance(size, getattr(torch, "SymInt", ())) and not size.node.has_hint()
+
+
 def known_size(sizes: Sequence[Any]) -> Any:
     """Under torch.export: the size that these all are, if the inputs' shapes settle that. Else None."""
-    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     is_one = sizes and all(statically_known_true(size == sizes[0]) for size in sizes)
-    return sizes[0] if is_one and not free_unbacked_symbols(sizes[0]) else None
+    return sizes[0] if is_one and not is_unbacked(sizes[0]) else None
 
 
 def onnx_type_of(dtype: torch.dtype) -> int:

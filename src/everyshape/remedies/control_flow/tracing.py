@@ -108,13 +108,15 @@ class Flow:
             if change is not None:
                 # dynamo has no values, and so no side that is the example's.
                 is_taken, start = is_under_dynamo() or bool(test), block.with_attributes()
-                # Where a side raises, the test is there to keep it from running on such inputs.
-                with contextlib.suppress(Exception):
+                try:
                     block.side = not is_taken
                     yield from _trial(start, block.changed) if is_tracing() else ()
                     other = yield own_copies(start, block.changed)
                     block.side = is_taken
                     merged = merged_scope(test, is_taken, (yield own_copies(start, block.changed)), other)
+                except Exception:  # The test may be there to keep a side from running on such inputs.
+                    logger.debug("a branch stays frozen", exc_info=True)
+                else:
                     self._sites.made(change)
                     return merged
             block.side = bool(test)
@@ -166,13 +168,13 @@ class Flow:
 
         return Block(names, changed, runs)
 
-    def listed(self, iterable: Any, longer: Callable[[Any, list[Any]], Any], items: list[Any]) -> list[Any]:
+    def listed(self, iterable: Any, longer: Callable[[Any, list[Any]], Any], items: list[Any]) -> Any:
         """One `for` of a comprehension. For each of its turns, the `items` so far are made `longer`."""
         block, scope = self.loop(iterable, ["items"], ()), {"items": items}
         while block.goes_on(scope):
             with block:
                 scope["items"] = longer(block.item, block.values()[0])
-        return list(block.values()[0])
+        return block.values()[0]
 
     def forever(self) -> Steps:
         return Steps(ENDLESS, lambda turn: turn, itertools.count, is_static=True)

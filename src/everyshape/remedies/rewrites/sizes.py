@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from everyshape import workarounds
+from everyshape.internals.torch import is_unbacked
 from everyshape.remedies.rewrites.table import each, has_size, is_size, is_tracing, rewrites, sliced
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -103,7 +104,9 @@ def _flatten(native: Any, input: Any, start_dim: int = 0, end_dim: int = -1) -> 
 def _squeeze(native: Any, input: Any, dim: Any = None) -> Any:
     """Squeeze the axes that have size 1 in the example, so that the rank is known. Other ranks need `Regions`."""
     axes = range(input.dim()) if dim is None else each(dim, 1)
-    ones = [axis for axis in axes if input.dim() and input.shape[axis] == 1]
+    # dynamo has no example of a size that the data or a loop decides.
+    known = [axis for axis in axes if input.dim() and not is_unbacked(input.shape[axis])]
+    ones = [axis for axis in known if input.shape[axis] == 1]
     return workarounds.squeeze(input, ones) if ones else input
 
 
