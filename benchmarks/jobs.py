@@ -37,15 +37,15 @@ JOBS = {
         for name in ("swin", "long_t5", "llama_rope", "yolo11n_nms")
     },
 }
-# The scripts that fetch a published file.
-FETCHING = {"silero-vad": "vad.py", "piper": "voice.py", "minilm-int8": "published_int8.py"}
+# The scripts that fetch a published file, or leave the files that `fix` would put back.
+FETCHING = {"silero-vad": "vad.py", "piper": "voice.py", "minilm-int8": "published_int8.py", "planted-repair": "minilm.py --planted"}
 
 
 def run(name: str, folder: Path) -> None:
     for scripts in ("jobs", "served"):
         shutil.copytree(HERE / scripts, folder, dirs_exist_ok=True)
     if name in FETCHING:
-        subprocess.run([sys.executable, FETCHING[name]], cwd=folder, check=True)
+        subprocess.run([sys.executable, *FETCHING[name].split()], cwd=folder, check=True)
     verb = "fix" if "--out" in JOBS[name] else "check"
     command = [sys.executable, "-m", "everyshape", verb, "--json", "result.json", *JOBS[name].split()]
     started = time.perf_counter()

@@ -56,6 +56,8 @@ def print_costs(repaired: dict[str, Result]) -> None:
         ratios = {
             n: cost[measure] / cost[before] for n, cost in costs.items() if cost[measure] and cost[before]
         }
+        if not ratios:
+            continue
         worst = ", ".join(f"{n} {ratios[n]:.2f}" for n in sorted(ratios, key=ratios.get, reverse=True)[:3])
         print(
             f"{measure}: median {statistics.median(ratios.values()):.2f} times in {len(ratios)}; worst {worst}"
