@@ -38,7 +38,12 @@ JOBS = {
     },
 }
 # The scripts that fetch a published file, or leave the files that `fix` would put back.
-FETCHING = {"silero-vad": "vad.py", "piper": "voice.py", "minilm-int8": "published_int8.py", "planted-repair": "minilm.py --planted"}
+FETCHING = {
+    "silero-vad": "vad.py",
+    "piper": "voice.py",
+    "minilm-int8": "published_int8.py",
+    "planted-repair": "minilm.py --planted",
+}
 
 
 def run(name: str, folder: Path) -> None:
