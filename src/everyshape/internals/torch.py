@@ -212,7 +212,7 @@ def require(condition: Any) -> None:
 
 def is_unbacked(size: Any) -> bool:
     """Whether it is a symbol whose value torch.export does not have."""
-    return isinstance(size, getattr(torch, "SymInt", ())) and not size.node.has_hint()
+    return hasattr(size, "node") and not size.node.has_hint()
 
 
 def known_size(sizes: Sequence[Any]) -> Any:
