@@ -383,10 +383,7 @@ def test_group_query_attention_is_held_to_its_contract(command, write, is_rename
     names = ["attention_mask", "past_key", "past_value", "present_key", "present_value", "total"]
     letters = dict(zip(names, "bcdefg" if is_renamed else names, strict=True))
     write(
-        "attention.py",
         """
-        import torch
-
         class Attention(torch.nn.Module):
             def forward(self, x, {attention_mask}, {past_key}, {past_value}):
                 keys, values = (torch.cat([old, x[:, None]], 2) for old in ({past_key}, {past_value}))
@@ -395,6 +392,7 @@ def test_group_query_attention_is_held_to_its_contract(command, write, is_rename
                 weights = (x @ keys[:, 0].mT / 4).masked_fill(hidden, -1e30).softmax(-1)
                 return weights @ values[:, 0], keys, values
         """.format(**letters),
+        "attention.py",
     )
     text = """g (float[batch, new, 16] x, int64[batch, total] attention_mask, float[batch, 1, past, 16] past_key,
               float[batch, 1, past, 16] past_value)

@@ -257,6 +257,14 @@ def test_scores_that_vanish_beside_boxes_are_found_and_repaired(command, scores)
     assert ran.result["repair"]["narrow"]["multiplications"] == 1
 
 
+def test_a_repair_holds_beyond_the_declared_range(command):
+    # The squares overflow at any size, and the running sum only after some 270 rows.
+    body = "h = Mul(x, big)\nq = Mul(h, h)\na = Sqrt(q)\nc = CumSum(a, first)\ny = Div(c, big)"
+    ran = command(*pair(ROWS % body), "--out", "fixed.onnx", "--dim", "n=1..20", *QUICK, verb="fix")
+    x = RNG.standard_normal((3000, 8), np.float32)
+    assert (ran.code, error_as_typed("fixed.onnx", full_answer(x=x), x=x) < 0.01) == (0, True)
+
+
 def test_a_rows_dependence_on_its_batch_is_reported_and_is_no_finding(command):
     onnx.save(parse(ROWS % "y = MatMul(x, w)"), "full.onnx")
     quantization.quantize_dynamic("full.onnx", "int8.onnx", reduce_range=True)

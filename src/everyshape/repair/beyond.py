@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from everyshape.engine.runtime_session import Prober
 from everyshape.events import Repairing
@@ -23,8 +23,13 @@ _SHAPES = 60
 _WHERE = ""
 
 
-def guard_for_the_ranges(run: CellRun, guard: str | None) -> str | None:
-    """A passed graph's `guard`, with the declared bounds beyond which it is not known to be right. Else None."""
+def guard_for_the_ranges(
+    run: CellRun, guard: str | None, on_finding: Callable[[CellRun], object] = lambda beyond: None
+) -> str | None:
+    """A passed graph's `guard`, with the declared bounds beyond which it is not known to be right. Else None.
+
+    `on_finding` gets each search that found it wrong there.
+    """
     assert run.graph is not None
     problem, graph = run.cell.problem, run.graph
     spec, ranges = problem.inputs, problem.inputs.whole_domain().ranges
@@ -55,6 +60,8 @@ def guard_for_the_ranges(run: CellRun, guard: str | None) -> str | None:
             if beyond.result.status == "pass":
                 break
             sizes = beyond.result.counterexample if beyond.result.is_finding else None
+            if sizes:
+                on_finding(beyond)
         # A counterexample is as small as it can be, so a size below its range is the last suspect.
         dims = opened & ranges.keys() if sizes else set()
         above = {dim for dim in dims if sizes and sizes[dim] > ranges[dim][1]}

@@ -11,6 +11,7 @@ from everyshape.engine.sizing import Sizing
 from everyshape.events import Notice, Repairing
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import Kept, WideNode
+from everyshape.repair.beyond import guard_for_the_ranges
 from everyshape.repair.cost import measure
 from everyshape.repair.verifying import cell_of_file, fresh_workspace, verification
 from everyshape.results.result import KeptNode, Narrow, Repair
@@ -89,10 +90,15 @@ class _PrecisionRepair:
             weights = self._mixer.worker.service.run_lines(lines, str(path))
             workspace = fresh_workspace(graph, graph.signature.domain, number)
             self._tell(f"verifying at seed {workspace.options.seed}")
-            with ProblemSession(workspace) as session, session.run(cell_of_file(self._run, path)) as refuted:
+            with ProblemSession(workspace) as session, session.run(cell_of_file(self._run, path)) as verified:
+                # Rounding errors grow with sizes, and a mixed file gets no guard, so it must hold beyond any range too.
+                beyond: list[CellRun] = []
+                if verified.result.status == "pass":
+                    guard_for_the_ranges(verified, None, beyond.append)
+                refuted = next((each for each in beyond if each.result.status == "mismatch"), verified)
                 if refuted.result.status == "pass":
-                    keep(refuted)
-                    return self._repaired(refuted, kept, lines, weights)
+                    keep(verified)
+                    return self._repaired(verified, kept, lines, weights)
             if not refuted.result.is_finding or time.monotonic() > self._until:
                 break
         reason = f"no choice of float32 nodes passed. With {len(kept.nodes)}: {refuted.result.describe()}"
