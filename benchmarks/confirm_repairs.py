@@ -1,8 +1,6 @@
-"""Hold a repair that jobs.py kept to its eager model, with plain calls and nothing of everyshape's.
+"""Hold a repair that jobs.py kept to its eager model, with plain calls and nothing of everyshape's."""
 
-python benchmarks/confirm_repairs.py kept/swin-repair/swin.py
-"""
-
+import argparse
 import copy
 import os
 import runpy
@@ -56,7 +54,9 @@ def inputs_at(shape: tuple[int, ...]) -> list[torch.Tensor]:
 
 
 def main() -> None:
-    script = Path(sys.argv[1]).resolve()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script", type=Path, help="the export script, beside its fixed.onnx")
+    script = parser.parse_args().script.resolve()
     os.chdir(script.parent)
     onnxruntime.set_default_logger_severity(4)
     model, session = model_of(script), onnxruntime.InferenceSession("fixed.onnx")
