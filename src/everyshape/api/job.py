@@ -135,7 +135,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
             return None
 
     def load_with_old_exporter(self) -> list[Cell]:
-        """The cells that the script gives where torch's default is the TorchScript exporter. None if it then raises."""
+        """The cells that the script gives where torch defaults to the TorchScript exporter. Empty if it then raises."""
         self._start_afresh()
         self._changes = ScriptChanges(old_exporter=True)
         try:

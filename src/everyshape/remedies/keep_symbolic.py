@@ -27,6 +27,7 @@ from everyshape.protocol.repair import CONTROL_FLOW
 from everyshape.remedies.base import Call, Proceed, Remedy
 from everyshape.remedies.control_flow.folding import fold
 from everyshape.remedies.control_flow.lists import holds_items, length_of
+from everyshape.remedies.control_flow.numbers import is_symbol
 from everyshape.remedies.control_flow.syntax import FLOW, with_flow
 from everyshape.remedies.control_flow.tracing import Flow
 from everyshape.remedies.rewrites.table import has_size, is_size, is_traced_number, is_tracing
@@ -50,7 +51,6 @@ _Values = dict[str, ast.expr]
 
 _NAMES = frozenset({*CONVERSIONS, "sum", "branch", "script_if_tracing"})
 _SYMBOLIC_NUMBERS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat") if hasattr(torch, name))
-_SYMBOLS = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
 
 
 class KeepSymbolic(Remedy):
@@ -338,7 +338,7 @@ def _kept(function: Any, arguments: tuple[Any, ...]) -> Callable[[], Any] | None
             return lambda: math.prod(value)
         if function in _TRACED and is_traced_number(value):
             return lambda: _TRACED[function](value.reshape(()) if value.dim() else value)
-        if function in _SYMBOLIC and isinstance(value, _SYMBOLS):
+        if function in _SYMBOLIC and is_symbol(value):
             return lambda: _SYMBOLIC[function](value)
     return None
 
@@ -372,9 +372,7 @@ class Keeper:
         return 0 if type(right) is int and right == 1 and is_size(left) else left % right
 
     def is_open(self, test: Any) -> bool:
-        return (is_traced_number(test) or isinstance(test, _SYMBOLS)) and self._sites.here(
-            "branch"
-        ) is not None
+        return (is_traced_number(test) or is_symbol(test)) and self._sites.here("branch") is not None
 
     def pick(self, test: Any, one: Callable[[], Any], other: Callable[[], Any]) -> Any:
         """`one() if test else other()`, with both sides in the graph where they are numbers."""

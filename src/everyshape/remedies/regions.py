@@ -128,7 +128,7 @@ class Guard(Patch):
     """Make the graph raise where the `condition` does not hold.
 
     The inputs go through a Reshape to their own shape, which asks for one more on each axis there. No runtime lets that
-    pass, and no optimiser can remove it. The error quotes its name, which has the condition in it.
+    pass, and an optimiser cannot drop it as unused. The error quotes its name, which has the condition in it.
     """
 
     def __init__(self, inputs: Sequence[Input], condition: str) -> None:

@@ -28,11 +28,15 @@ def unseen() -> contextlib.AbstractContextManager[None]:
     return untraced() if is_tracing() else contextlib.nullcontext()
 
 
+def is_symbol(value: Any) -> bool:
+    return isinstance(value, tuple(_SYMBOLS))
+
+
 def is_dynamic(value: Any) -> bool:
     """Whether it is one number, which the graph computes."""
     if isinstance(value, torch.Tensor) and is_under_dynamo():
         return all(isinstance(size, int) and size == 1 for size in value.shape)
-    return is_traced_number(value) or type(value) in _SYMBOLS
+    return is_traced_number(value) or is_symbol(value)
 
 
 def is_numeric(value: Any) -> bool:
