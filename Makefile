@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv does not read pip's settings.
 UV := $(BIN)/python src/everyshape/stacks/pip_settings.py $(BIN)/uv
 
-.PHONY: setup conformance test test-slow lint
+.PHONY: setup conformance test test-slow test-gpu lint
 
 setup: .venv/ready
 
@@ -22,6 +22,10 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest tests/ -m slow $(ARGS)
+
+# The summary names each part that could not run here, and why.
+test-gpu: setup
+	$(BIN)/pytest tests/gpu -m gpu -v -rs $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -66,6 +66,30 @@ jobs:
           path: runs
           overwrite: true
 
+  zoo:
+    name: zoo, shard ${{ matrix.shard }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    env:
+      SHARDS: 4
+      SHARD: ${{ matrix.shard }}
+      NAME: zoo-${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+      # A shard has models of all three of the zoo's stacks, which the promised 14 GB do not hold.
+      - run: .github/scripts/make-room
+      - run: .github/scripts/run-part "$NAME" zoo --fix --fix-time 5m --shard "$SHARD/$SHARDS"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: run-${{ env.NAME }}
+          path: runs
+          overwrite: true
+
   slow-tests:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
@@ -73,7 +97,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/install
       # These tests keep several torch stacks and a torch of their own, which the promised 14 GB do not hold.
-      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /usr/share/swift /opt/hostedtoolcache/CodeQL
+      - run: .github/scripts/make-room
       - run: make test-slow PYTHON=python
 
   # In the matrix, ortmodule covers its matrix_families in stacks.toml.
@@ -105,7 +129,7 @@ jobs:
           overwrite: true
 
   publish:
-    needs: [matrix, atlas, ortmodule, gpu]
+    needs: [matrix, atlas, zoo, ortmodule, gpu]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import transformers.modeling_utils
 
 from everyshape.atlas.catalog import FAMILIES, OPERATORS, atlas_ids
 from everyshape.internals.torch import Operator, intercepting
@@ -48,7 +47,7 @@ def derive(case_id: str) -> dict[str, str]:
         "functions": {name for name in functions if name and not _BOOKKEEPING.search(name)},
         "modules": _layers_around(subject.id.partition("/")[2]) if subject.family == OPERATORS else layers,
         "aten": {name for name in aten if not _BOOKKEEPING.search(name)},
-        "classes": {k.__name__ for k in ran if issubclass(k, transformers.modeling_utils.PreTrainedModel)},
+        "classes": {k.__name__ for k in ran if "PreTrainedModel" in (base.__name__ for base in k.__mro__)},
     }
     return {kind: " ".join(sorted(own)) for kind, own in found.items() if own}
 

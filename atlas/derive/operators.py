@@ -1,4 +1,4 @@
-"""The spec of each operator in OpInfo."""
+"""The spec of each operator: calls from OpInfo's samples, and those that usual.py adds."""
 
 import collections
 import contextlib
@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from atlas.derive import dims, overrides, values
 from atlas.derive.calls import Axis, Call, NoSpec
 from atlas.derive.samples import call_of, samples_of
+from atlas.derive.usual import USUAL_CALLS, usual_specs
 
 VERSION = f"torch {torch.__version__.partition('+')[0]}"
 _MOST_CALLS, _MOST_TRIED = 12, 40
@@ -24,11 +25,17 @@ def _database() -> dict[str, Any]:
 
 
 def names() -> list[str]:
-    return sorted(_database())
+    return sorted({*_database(), *USUAL_CALLS})
 
 
 def derive(name: str) -> list[dict[str, Any]]:
-    """The specs of an operator's calls. Raises NoSpec, with the commonest reason among its samples."""
+    """The specs of an operator's calls. Raises NoSpec."""
+    sampled = _sampled(name) if name in _database() else []
+    return [*sampled, *usual_specs(name, 1 + max((spec["kind"] for spec in sampled), default=-1))]
+
+
+def _sampled(name: str) -> list[dict[str, Any]]:
+    """Raises NoSpec, with the commonest reason among the samples."""
     if reason := overrides.reason_to_leave_out(name):
         raise NoSpec(reason)
     info, calls, reasons = _database()[name], [], collections.Counter[str]()

@@ -19,7 +19,7 @@ OPERATORS, MODELS = "op", "model"
 _FILES = {OPERATORS: "operators.json", MODELS: "models.json"}
 FAMILIES = tuple(_FILES)
 # There are many of these cases, and an operator's faults show at few shapes.
-_SHARE_OF_SHAPES = 0.1
+_SHARE_OF_SHAPES, _SHARE_WITH_LONG_DIMS = 0.1, 0.5
 
 
 def is_in_atlas(case_id: str) -> bool:
@@ -68,10 +68,10 @@ def _one_call(case_id: str, name: str, call: operators.CallSpec) -> Subject:
 
 
 def _subject(case_id: str, text: str, libraries: tuple[str, ...] = ()) -> Subject:
-    source = GeneratedCase(f"{case_id}.py", text, libraries)
-    return dataclasses.replace(
-        parse_case(case_id, source), share_of_shapes=_SHARE_OF_SHAPES, is_generated=True
-    )
+    subject = parse_case(case_id, GeneratedCase(f"{case_id}.py", text, libraries))
+    is_long = not subject.case.signature.domain.ranges.keys().isdisjoint(operators.LONG_DIMS)
+    share = _SHARE_WITH_LONG_DIMS if is_long else _SHARE_OF_SHAPES
+    return dataclasses.replace(subject, share_of_shapes=share, is_generated=True)
 
 
 @functools.cache

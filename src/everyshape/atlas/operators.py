@@ -10,11 +10,15 @@ from dataclasses import dataclass, field
 from everyshape.spec.expression import Expression
 from everyshape.spec.tensors import parse_tensor
 
-DIMS = "abcde"
-# The number of sizes that each dim takes.
-SPAN = 10
+DIMS, LONG_DIMS = "abcde", "hw"
+# The number of sizes that a dim takes. A scale or a stride may go wrong only at a long one.
+SPAN, _LONG_SPAN = 10, 48
 # Steps above each dim's lowest size. They all differ, since an export specialises on equal sizes.
-_EXAMPLE = dict(zip(DIMS, (4, 3, 6, 5, 7)))
+_EXAMPLE = dict(zip(DIMS + LONG_DIMS, (4, 3, 6, 5, 7, 14, 18)))
+
+
+def span_of(dim: str) -> int:
+    return _LONG_SPAN if dim in LONG_DIMS else SPAN
 
 
 def linear_text(dim: str, slope: int, offset: int) -> str:
@@ -63,7 +67,7 @@ class CallSpec:
 
 
 def one_call(name: str, call: CallSpec) -> str:
-    summary = f"A call of `{name}` from torch's OpInfo database."
+    summary = f"A call of `{name}`."
     return _case_file(summary, [call.module("Call")], "Call", call.inputs, call.dims, call.structures)
 
 
@@ -92,11 +96,11 @@ def all_calls(name: str, calls: Sequence[CallSpec]) -> str:
         "        )",
     ]
     return _case_file(
-        f"{len(calls)} calls of `{name}` from torch's OpInfo database.",
+        f"{len(calls)} calls of `{name}`.",
         [*map(CallSpec.module, calls, names), "\n".join(together)],
         "Calls",
         {variable: text for (text, _, _), variable in shared.items()},
-        {dim: (1, SPAN) for dim in DIMS if any(dim in call.dims for call in calls)},
+        {dim: (1, span_of(dim)) for dim in _EXAMPLE if any(dim in call.dims for call in calls)},
         {variable: structure for (_, structure, _), variable in shared.items() if structure},
     )
 
@@ -115,11 +119,16 @@ def _case_file(
         f"dims={ {dim: tuple(ends) for dim, ends in dims.items()} }",
         f"example={ {dim: low + _EXAMPLE[dim] for dim, (low, _) in dims.items()} }",
     ]
-    hook = []
+    hook, imports = [], ["torch"]
+    if any("torchvision." in each for each in classes):
+        imports.append("torchvision")
+        arguments.append('requires=["torchvision"]')
     if structures:
         made = [f"        {name!r}: {text.format(f'inputs[{name!r}]')}," for name, text in structures.items()]
         hook = ["\n".join(["def with_structure(inputs, sizes):", "    return {", *made, "    }"])]
         arguments.append("make_inputs=with_structure")
     case = "\n".join(["case = Case(", *(f"    {argument}," for argument in arguments), ")"])
-    head = f'"""{summary}"""\n\nimport torch\n\nfrom everyshape import Case'
+    head = "\n".join(
+        [f'"""{summary}"""\n', *(f"import {name}" for name in imports), "\nfrom everyshape import Case"]
+    )
     return "\n\n\n".join([head, *classes, *hook, case]) + "\n"

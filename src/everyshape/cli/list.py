@@ -4,8 +4,9 @@ import argparse
 import sys
 
 from everyshape.atlas.catalog import FAMILIES, left_out
-from everyshape.registry import load_cases
+from everyshape.registry import Selection, load_cases
 from everyshape.report.terminal import printable
+from everyshape.zoo.catalog import is_in_zoo, zoo_entries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    selection = load_cases(arguments.cases)
-    width = max((len(subject.id) for subject in selection.subjects), default=0)
+    entries = zoo_entries(list(filter(is_in_zoo, arguments.cases)))
+    others = [name for name in arguments.cases if not is_in_zoo(name)]
+    selection = load_cases(others) if others or not entries else Selection()
+    width = max((len(each.id) for own in (selection.subjects, entries) for each in own), default=0)
+    for entry in entries:
+        print(printable(f"{entry.id:<{width}}  {entry.summary}"))
     for subject in selection.subjects:
         workarounds = f" [workarounds: {', '.join(subject.case.variants)}]" if subject.case.variants else ""
         print(printable(f"{subject.id:<{width}}  {subject.summary}{workarounds}"))

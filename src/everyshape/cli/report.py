@@ -8,13 +8,15 @@ from pathlib import Path
 from everyshape.registry import load_known
 from everyshape.report.terminal import printable
 from everyshape.results.merge import merge
-from everyshape.results.record import read_results
+from everyshape.results.record import Record, read_results
 from everyshape.results.result import Result
 from everyshape.sources.shipped import REPORTS
 from everyshape.sources.subject import Subject
 from everyshape.spec.errors import InputError
 from everyshape.table.case_summary import summarise_cases
+from everyshape.table.generated import GeneratedFiles
 from everyshape.table.pages import overview_text, pages
+from everyshape.table.zoo import Model, model_text, read_zoo, zoo_totals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,21 +45,34 @@ def main(arguments: argparse.Namespace) -> int:
     record = arguments.record or REPORTS
     if arguments.check and arguments.html is not None:
         raise InputError("--check is for the Markdown pages: leave out --html")
+    zoo = read_zoo(record)
+    if zoo and not Record(record):
+        return _report_zoo_alone(arguments, zoo)
     results = _read(record)
     subjects = _subjects(results)
     if arguments.check:
-        return _check(record, arguments.out or record, results, subjects)
+        return _check(record, arguments.out or record, pages(results, subjects, zoo))
     if arguments.out:
-        pages(results, subjects).write(arguments.out)
+        pages(results, subjects, zoo).write(arguments.out)
         print(printable(f"Wrote {arguments.out / 'README.md'}"))
     if arguments.html is not None:
         from everyshape.table.site import site
 
         folder = Path(arguments.html or arguments.out or "site")
-        site(results, subjects, arguments.project).write(folder)
+        site(results, subjects, arguments.project, zoo).write(folder)
         print(printable(f"Wrote {folder / 'index.html'}"))
     elif not arguments.out:
         print(overview_text(summarise_cases(results, subjects), results))
+    return 0
+
+
+def _report_zoo_alone(arguments: argparse.Namespace, zoo: Sequence[Model]) -> int:
+    if arguments.out or arguments.check or arguments.html is not None:
+        raise InputError(
+            f"{arguments.record} has only the zoo's results, and pages need those of a case too: "
+            f"`everyshape run --out {arguments.record}` records some"
+        )
+    print("\n\n".join([*map(model_text, zoo), zoo_totals(zoo)]))
     return 0
 
 
@@ -77,10 +92,10 @@ def _subjects(results: Sequence[Result]) -> list[Subject]:
     return selection.subjects
 
 
-def _check(record: Path, folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> int:
+def _check(record: Path, folder: Path, wanted: GeneratedFiles) -> int:
     if folder.is_file():
         raise InputError(f"{folder} is a file: name the folder of the pages with --out")
-    stale = pages(results, subjects).stale(folder)
+    stale = wanted.stale(folder)
     lines = [f"stale: {path}" for path in stale]
     lines.append(
         f"Run `everyshape report {record} --out {folder}`." if stale else "The pages match the results."

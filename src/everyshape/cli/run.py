@@ -14,9 +14,12 @@ from everyshape.sources.shipped import REPORTS
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import check_writable
 from everyshape.spec.quantities import seconds
+from everyshape.zoo.catalog import FAMILY as ZOO
+from everyshape.zoo.catalog import is_in_zoo
 
 if TYPE_CHECKING:
     from everyshape.engine.cell import Cell
+    from everyshape.options import Options
     from everyshape.results.record import Record
     from everyshape.results.result import Result
     from everyshape.run.searching import CellRun
@@ -44,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--fix-time", metavar="TIME", help="limit for each repair (default: 15m)")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
+    parser.add_argument("--resume", action="store_true", help="for the zoo: keep the results that --out has")
     add_shared(parser)
 
 
@@ -65,6 +69,10 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.out:
         check_writable(arguments.out / "results")
         Record(arguments.out).read_now()  # A damaged one is refused now, and not after the run.
+    if any(map(is_in_zoo, arguments.cases)):
+        return _run_zoo(arguments, options)
+    if arguments.resume:
+        raise InputError("--resume is for the zoo: other cases go on from the cache without it")
     selection = load_cases(arguments.cases)
     unsaved: list[Result] = []
     saved_at = time.monotonic()
@@ -112,9 +120,26 @@ def main(arguments: argparse.Namespace) -> int:
     changed = _summarise(results, record)
     for error in selection.broken:
         print(f"everyshape: broken case: {printable(str(error))}", file=sys.stderr)
-    if selection.broken or any(result.status == "invalid" for result in results):
+    is_unavailable = names_something_unavailable(options, list(zip(cells, results, strict=True)))
+    return 2 if selection.broken else _exit_code(results, is_unavailable, changed)
+
+
+def _run_zoo(arguments: argparse.Namespace, options: "Options") -> int:
+    from everyshape.cli.zoo import run_zoo
+    from everyshape.results.record import Record
+
+    record = Record((arguments.record or REPORTS) / ZOO)
+    record.read_now()
+    results = run_zoo(arguments, options)
+    return _exit_code(
+        results, any(result.status == "skip" for result in results), _summarise(results, record)
+    )
+
+
+def _exit_code(results: Sequence["Result"], is_unavailable: bool, changed: bool) -> int:
+    if any(result.status == "invalid" for result in results):
         return 2
-    if names_something_unavailable(options, list(zip(cells, results, strict=True))):
+    if is_unavailable:
         return 3
     if changed:
         return 1

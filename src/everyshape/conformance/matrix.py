@@ -79,12 +79,14 @@ def atlas_targets(family: str, torch: str) -> list[Target]:
 
 def shard(cells: Sequence[Cell], which: str) -> list[Cell]:
     """The cells of shard `i/n`. Whole cases are dealt out by name, so that each is exported only once."""
-    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", which)
+    return [cell for cell in cells if is_in_shard(cell.problem.name, which)]
+
+
+def is_in_shard(case: str, which: str | None) -> bool:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", which or "1/1")
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"cannot read the shard {which!r}: write i/n with i from 1 to n, like 2/4")
-    return [
-        cell for cell in cells if zlib.crc32(cell.problem.name.encode()) % int(match[2]) == int(match[1]) - 1
-    ]
+    return zlib.crc32(case.encode()) % int(match[2]) == int(match[1]) - 1
 
 
 def _matrix(version: str, options: Options) -> Iterator[Target]:

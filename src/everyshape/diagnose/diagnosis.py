@@ -69,8 +69,14 @@ def diagnose(run: CellRun, until: float | None = None) -> Diagnosed:
         or (run.trials and run.trials.ran_out_of_time)
         or (run.session and run.session.transient)
     )
-    result = dataclasses.replace(result, **diagnosis.fields, notes=[*result.notes, *diagnosis.notes])
-    return Diagnosed(result, whole=not cut_short and time.monotonic() < experiments.until)
+    is_late = time.monotonic() >= experiments.until
+    result = dataclasses.replace(
+        result,
+        **diagnosis.fields,
+        notes=[*result.notes, *diagnosis.notes],
+        diagnosis_out_of_time=is_late,
+    )
+    return Diagnosed(result, whole=not (cut_short or is_late))
 
 
 class _Diagnosis:

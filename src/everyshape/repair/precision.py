@@ -102,7 +102,7 @@ class _PrecisionRepair:
             if not refuted.result.is_finding or time.monotonic() > self._until:
                 break
         reason = f"no choice of float32 nodes passed. With {len(kept.nodes)}: {refuted.result.describe()}"
-        return Repair(status="none", remedies=[], reason=reason)
+        return Repair(status="none", remedies=[], reason=reason, out_of_time=time.monotonic() > self._until)
 
     def _learn(self, run: CellRun) -> None:
         """Add the inputs on which a search has failed, and some far ones, as far as float32 gets them right."""

@@ -74,13 +74,15 @@ def repair(
     with Attempts(run, run.graph.before_tools, opset, started + _SHARE_FOR_REMEDIES * seconds) as attempts:
         verifier = _Verifier(run, attempts, keep)
         exporters = sorted(exporters, key=lambda exporter: exporter != attempts.original.exporter)
+        is_late = False
         for candidates in (_remedies(attempts, exporters), _guards(attempts, exporters)):
             with contextlib.suppress(OutOfTime):
                 for attempt in (attempt for attempt in candidates if attempt.passed):
                     if verified := verifier.verify(attempt):
-                        return verified
-            is_late, attempts.until = time.monotonic() > attempts.until, started + seconds
-        return Repair(status="none", remedies=[], reason=_why_none(attempts, is_late))
+                        return {**verified, "out_of_time": is_late}
+            is_late |= time.monotonic() > attempts.until
+            attempts.until = started + seconds
+        return Repair(status="none", remedies=[], reason=_why_none(attempts, is_late), out_of_time=is_late)
 
 
 def _remedies(attempts: Attempts, exporters: Sequence[str]) -> Iterator[Attempt]:

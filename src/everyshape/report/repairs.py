@@ -28,7 +28,7 @@ def repair_text(repair: Repair, out: Path) -> str:
 
 def in_short(repair: Repair) -> str:
     """One phrase, for a table."""
-    how = "; ".join(repair["remedies"])
+    how = "; ".join([*repair["remedies"], *(["its time ran out"] if repair.get("out_of_time") else [])])
     heading = {"none": "Not repaired", "guarded": "Only guarded"}.get(repair["status"], "Repaired")
     return f"{heading} ({how})" if how else heading
 

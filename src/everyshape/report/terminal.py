@@ -19,6 +19,7 @@ _WORDS = {
     "invalid": "INVALID",
 }
 _UNSUPPORTED = "unsupported"
+DIAGNOSIS_OUT_OF_TIME = "the diagnosis ran out of time, and may say more with a higher --diagnose-time"
 # A wider table wraps in a terminal, and a longer list of names hides the verdict.
 _MOST_COLUMNS, _MOST_BOUND = 8, 6
 _LABEL_WIDTH = 13
@@ -144,6 +145,8 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     if result.provider_share is not None:
         yield "provider", f"ran {result.provider_share:.0%} of the nodes"
     yield from (("note", note) for note in result.notes)
+    if result.diagnosis_out_of_time:
+        yield "note", DIAGNOSIS_OUT_OF_TIME
     if result.cached:
         yield "cached", "from an earlier run; --no-cache runs it again"
     if result.reproducer:

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from everyshape.results.files import (
     MAX_RESULT_CHARACTERS,
@@ -213,9 +213,14 @@ def _as_recorded(result: Result, before: Result | None) -> Result:
     repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
     return dataclasses.replace(
         result,
-        repair=repair and Repair(status=repair["status"], remedies=repair["remedies"]),
+        repair=repair and _outcome_of(repair),
         coverage=result.coverage if result.coverage and result.coverage["uncompared"] else None,
     )
+
+
+def _outcome_of(repair: Repair) -> Repair:
+    said = {key: repair[key] for key in ("guard", "reason", "out_of_time") if repair.get(key)}
+    return cast(Repair, {"status": repair["status"], "remedies": repair["remedies"], **said})
 
 
 def _record_files(folder: Path) -> list[Path]:

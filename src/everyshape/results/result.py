@@ -266,6 +266,8 @@ class Repair(TypedDict):
     remedies: list[str]
     # Why there is no graph.
     reason: NotRequired[str]
+    # Whether the time ended before every remedy was tried.
+    out_of_time: NotRequired[bool]
     # The condition on sizes outside which the graph raises.
     guard: NotRequired[str | None]
     # The Python source that makes the graph.
@@ -361,6 +363,10 @@ class Result:
     nearest_failure: dict[str, int] | None = None
     # Where only degenerate sizes fail: each failing shape has one of these dims at or below its size here.
     only_up_to: dict[str, int] | None = None
+    # Whether the time for the diagnosis ended before its experiments did.
+    diagnosis_out_of_time: bool = False
+    # For an entry of the zoo: the code that made the graph.
+    script: str | None = None
 
     @functools.cached_property
     def target(self) -> Target:

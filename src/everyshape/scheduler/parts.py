@@ -9,8 +9,11 @@ import re
 from collections.abc import Callable, Sequence
 
 from everyshape.engine.cell import Cell
+from everyshape.exporters import DYNAMO, DYNAMO_AXES
+from everyshape.graph_sources import Export
 from everyshape.problem import OperatorCall
 from everyshape.results.result import Calls, Caveat, FailedCall, Result
+from everyshape.spec.signature import Signature
 
 _WORST_FIRST = (
     "mismatch",
@@ -32,6 +35,7 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
     if together.status == "skip" or together.transient:
         return cell, together
     if len(parts) == 1:
+        cell, together = _within_the_exporters_ranges(cell, together, run)
         return cell, dataclasses.replace(together, calls=_calls(parts, [together], 0))
     if together.status == "pass":
         caveats = [_with_its_call(caveat, parts) for caveat in together.caveats]
@@ -43,12 +47,42 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
         return cell, dataclasses.replace(together, calls=Calls(tried=len(parts)), example=None)
     results: list[Result] = []
     lacking: dict[int, Result] = {}
-    for part, own in zip(parts, cells, strict=True):
-        results.append(lacking.get(part.kind) or run(own))
-        if results[-1].unsupported:
-            lacking[part.kind] = results[-1]
+    for number, part in enumerate(parts):
+        result = lacking.get(part.kind) or run(cells[number])
+        cells[number], result = _within_the_exporters_ranges(cells[number], result, run)
+        results.append(result)
+        if result.unsupported:
+            lacking[part.kind] = result
     worst = min(range(len(parts)), key=lambda number: _rank(results[number]))
     return cells[worst], dataclasses.replace(results[worst], calls=_calls(parts, results, worst))
+
+
+def _within_the_exporters_ranges(
+    cell: Cell, result: Result, run: Callable[[Cell], Result]
+) -> tuple[Cell, Result]:
+    """Where only the ranges that we declared make the export fail, the same call with one of its dims fixed."""
+    if result.stage != "export" or result.unsupported or result.transient or result.exporter != DYNAMO.name:
+        return cell, result
+    with_names_alone = dataclasses.replace(
+        cell, graph_source=Export(DYNAMO_AXES.name, cell.graph_source.opset)
+    )
+    if run(with_names_alone).stage == "export":
+        return cell, result
+    inputs = cell.problem.inputs
+    declared = inputs.signature.to_json()
+    for dim, size in inputs.signature.example.items():
+        signature = Signature(**{**declared, "dims": {**declared["dims"], dim: size}})
+        fewer = dataclasses.replace(
+            cell,
+            problem=cell.problem.but(inputs=dataclasses.replace(inputs, signature=signature)),
+            notes=(
+                *cell.notes,
+                f"{dim} is fixed at {size}, since the export refuses the range declared for it",
+            ),
+        )
+        if signature.domain.dynamic and (again := run(fewer)).stage != "export":
+            return fewer, again
+    return cell, result
 
 
 def _rank(result: Result) -> tuple[bool, int, bool, int]:

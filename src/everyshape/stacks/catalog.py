@@ -66,8 +66,11 @@ class Stack:
     @property
     def torch(self) -> str | None:
         """The torch version that this stack installs: a number, "latest", or None."""
+        return self.version_of("torch")
+
+    def version_of(self, package: str) -> str | None:
         pins = [pin.partition("==") for pin in self.packages]
-        return next((version or "latest" for name, _, version in pins if name == "torch"), None)
+        return next((version or "latest" for name, _, version in pins if name == package), None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
         return SafetyAnswer("skip", NOT_RUN, f": {result.message}" if result and result.message else ".")
     if status == "pass":
         extent = "in range" if (result.shapes or {}).get("exhaustive") else "tried"
-        rest = f": it agrees with eager torch at every shape {extent}"
+        rest = f"{_with_its_arguments(case, result)}: it agrees with eager torch at every shape {extent}"
         return SafetyAnswer(
             status, SAFE, rest + (", though not at extreme values." if result.caveats else ".")
         )
@@ -65,6 +65,15 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
     if result.repair and result.repair["status"] == "repaired":
         fix = f"{fix.removeprefix(NO_WORKAROUND)} `everyshape fix` repairs it.".strip()
     return SafetyAnswer(status, *_level(result), fix, variant or "", number)
+
+
+def _with_its_arguments(case: CaseSummary, result: Result) -> str:
+    """An operator is safe only in the calls that were tried."""
+    if not result.calls or not case.calls:
+        return ""
+    if len(case.calls) == 1:
+        return f" as `{case.calls[0]}`"
+    return f" with the arguments of its {len(case.calls)} listed calls, such as `{case.calls[0]}`"
 
 
 def _level(result: Result) -> tuple[str, str]:

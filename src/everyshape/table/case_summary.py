@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from everyshape.atlas.catalog import FAMILIES, cause_of
 from everyshape.report.repairs import in_short
-from everyshape.report.terminal import all_but_the_example
+from everyshape.report.terminal import DIAGNOSIS_OUT_OF_TIME, all_but_the_example
 from everyshape.results.result import Result, Target, numbers_in
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
@@ -118,6 +118,11 @@ class CaseSummary:
         part = min(self.subject.parts, key=lambda part: [*shown, part.label].index(part.label), default=None)
         subject = part.subject() if part else self.subject
         return _excerpt(subject, [subject.case.module.__name__])
+
+    @property
+    def calls(self) -> list[str]:
+        """For an operator, each call that is tried, with its inputs."""
+        return [part.label for part in self.subject.parts] if self.subject else []
 
     @property
     def spec(self) -> list[str]:
@@ -352,6 +357,8 @@ def _facts(result: Result) -> Iterator[Fact]:
             Fact("Also", f"{each['verdict']}: {each['call']}", True) for each in calls.get("others", ())
         )
     yield from (Fact("Note", note) for note in result.notes)
+    if result.diagnosis_out_of_time:
+        yield Fact("Note", DIAGNOSIS_OUT_OF_TIME)
 
 
 def _excerpt(subject: Subject, names: Collection[str]) -> str:

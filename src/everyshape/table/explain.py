@@ -29,6 +29,8 @@ from everyshape.table.known_errors import (
 )
 from everyshape.table.names import Mention, index_names, name_key
 from everyshape.table.phrases import count
+from everyshape.table.zoo import model_text, read_zoo
+from everyshape.zoo.catalog import is_in_zoo
 
 UNKNOWN = f"No known case matches this error or name.\nTo find a fault in your own model: {CHECK}"
 # An answer should fit on one screen of a terminal.
@@ -47,7 +49,7 @@ class Knowledge:
     """What the record in a folder can explain."""
 
     def __init__(self, folder: Path = REPORTS) -> None:
-        self._record = Record(folder)
+        self._folder, self._record = folder, Record(folder)
         if not self._record:
             raise InputError(
                 f"there are no results in {folder}: `everyshape run --out {folder}` records some"
@@ -68,6 +70,8 @@ class Knowledge:
         name = text.strip()
         if name in self._record.cases():
             return _case_text(self._summary(name))
+        if is_in_zoo(name) and (models := [each for each in read_zoo(self._folder) if each.id == name]):
+            return model_text(models[0])
         if error := self.errors.understand(text):
             return _error_text(error, self._known(error.instances[0]) if error.instances else None)
         is_name = re.fullmatch(r"[\w.:/()]{1,200}", name)
@@ -136,6 +140,7 @@ def _case_text(case: CaseSummary) -> str:
         lines += _field("advice", [remedy.sentence for remedy in finding.remedies if remedy.advice])
     passing = [target for target, result in case.original.items() if result.status == "pass"]
     lines += _field("passes on", case.describe(passing) or ["nothing that was tried"])
+    lines += _field("calls tried", case.calls)
     lines += _field("history", [str(turn) for turn in case.milestones])
     lines += _field("reported in", case.subject.case.sources if case.subject else [])
     if case.code and not case.variants:

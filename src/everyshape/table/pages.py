@@ -1,4 +1,4 @@
-"""The table as Markdown pages (README.md, atlas.md and one for each family), and its overview for a terminal."""
+"""The table as Markdown pages (README.md, atlas.md, zoo.md and each family's), and its overview for a terminal."""
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,6 +42,7 @@ from everyshape.table.grid import (
     totals,
 )
 from everyshape.table.phrases import count, describe_exports, listed
+from everyshape.table.zoo import Model, read_zoo, zoo_page
 
 # Each has its own shape as well as its own colour.
 _ICONS = {
@@ -55,19 +56,27 @@ _ICONS = {
 }
 # A wider table has room for marks only.
 _MOST_COLUMNS_IN_WORDS = 6
-_ATLAS_PAGE = "atlas.md"
+_ATLAS_PAGE, _ZOO_PAGE = "atlas.md", "zoo.md"
 _ATLAS_TITLES = {OPERATORS: "Operators", MODELS: "Architectures"}
 
 
 def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subject]) -> None:
     """Raises InputError rather than replace a file that it did not generate."""
-    pages(results, subjects).write(folder)
+    pages(results, subjects, read_zoo(folder)).write(folder)
 
 
-def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFiles:
+def pages(
+    results: Sequence[Result], subjects: Sequence[Subject], zoo: Sequence[Model] = ()
+) -> GeneratedFiles:
     written, generated = apart(summarise_cases(results, subjects))
-    pointer = f"[The atlas]({_ATLAS_PAGE}) has {count(len(generated), 'generated case')}: operators and architectures."
-    files = {"README.md": _page(_overview_page(written, results_of(written), pointer if generated else ""))}
+    files, pointers = {}, []
+    if generated:
+        cases = count(len(generated), "generated case")
+        pointers.append(f"[The atlas]({_ATLAS_PAGE}) has {cases}: operators and architectures.")
+    if zoo:
+        pointers.append(f"[The zoo]({_ZOO_PAGE}) has {count(len(zoo), 'model')} of real packages.")
+        files[_ZOO_PAGE] = _page(zoo_page(zoo, _ICONS))
+    files["README.md"] = _page(_overview_page(written, results_of(written), " ".join(pointers)))
     if generated:
         files[_ATLAS_PAGE] = _page(_atlas_page(generated))
     for family, members in by_family(written).items():
@@ -75,7 +84,7 @@ def pages(results: Sequence[Result], subjects: Sequence[Subject]) -> GeneratedFi
     for family, members in by_family(generated).items():
         detailed = [case for case in members if case.needs_details]
         files[_family_page_name(family)] = _page(_family(family, detailed, _targets(members)))
-    return GeneratedFiles(files, ["families/*.md", _ATLAS_PAGE])
+    return GeneratedFiles(files, ["families/*.md", _ATLAS_PAGE, _ZOO_PAGE])
 
 
 def _targets(cases: Sequence[CaseSummary]) -> list[Target]:
@@ -168,8 +177,10 @@ def _places(label: str, phrases: Sequence[str]) -> str:
     return separator.join([f"- {label}:", *map(markup.text, phrases)])
 
 
-def _overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atlas: str = "") -> Iterator[str]:
-    """The paragraphs of README.md. `atlas` is the one that points to the atlas's page."""
+def _overview_page(
+    cases: Sequence[CaseSummary], results: Sequence[Result], pointers: str = ""
+) -> Iterator[str]:
+    """The paragraphs of README.md. `pointers` is the one that links to the other pages."""
     columns, families, absent = columns_of(results), by_family(cases), never_ran(results)
     yield "# Dynamic-shape compatibility of PyTorch-to-ONNX exports"
     yield (
@@ -181,7 +192,7 @@ def _overview_page(cases: Sequence[CaseSummary], results: Sequence[Result], atla
         f"- {_ICONS[status]} **{WORDS[status]}**: {meaning}" for status, meaning in MEANINGS.items()
     )
     yield _how_to_read(columns)
-    yield atlas
+    yield pointers
     yield "Families: " + ", ".join(_family_link(family) for family in families)
     for title, own in sections(columns).items():
         rows = []
@@ -299,6 +310,7 @@ def _atlas_page(cases: Sequence[CaseSummary]) -> Iterator[str]:
     yield "# The atlas"
     yield (
         "torch's operators, and tiny transformers architectures with random weights, under dynamic shapes. "
+        "An operator's mark holds for the calls that `everyshape explain op/NAME` lists, and for no other arguments. "
         "A link leads to a finding's smallest failing shape and its cause. [The registry](README.md) has "
         "the other cases."
     )

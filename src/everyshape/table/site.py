@@ -34,13 +34,17 @@ from everyshape.table.case_summary import CaseSummary, by_family, summarise_case
 from everyshape.table.diff import DiffRow, Transition, diff, sections
 from everyshape.table.generated import NOTICE, GeneratedFiles, slug
 from everyshape.table.phrases import count, torches_of
+from everyshape.table.zoo import ABOUT, Model, by_package, zoo_totals
 
 _PACKAGE = "everyshape.table"
 _ASSETS = ("site.css", "address.js", "errors.js", "search.js", "index.js", "case.js", "upgrade.js")
 
 
 def site(
-    results: Sequence[Result], subjects: Sequence[Subject], project: str | None = None
+    results: Sequence[Result],
+    subjects: Sequence[Subject],
+    project: str | None = None,
+    zoo: Sequence[Model] = (),
 ) -> GeneratedFiles:
     """The files of the site. `project` is the address of the repository, where the site is to link to one."""
     if project and not re.fullmatch(r"https?://[\w.~:/%-]+", project):
@@ -53,7 +57,7 @@ def site(
     environment, changes = _environment(project), _upgrades(results)
     environment.globals.update(targets=targets, numbers=numbers, usual=grid.usual_targets(targets)[0])
     pages = {case.id: _page_of(case.id) for case in cases}
-    environment.globals.update(pages=pages, upgrades=changes)
+    environment.globals.update(pages=pages, upgrades=changes, has_zoo=bool(zoo))
     environment.filters.update(linked=functools.partial(_linked, pages))
 
     def page(template: str, root: str = "", **values: object) -> str:
@@ -70,6 +74,8 @@ def site(
         "setups.js": _script("SETUPS", _setup_data(results, targets)),
         "cases.js": _script("KNOWN", _search_data(cases, answers, numbers)),
     }
+    if zoo:
+        files["zoo.html"] = page("zoo.html", about=ABOUT, totals=zoo_totals(zoo), packages=by_package(zoo))
     for name in _ASSETS:
         asset = importlib.resources.files(_PACKAGE) / "templates" / name
         files[name] = f"/* {NOTICE} */\n{asset.read_text(encoding='utf-8')}"

@@ -17,7 +17,7 @@ from everyshape.worker.places import place_of_node
 
 _Value = TypeVar("_Value")
 _LIBRARIES = (
-    *("ai_edge_litert", "numpy", "onnx", "onnx2tf", "onnx_ir", "onnx_tf", "onnxruntime"),
+    *("ai_edge_litert", "cv2", "numpy", "onnx", "onnx2tf", "onnx_ir", "onnx_tf", "onnxruntime"),
     *("openvino", "sympy", "tensorflow", "torch"),
 )
 # Messages are recorded and shown in tables, so they are cut to a few lines.
@@ -34,6 +34,8 @@ _TAIL = re.compile(
 _NOISE = [
     # CUDA's errors go on to name the machine, and a place in onnxruntime's source.
     (re.compile(r" ; GPU=-?\d+ ; hostname=\S*(?: ; file=.*? ; line=\d+)?"), ""),
+    # OpenCV starts with its version and a place in its source, and quotes a cause line by line.
+    (re.compile(r"OpenCV\([\w.-]+\) \S+:\d+: error: | in function '[^'\n]*'|(?<=\n)> ?"), ""),
     (re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : "), ""),
     # The newest opset that it knows comes after these, and would be cut off.
     (re.compile(r"ONNX Runtime only \*guarantees\* [^.]+\. |The operator schemas and or other [^.]+\. "), ""),

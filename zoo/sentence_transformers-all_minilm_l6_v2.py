@@ -1,0 +1,8 @@
+"""all-MiniLM-L6-v2, with its trained weights."""
+
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer(
+    "sentence-transformers/all-MiniLM-L6-v2", backend="onnx", model_kwargs={"export": True}
+)
+model.save_pretrained("exported")

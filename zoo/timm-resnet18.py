@@ -1,0 +1,7 @@
+"""ResNet-18, with its trained weights."""
+
+import timm
+from timm.utils.onnx import onnx_export
+
+model = timm.create_model("resnet18.a1_in1k", pretrained=True, exportable=True)
+onnx_export(model, "model.onnx", batch_size=1, dynamic_size=True)
