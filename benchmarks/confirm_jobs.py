@@ -5,7 +5,6 @@
 Errors are relative to an output's largest element.
 """
 
-import contextlib
 import os
 import runpy
 import sys
@@ -105,30 +104,9 @@ def voice() -> Findings:
         yield f"{length} phonemes with no noise, against the unoptimised graph", error(*sounds)
 
 
-def unet() -> Findings:
-    model, graph = runpy.run_path("unet.py")["model"], serve("unet.onnx")
-    for size in [(48, 64), (32, 33)]:
-        given = {
-            "sample": torch.randn(1, 4, *size),
-            "timestep": torch.ones(1),
-            "encoder_hidden_states": torch.randn(1, 9, 32),
-        }
-        expected, found = model(**given).sample, "only the graph raises"
-        with contextlib.suppress(Exception):
-            found = error(graph(**given)[0], expected)
-        yield f"at {size}", found
-
-
-def graph_network() -> Findings:
-    model, graph = runpy.run_path("graph_network.py")["model"], serve("sage.onnx")
-    for nodes, edges in [(1, 1), (30, 7), (2708, 10556)]:
-        given = {"x": torch.randn(nodes, 8), "edge_index": torch.randint(nodes, (2, edges))}
-        yield f"{nodes} nodes and {edges} edges", error(graph(**given)[0], model(**given))
-
-
 def policy() -> Findings:
-    model, seen = runpy.run_path("policy.py")["model"].policy, torch.randn(5000, 3)
-    action, value, log_prob = serve("policy.onnx")(observation=seen)
+    model, seen = runpy.run_path("stable_baselines3-ppo.py")["model"].policy, torch.randn(5000, 3)
+    action, value, log_prob = serve("model.onnx")(observation=seen)
     expected = model.evaluate_actions(seen, torch.from_numpy(action))
     yield (
         "the values and log-probabilities of the graph's actions",
@@ -149,8 +127,6 @@ JOBS: dict[str, Callable[[], Findings]] = {
     "silero-vad": vad,
     "wenet": wenet,
     "piper": voice,
-    "unet": unet,
-    "torch_geometric": graph_network,
     "stable-baselines3": policy,
 }
 

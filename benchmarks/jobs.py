@@ -12,19 +12,16 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-OPTIMUM = "optimum_export.py -- {} {}-with-past"
 # What follows `everyshape check`, or `fix` where it has an `--out`.
 JOBS = {
-    "distilgpt2": OPTIMUM.format("distilbert/distilgpt2", "text-generation"),
-    "t5-small": OPTIMUM.format("google-t5/t5-small", "text2text-generation"),
-    "whisper-tiny": OPTIMUM.format("openai/whisper-tiny", "automatic-speech-recognition"),
-    "sentence-transformers": "sentence_encoder.py",
+    "distilgpt2": "optimum-distilgpt2.py",
+    "t5-small": "optimum-t5_small.py",
+    "whisper-tiny": "optimum-whisper_tiny.py",
+    "sentence-transformers": "sentence_transformers-all_minilm_l6_v2.py",
     "silero-vad": "silero_vad.onnx --against vad.py:Step",
     "wenet": "streaming_encoder.py",
     "piper": "voice.onnx",
-    "unet": "unet.py",
-    "torch_geometric": "graph_network.py",
-    "stable-baselines3": "policy.py",
+    "stable-baselines3": "stable_baselines3-ppo.py",
     "minilm-float16": "minilm.py",
     "resnet-float16": "resnet.py",
     "whisper-float16": "whisper_encoder.py",
@@ -47,7 +44,7 @@ FETCHING = {
 
 
 def run(name: str, folder: Path) -> None:
-    for scripts in ("jobs", "served"):
+    for scripts in ("jobs", "served", "../zoo"):
         shutil.copytree(HERE / scripts, folder, dirs_exist_ok=True)
     if name in FETCHING:
         subprocess.run([sys.executable, *FETCHING[name].split()], cwd=folder, check=True)

@@ -202,7 +202,7 @@ def test_no_wrong_export_passes_for_being_narrowed(record):
         *((version, "ort-cpu") for version in PINNED_TORCHES),
         *(
             (DEFAULT_TORCH, runtime)
-            for runtime in ("onnx-tf", "openvino", "ort-shape-infer", "ort-web", "litert")
+            for runtime in ("onnx-tf", "openvino", "ort-shape-infer", "ort-web", "litert", "opencv")
         ),
         *((DEFAULT_TORCH, f"ort-cpu@{version}") for version in RUNTIMES["ort-cpu"].older),
         *((DEFAULT_TORCH, f"{tool}+ort-cpu") for tool in TOOLS),

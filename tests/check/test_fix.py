@@ -342,7 +342,7 @@ def test_names_that_dynamo_also_gives_to_inner_values_are_kept(fix, net, write, 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "runtime",
-    ["ort-cpu", "ort-cpu@1.16", "ort-openvino", "ort-web", "openvino", "litert", "onnx-reference"],
+    ["ort-cpu", "ort-cpu@1.16", "ort-openvino", "ort-web", "openvino", "litert", "onnx-reference", "opencv"],
 )
 def test_a_guard_raises_on_each_runtime(fix, command, net, runtime):
     model = f"{net('return x * float(str(max(int(x.shape[1]), 8)))')}:Net"

@@ -154,6 +154,23 @@ def test_large_movements_with_no_gap_between_them_are_noise_even_where_a_tie_is_
     assert verdict(steep(x, 2e-5), reference) == "differ"
 
 
+def test_noise_as_wide_as_a_jump_is_accepted_in_every_one_of_many_elements():
+    """As behind a resize of a 4K image, where some elements' reruns lie too densely for any to stand alone."""
+
+    class Noisy(Eager):
+        def reruns(self, preferred):
+            for seed in range(36):
+                strength = 4 if seed % 8 == 7 else 1
+                yield Rerun({"0": Tensor.of(moved(seed, 3e-4 * strength))}, True, False, strength)
+
+    def moved(seed, by):
+        return x + np.random.default_rng(seed).uniform(-by, by, x.shape).astype(np.float32)
+
+    x = np.full(60_000, 0.07, np.float32)
+    assert verdict(moved(100, 2e-4), Noisy(x)) == "agree"
+    assert verdict(moved(100, 4e-3), Noisy(x)) == "differ"
+
+
 def test_a_row_on_a_threshold_may_be_there_or_not():
     kept = Eager(np.array([1.0, 2.0, 0.5], np.float32), lambda x: x[x > 1], can_jump=True)
     assert verdict(np.array([1.0, 2.0], np.float32), kept) == "agree"

@@ -21,6 +21,8 @@ NOT_RUN = re.compile(r"(pip|make) ")
 NARROWED = {
     r"everyshape run --matrix|\.github/scripts/run-part": "unfold",
     r"everyshape run op ": "--shard 1/200",
+    r"everyshape run zoo ": "--shard 1/100",
+    r"python -m atlas.derive.unreported": "reduction/any_of_floats",
     r"pytest conformance/ .*--matrix": "--torch 1.12.1",
     r"python benchmarks/": "--help",
 }

@@ -81,3 +81,33 @@ CASES = {
 @pytest.mark.parametrize(("got", "verdict"), CASES.values(), ids=CASES)
 def test_only_order_and_scores_on_the_threshold_may_differ(got, verdict):
     assert compare(list(got.values()), Detector()).verdict == verdict
+
+
+def crowd(images, changed=(), rows=1):
+    """Images with 100 detections each. In those that are `changed`, some rows have other boxes."""
+    rng = np.random.default_rng(0)
+    scores = np.broadcast_to(np.linspace(0.9, 0.3, 100)[:, None], (images, 100, 1))
+    found = np.concatenate([rng.uniform(0, 600, (images, 100, 4)), scores], 2).astype(np.float32)
+    found[list(changed), :rows, :4] += 50
+    return Tensor.of(found)
+
+
+@pytest.mark.parametrize(
+    ("images", "changed", "rows", "verdict", "recurrences"),
+    [
+        (1, [0], 2, "differ", 2),
+        (1, [0], 20, "differ", 0),
+        (8, [3], 2, "untried", 0),
+        (8, [3], 20, "differ", 0),
+        (8, range(8), 2, "differ", 2),
+    ],
+)
+def test_a_few_odd_rows_in_a_crowd_must_show_in_other_images_too(images, changed, rows, verdict, recurrences):
+    class Crowded(Detector):
+        outputs = {"0": crowd(images)}  # noqa: RUF012
+
+        def reruns(self, preferred):
+            return iter([Rerun(self.outputs, can_jump=True, orders=False)] * MOST_RERUNS)
+
+    found = compare([crowd(images, changed, rows)], Crowded())
+    assert (found.verdict, found.recurrences) == (verdict, recurrences)

@@ -25,7 +25,7 @@ from everyshape.zoo.checking import Commands
 
 
 def run_zoo(arguments: argparse.Namespace, options: Options) -> list[Result]:
-    """Each entry goes into --out as soon as it is done, in place of what it had there."""
+    """Each entry goes into --out as soon as it is done, in place of what it had there, unless it has no verdict."""
     if others := [name for name in arguments.cases if not is_in_zoo(name)]:
         raise InputError(f"the zoo has a record of its own: run {others[0]} with another command")
     if (
@@ -40,13 +40,13 @@ def run_zoo(arguments: argparse.Namespace, options: Options) -> list[Result]:
         raise InputError("--resume goes on from the results in a folder: name it with --out")
     entries = [entry for entry in zoo_entries(arguments.cases) if is_in_shard(entry.id, arguments.shard)]
     out = arguments.out and arguments.out / FAMILY
-    earlier = [result for result in Record(out).results() if result.is_firm] if arguments.resume else []
+    earlier = Record(out).results() if arguments.resume else []
     limit = seconds(arguments.fix_time) if arguments.fix_time else DEFAULT_SECONDS
     jobs, stopping = options.jobs or 1, threading.Event()
     results, times = list[Result](), dict[str, float]()
 
     def save(entry: Entry, own: Sequence[Result], what: str, started: float) -> None:
-        if out and all(result.status != "skip" for result in own):
+        if out and all(result.is_firm and result.status != "invalid" for result in own):
             keys = {result.key for result in own}
             update_record(out, own, lambda old: entry_id(old.case) == entry.id and old.key not in keys)
         print(printable(f"{entry.id}: {what}, after {time.monotonic() - started:.0f} s"), file=sys.stderr)

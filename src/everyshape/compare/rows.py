@@ -25,6 +25,9 @@ _SCORE_COLUMNS = 16
 _SAME_ROW = 8
 # Where more rows than this come and go, reruns cannot list every valid answer.
 _SHARE_ON_THRESHOLDS = 1 / 4
+# Among at least this many ranked rows, so many pairs nearly tie that reruns cannot meet them all. A tie then changes
+# no more than one row in the second number.
+_CROWD, _ROWS_PER_ODD_ONE = 50, 16
 _UNMATCHED = -1
 
 Outputs = Mapping[str, Tensor]
@@ -118,6 +121,12 @@ class OddRows:
 
     def __len__(self) -> int:
         return int(self._missing.sum() + self._extra.sum())
+
+    def items_with_a_few(self) -> tuple[int, int] | None:
+        """Where these are just a few among a crowd: how many items of the batch have any, and how many have none."""
+        count, odd = self._missing.shape[1], np.maximum(self._missing.sum(1), self._extra.sum(1))
+        is_few = self._rows.score and count >= _CROWD and 0 < odd.max(initial=0) <= count / _ROWS_PER_ODD_ONE
+        return (np.count_nonzero(odd), int((odd == 0).sum())) if is_few else None
 
     def is_steady(self) -> bool:
         """Whether rounding leaves most rows alone, so that a row which no rerun has changed is clear of any tie."""

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -21,6 +21,8 @@ MOST_RERUNS = len(PERTURBATIONS)
 _LEAST_RERUNS, _RERUNS_IN_FULL = 4, 8
 # A tie that none of so many reruns has met is taken not to be there.
 _RERUNS_WITH_TIES = 24
+# A few odd detections are no tie where this many other images have some too.
+_OTHER_IMAGES = 2
 # Beyond this a number stands for a mask, whose exact size says nothing.
 _MASKED = 1e4
 # An error below this share of the output's typical size is real, and a poor headline.
@@ -128,16 +130,19 @@ def compare(
         if keep.get(name, True) is not None
     }
     reruns = Reruns(reference, [tensor for tensor in got if tensor.array.dtype.kind == "i"])
-    moved = 0
+    moved, few = 0, dict[str | None, tuple[int, int]]()
     # With few reruns to spend, or none that would have the same shape, such ties cannot be met by chance.
     if reference.is_costly or reference.is_sized_by_data():
         whole = {name: tensor for name, tensor in ours.items() if name not in keep}
         for rows in find_row_sets(whole, reference.outputs):
-            likeness, first = _compare_rows(rows, whole, reruns, expects_ties), rows.names[0]
+            odd, first = OddRows(rows, whole), rows.names[0]
+            if items := odd.items_with_a_few():
+                few.update(dict.fromkeys(rows.names, items))
+            likeness = _compare_rows(rows, odd, whole, reruns, expects_ties)
             if likeness == "other" and (
                 different := other_form(first, whole[first], reference.outputs[first], reference.name)
             ):
-                return different
+                return _unless_a_rare_tie(different, few)
             if likeness == "same":
                 arranged, count = rows.arranged(whole)
                 ours, moved = {**ours, **arranged}, moved + count
@@ -146,7 +151,7 @@ def compare(
         if different := other_form(name, actual, reference.outputs[name], reference.name):
             if different.aspect == "shape" and expects_ties and _is_a_tied_shape(name, actual, reruns):
                 return Comparison("untried", f"rounding decides the shape of {output_label(name)}")
-            return different
+            return _unless_a_rare_tie(different, few)
     found = [
         Suspects(name, actual, reference.outputs[name], places)
         for name, actual in ours.items()
@@ -169,9 +174,23 @@ def compare(
         if not len(suspects) and suspects.repeats_a_choice():
             message = f"{output_label(suspects.name)} has an index twice in a row, where {reference.name} has each once"
             return Comparison("differ", message, suspects.name, aspect="values")
-    wrong = [_differ(suspects, reference.name) for suspects in found if len(suspects)]
+    wrong = [_unless_a_rare_tie(_differ(each, reference.name), few) for each in found if len(each)]
     agree = Comparison("agree", ties=moved + sum(suspects.ties for suspects in found))
-    return min(wrong, key=lambda each: (each.aspect != "nan", each.slight), default=agree)
+    return min(
+        wrong,
+        key=lambda each: (each.verdict != "differ", each.recurrences, each.aspect != "nan", each.slight),
+        default=agree,
+    )
+
+
+def _unless_a_rare_tie(different: Comparison, few: Mapping[str | None, tuple[int, int]]) -> Comparison:
+    """A few odd detections among many must show in other images too. `few` has the items with any, and those without."""
+    if different.output not in few or different.aspect not in ("values", "shape"):
+        return different
+    with_any, without = few[different.output]
+    if without > max(with_any, _OTHER_IMAGES):
+        return Comparison("untried", "a few detections differ in a few images of the batch, as ties make them")
+    return replace(different, recurrences=_OTHER_IMAGES)
 
 
 def relative_error(got: Tensor, expected: Tensor) -> float:
@@ -203,13 +222,13 @@ def other_form(name: str, got: Tensor, expected: Tensor, reference: str) -> Comp
 
 
 def _compare_rows(
-    rows: RowSet, got: Outputs, reruns: Reruns, expects_ties: bool
+    rows: RowSet, odd: OddRows, got: Outputs, reruns: Reruns, expects_ties: bool
 ) -> Literal["same", "other", "unknown"]:
     """The rows are the same where each that only one side has comes and goes with rounding.
 
     Where the counts are equal it is enough that most rows match, since the rest are then compared in place.
     """
-    reference, odd, name = reruns.reference, OddRows(rows, got), rows.names[0]
+    reference, name = reruns.reference, rows.names[0]
     shape = reference.outputs[name].array.shape
     if got[name].array.shape == shape:
         return "same" if len(odd) <= math.prod(shape[: rows.axis + 1]) else "unknown"

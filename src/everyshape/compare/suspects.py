@@ -31,6 +31,9 @@ _CROWD = 32
 _MOVED_TOO_LITTLE_SHARE = 1 / 4
 # With this many jumps that were each seen once, there are more valid answers than reruns can list.
 _MANY_JUMPS = 4
+# Noise lies too densely for that. It shows as this many different jumps, which are also this share of all that were
+# seen. So many equally likely choices would leave about four alone.
+_DENSE_JUMPS, _DENSE_SHARE = 12, 3 / 8
 # Such an element may then be off by this many times its longest jump.
 _JUMP_REACH = 2
 # Jumps that are apart by this share of the longest are different ones, however noisy the element is.
@@ -187,7 +190,9 @@ class Suspects:
             nearness = np.minimum(self._nearness(), reach / _FINEST_SHARE)
             apart = ~(np.diff(jumps, axis=0, prepend=np.nan, append=np.nan) <= nearness)
             alone = (apart[:-1] & apart[1:] & np.isfinite(jumps)).sum(0)
-        countless = (alone >= _MANY_JUMPS) & (self.errors <= _JUMP_REACH * reach)
+            different = (np.diff(np.floor(jumps / nearness), axis=0) > 0).sum(0)
+        is_dense = different >= max(_DENSE_JUMPS, _DENSE_SHARE * len(jumps))
+        countless = ((alone >= _MANY_JUMPS) | is_dense) & (self.errors <= _JUMP_REACH * reach)
         self.ties += int(countless.sum()) * self.stands_for
         self._keep(~countless)
 

@@ -280,7 +280,7 @@ class Prober:
     def _judged(
         self, session: RuntimeSession, comparisons: Comparisons, got: GraphOutputs, answer: Answer
     ) -> Outcome:
-        """A narrow graph's difference may be a tie or an unlucky value, and must then show at other draws too."""
+        """A difference that may be a tie or an unlucky value must show at other draws too."""
         outcome = comparisons(session.binding.arrange(got, answer.outputs), answer)
         if outcome.may_be_float32s and self._fails_in_float32(comparisons.comparator, answer):
             return Outcome(
@@ -318,7 +318,7 @@ class Prober:
         return True
 
     def _outcome(self, got: GraphOutputs | LibraryError, answer: Answer) -> Outcome:
-        session, artifact = self.session, self._graph.artifact
+        session, artifact, reruns = self.session, self._graph.artifact, self._graph.answers.rerun_count
         if isinstance(got, LibraryError):
             # With no model to say so, values that we made special and that raise are taken to be outside the domain.
             values = dict(answer.probe.values)
@@ -336,4 +336,4 @@ class Prober:
                 outcome = outcome if self._is_lenient else broken or outcome
         if outcome.failed:
             session.note_failure()
-        return outcome
+        return replace(outcome, reruns=self._graph.answers.rerun_count - reruns)

@@ -269,7 +269,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
             if each.kind == "pass" and p.sizes[lead] < beyond[lead]
         ]
         start = line.at(max(taken, default=0))
-        with contextlib.suppress(Stopped), trials.limited(_WORK_FOR_A_LIMIT):
+        with contextlib.suppress(Stopped), trials.limited(_WORK_FOR_A_LIMIT, counts_reruns=False):
             if start is None or trials(self._probe(start)).kind != "pass":
                 return
             before, after = line.bisect(

@@ -95,7 +95,8 @@ def search(trials: Trials, plan: ProbePlan, seconds: float | None = None) -> Sea
     if any(outcome.kind == "mismatch" for outcome in trials.outcomes.values()):
         drawn = list(dict.fromkeys(replace(probe, values=plan.served) for probe in drawn))
     else:
-        with trials.limited(max(_WORK_FOR_VALUES, example_work)):
+        # A noisy model is owed as many values as any other.
+        with trials.limited(max(_WORK_FOR_VALUES, example_work), counts_reruns=False):
             run(plan.other_values, _SHARE_WITH_VALUES, _ENOUGH_MISMATCHES)
     run(drawn, _SHARE_WITH_DRAWS, _ENOUGH_MISMATCHES // 3)
     if not covered and not any(outcome.failed for outcome in trials.outcomes.values()):

@@ -7,7 +7,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from everyshape.search.cost import WorkEstimate
@@ -24,6 +24,8 @@ FAILURES: tuple[Kind, ...] = ("mismatch", "error", "crash")
 MOST_OFFERED = 128
 # An error below this many times its allowance may pass with other values.
 _MARGINAL_FACTOR = 2
+# A rerun of the reference with other rounding takes about as long as this many plain runs of both sides.
+_RUNS_IN_A_RERUN = 2
 
 
 class FailureId(NamedTuple):
@@ -64,11 +66,13 @@ class Outcome:
     is_too_large: bool = False
     # How near a graph of reduced precision came, as a `compare.closeness.Closeness`.
     closeness: Any = None
-    # What is left to rule out before a narrow graph's mismatch stands, as in a `compare.rule.Comparison`.
+    # What is left to rule out before a mismatch stands, as in a `compare.rule.Comparison`.
     recurrences: int = 0
     may_be_float32s: bool = False
     # Whether it is of the second run, which rounds as the graph will where it is served.
     is_second: bool = False
+    # How often the reference was run again to tell this from rounding.
+    reruns: int = field(default=0, compare=False)
 
     @property
     def failed(self) -> bool:
@@ -112,7 +116,7 @@ class Trials:
         self.estimate, self._work_left = estimate or WorkEstimate(signature), math.inf
         self.outcomes: dict[Probe, Outcome] = {}
         self.deadline: float | None = None
-        self.ended = self.ran_out_of_time = False
+        self.ended = self.ran_out_of_time = self._counts_reruns = False
         # The values that stand for plain draws.
         self.served: Values = ()
         self.attempt = attempt
@@ -137,6 +141,8 @@ class Trials:
                 self._early.update(zip(batch, self.attempt(batch), strict=False))
             self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final
+            if self._counts_reruns:
+                self._work_left -= _RUNS_IN_A_RERUN * self.outcomes[probe].reruns * self.estimate.at(probe.sizes)
         return self.outcomes[probe]
 
     def judge_by(self, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:
@@ -144,13 +150,13 @@ class Trials:
         self.attempt, self._early = attempt, {}
 
     @contextlib.contextmanager
-    def limited(self, work: float) -> Iterator[None]:
+    def limited(self, work: float, counts_reruns: bool = True) -> Iterator[None]:
         """A block in which a probe raises Stopped where it would take the work of those so far past a limit."""
-        self._work_left = work
+        self._work_left, self._counts_reruns = work, counts_reruns
         try:
             yield
         finally:
-            self._work_left = math.inf
+            self._work_left, self._counts_reruns = math.inf, False
 
     def each(self, probes: Sequence[Probe]) -> Iterator[Outcome]:
         """The outcomes in order. Cheap probes are sent ahead together, which saves most of their cost."""

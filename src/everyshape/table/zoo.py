@@ -29,7 +29,7 @@ class Graph:
 
     @property
     def name(self) -> str:
-        return self.result.case.removeprefix(f"{entry_id(self.result.case)}/")
+        return printable(self.result.case.removeprefix(f"{entry_id(self.result.case)}/"))
 
     @property
     def extent(self) -> str:
@@ -83,7 +83,7 @@ class Model:
 
     @property
     def script(self) -> str:
-        return self.graphs[0].result.script or ""
+        return printable(self.graphs[0].result.script or "")
 
 
 def read_zoo(record: Path) -> list[Model]:
