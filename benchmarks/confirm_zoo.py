@@ -41,7 +41,9 @@ def fresh_sizes(result: dict[str, Any]) -> Iterator[Sizes]:
         sizes = {}
         for dim, size in example.items():
             end = result.get("reach", {}).get(dim, {}).get("end", 2**31)
-            step = max(each for each in (1, 8, 16, 32) if (size % each == 0 and size >= 2 * each) or each == 1)
+            step = max(
+                each for each in (1, 8, 16, 32) if (size % each == 0 and size >= 2 * each) or each == 1
+            )
             step = step if number % 2 else 1
             drawn = size + step * chance.randint(1, max(2, size // 2 // step))
             sizes[dim] = min(end, chance.choice(BATCHES) if "batch" in dim else drawn)

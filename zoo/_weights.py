@@ -17,7 +17,13 @@ def calibrated(model, *batch):
                 weight.normal_(std=weight[0].numel() ** -0.5 if weight.dim() > 1 else 0.2)
         for norm in norms:
             norm.train().momentum = 1.0
+            # With no shift, each layer multiplies an error by 1.2, as no trained network does.
+            norm.weight.fill_(0.5)
+            norm.bias.fill_(0.75)
         model(*batch)
+        for norm in norms:
+            # A channel that was dead in this batch would blow up on another.
+            norm.running_var.clamp_(min=norm.running_var.mean() / 16)
     return model.eval()
 
 
@@ -25,10 +31,16 @@ def yolo(config):
     """An ultralytics model of which a few anchors score above the usual threshold, as in a trained one."""
     from ultralytics import YOLO
 
+    def standardise(layer, inputs, logits):
+        gain = 0.8 / logits.std((0, 2, 3))
+        layer.bias.data = (layer.bias - logits.mean((0, 2, 3))) * gain - 3.7
+        layer.weight.data *= gain[:, None, None, None]
+
     model = YOLO(config)
-    calibrated(model.model, torch.rand(4, 3, 320, 320))
     head = model.model.model[-1]
-    for branch in [*getattr(head, "cv3", ()), *getattr(head, "one2one_cv3", ())]:
-        torch.nn.init.constant_(branch[-1].bias, -1.4)
-        branch[-1].weight.data /= 8
+    branches = [*getattr(head, "cv3", ()), *getattr(head, "one2one_cv3", ())]
+    hooks = [branch[-1].register_forward_hook(standardise) for branch in branches]
+    calibrated(model.model, torch.randn(4, 3, 320, 320))
+    for hook in hooks:
+        hook.remove()
     return model

@@ -51,6 +51,20 @@ def test_a_pass_covers_every_call(operators):
 
 
 @pytest.mark.slow
+def test_a_fractional_scale_goes_wrong_beyond_the_sizes_of_opinfo(workspace):
+    (result,) = run_cases(workspace, "op/nn.functional.interpolate.nearest")
+    assert result.status == "mismatch"
+    assert "scale_factor=0.6" in str(result.calls)
+
+
+@pytest.mark.slow
+def test_an_export_that_refuses_only_our_range_is_not_blamed(workspace):
+    (result,) = run_cases(workspace, "op/fft.hfft2", exporter=["dynamo"])
+    assert result.outcome == "unsupported"
+    assert result.calls["passed"] == 5
+
+
+@pytest.mark.slow
 def test_an_architecture_is_wrong_at_odd_sizes(workspace):
     (result,) = run_cases(workspace, "model/mobilenet_v1")
     assert result.status == "mismatch"

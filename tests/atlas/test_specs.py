@@ -65,6 +65,15 @@ def test_only_a_test_for_nan_is_given_nan_as_ordinary_input():
     assert all(name.startswith("is") for name in given)
 
 
+def test_an_operator_has_the_arguments_that_models_use_at_sizes_where_they_matter(derive):
+    specs = derive("nn.functional.interpolate.nearest")
+    assert specs == shipped("operators.json")["nn.functional.interpolate.nearest"]
+    assert any(
+        "scale_factor=0.6," in spec["code"] and spec["dims"].get("w", [0, 0])[1] > 17 for spec in specs
+    )
+    assert atlas_subject("op/torchvision.nms").case.requires == ["torchvision"]
+
+
 def test_a_models_thresholds_lie_among_the_sizes_tried():
     mistral = shipped("models.json")["mistral"]
     assert mistral["config"]["sliding_window"] < mistral["dims"]["past"][1]

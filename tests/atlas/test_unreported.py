@@ -32,5 +32,7 @@ def test_each_cause_with_no_report_has_a_page_with_a_short_plain_script():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_its_script_prints_what_the_page_shows(page, tmp_path):
     script, output = script_and_output(page)
-    ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    ran = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
     assert ran.stdout.splitlines()[-2:] == output.splitlines()

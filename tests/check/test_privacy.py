@@ -3,13 +3,19 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import cloudpickle
+import markupsafe._speedups
 import numpy as np
 import pytest
+import torch
+
+from everyshape.worker.capture.surroundings import Restore
 
 SETTINGS = """
 TOKEN = "planted-module-global"
@@ -141,3 +147,14 @@ def test_a_model_that_needs_a_secret_is_left_out_and_samples_are_named(command, 
     is_sampled = 1001.5 in np.load(folder / "inputs.npz")["x"]
     assert is_sampled == ("values from your samples" in result["notes"][-1])
     assert subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True).returncode == 1
+
+
+def test_an_extension_in_the_home_folder_is_loaded_again_without_its_path(home, monkeypatch):
+    """As torchvision's is, for anyone whose environment lies there."""
+    library = shutil.copy(markupsafe._speedups.__file__, home / "extension.so")
+    monkeypatch.setattr(torch.ops, "loaded_libraries", {str(library)})
+    pickled = cloudpickle.dumps(Restore([]))
+    assert os.fsencode(home) not in pickled
+    torch.ops.loaded_libraries.clear()
+    cloudpickle.loads(pickled)
+    assert torch.ops.loaded_libraries == {str(library)}

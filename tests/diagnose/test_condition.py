@@ -4,8 +4,10 @@ import itertools
 import random
 
 import pytest
+import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._sympy.functions import FloorDiv
 
 from everyshape.diagnose.condition import find_condition
 from everyshape.plan.sizes import plan_probes
@@ -14,6 +16,7 @@ from everyshape.search.run import search
 from everyshape.search.trials import Outcome, Trials
 from everyshape.spec.expression import Expression
 from everyshape.spec.signature import Signature
+from everyshape.worker.spelling import spell
 
 SMALL = {"batch": (1, 4), "t": (1, 60)}
 IMAGES = {"batch": (1, 3), "h": (4, 40), "w": (4, 40)}
@@ -105,3 +108,9 @@ def test_a_condition_is_never_wrong_where_the_domain_can_be_enumerated(truth):
         for row in itertools.product(*(range(low, high + 1) for low, high in IMAGES.values())):
             sizes = dict(zip(IMAGES, row, strict=True))
             assert given_.holds(sizes) == real.holds(sizes), (found.condition, sizes)
+
+
+def test_a_remainder_that_the_model_works_out_by_division_is_spelt_as_one():
+    n = sympy.Symbol("n", integer=True, positive=True)
+    assert spell(n - 8 * FloorDiv(n, 8)) == "(n % 8)"
+    assert "%" not in spell(n - 4 * FloorDiv(n, 8))

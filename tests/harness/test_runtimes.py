@@ -74,9 +74,7 @@ def test_a_silent_fall_back_to_the_cpu_is_a_skip(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["openvino", "opencv"])
 def test_another_runtime_computes_in_float32_and_reports_its_errors(workspace, runtime):
-    results = by_name(
-        run_cases(workspace, PLANTED / "affine.py", "indexing/topk_at_most", runtime=[runtime])
-    )
+    results = by_name(run_cases(workspace, PLANTED / "affine.py", "indexing/topk_at_most", runtime=[runtime]))
     assert results["affine"].status == "pass"
     assert results["altered_constant"].status == "mismatch"
     assert results["topk_at_most"].verdict == "fail at run"

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everyshape.plan.sizes import plan_probes
+from everyshape.search.cost import WorkEstimate
 from everyshape.search.cover import Hints, cover
 from everyshape.search.generate import generate
 from everyshape.search.probe import Probe, make_inputs
 from everyshape.search.recipes import declared_ends
 from everyshape.search.run import search
-from everyshape.search.trials import Outcome, Trials
+from everyshape.search.trials import Outcome, Stopped, Trials
 from everyshape.spec.signature import Signature
 
 
@@ -208,3 +209,13 @@ def test_two_errors_are_told_apart_and_shrinking_keeps_each():
         {"h": 20, "w": 1},
         {"h": 30, "w": 1},
     ]
+
+
+@pytest.mark.parametrize(("counts_reruns", "probes"), [(True, 2), (False, 10)])
+def test_a_limit_on_work_counts_the_reruns_that_judging_took(counts_reruns, probes):
+    signature = plane((1, 9), (1, 9))
+    estimate = WorkEstimate(signature, [(signature.example, 1.0)])
+    trials = Trials(signature, lambda _: [Outcome("pass", reruns=3)], estimate)
+    with trials.limited(10, counts_reruns), pytest.raises(Stopped):
+        list(trials.each([Probe.at(signature.example, seed) for seed in range(20)]))
+    assert len(trials.outcomes) == probes

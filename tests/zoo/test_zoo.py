@@ -24,7 +24,8 @@ class Mean(torch.nn.Module):
         return x.sum(0) / {length}
 
 
-torch.onnx.export(Mean(), (torch.randn(5),), "mean.onnx", dynamo=False, input_names=["x"], dynamic_axes={{"x": {{0: "n"}}}})
+axes = {{"x": {{0: "n"}}}}
+torch.onnx.export(Mean(), (torch.randn(5),), "mean.onnx", dynamo=False, input_names=["x"], dynamic_axes=axes)
 '''
 
 
@@ -44,7 +45,9 @@ def test_it_has_sixty_models_of_ten_packages_each_with_a_stack_and_a_short_scrip
     assert len({entry.package for entry in entries}) >= 10
     assert {entry.stack.name for entry in entries} == {name for name in STACKS if name.startswith("zoo-")}
     assert [entry.id for entry in entries if len(entry.code.splitlines()) > 25] == []
-    assert [entry.id for entry in entries if "weights" not in entry.summary or "everyshape" in entry.text] == []
+    assert [
+        entry.id for entry in entries if "weights" not in entry.summary or "everyshape" in entry.text
+    ] == []
 
 
 def test_each_entry_is_recorded_with_its_present_script_and_pins():

@@ -16,7 +16,7 @@ from everyshape.spec.errors import InputError
 from everyshape.table.case_summary import summarise_cases
 from everyshape.table.generated import GeneratedFiles
 from everyshape.table.pages import overview_text, pages
-from everyshape.table.zoo import Model, model_text, read_zoo, zoo_totals
+from everyshape.table.zoo import ZooModel, model_text, read_zoo, zoo_totals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _report_zoo_alone(arguments: argparse.Namespace, zoo: Sequence[Model]) -> int:
+def _report_zoo_alone(arguments: argparse.Namespace, zoo: Sequence[ZooModel]) -> int:
     if arguments.out or arguments.check or arguments.html is not None:
         raise InputError(
             f"{arguments.record} has only the zoo's results, and pages need those of a case too: "

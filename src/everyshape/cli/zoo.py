@@ -53,7 +53,9 @@ def run_zoo(arguments: argparse.Namespace, options: Options) -> list[Result]:
 
     def run(entry: Entry) -> list[Result]:
         own = [
-            result for result in earlier if entry_id(result.case) == entry.id and entry.is_script(result.script)
+            result
+            for result in earlier
+            if entry_id(result.case) == entry.id and entry.is_script(result.script)
         ]
         if not own:
             commands.build(entry)

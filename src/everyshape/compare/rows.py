@@ -126,7 +126,7 @@ class OddRows:
         """Where these are just a few among a crowd: how many items of the batch have any, and how many have none."""
         count, odd = self._missing.shape[1], np.maximum(self._missing.sum(1), self._extra.sum(1))
         is_few = self._rows.score and count >= _CROWD and 0 < odd.max(initial=0) <= count / _ROWS_PER_ODD_ONE
-        return (np.count_nonzero(odd), int((odd == 0).sum())) if is_few else None
+        return (int((odd > 0).sum()), int((odd == 0).sum())) if is_few else None
 
     def is_steady(self) -> bool:
         """Whether rounding leaves most rows alone, so that a row which no rerun has changed is clear of any tie."""

@@ -184,12 +184,14 @@ def compare(
 
 
 def _unless_a_rare_tie(different: Comparison, few: Mapping[str | None, tuple[int, int]]) -> Comparison:
-    """A few odd detections among many must show in other images too. `few` has the items with any, and those without."""
+    """A few odd detections among many must show in other images too. `few` counts images with any, and without."""
     if different.output not in few or different.aspect not in ("values", "shape"):
         return different
     with_any, without = few[different.output]
     if without > max(with_any, _OTHER_IMAGES):
-        return Comparison("untried", "a few detections differ in a few images of the batch, as ties make them")
+        return Comparison(
+            "untried", "a few detections differ in a few images of the batch, as ties make them"
+        )
     return replace(different, recurrences=_OTHER_IMAGES)
 
 

@@ -25,7 +25,7 @@ from everyshape.search.cost import WorkEstimate
 from everyshape.search.lines import Line, Point
 from everyshape.search.probe import Probe
 from everyshape.search.recipes import Values
-from everyshape.search.trials import Outcome, Stopped, Trials
+from everyshape.search.trials import RUNS_IN_A_RERUN, Outcome, Stopped, Trials
 from everyshape.sources.user_code import short_name
 from everyshape.spec.domain import Domain, format_sizes
 from everyshape.wording import TABLE_ENDS
@@ -36,8 +36,8 @@ _WORK_FOR_AN_EDGE, _WORK_FOR_EDGES = 2.5e12, 5e12
 _WORK_FOR_AN_EXTRA = 1e11
 # For finding where a limit lies that only a real run has shown.
 _WORK_FOR_A_LIMIT = 3e11
-# A rerun takes as long as this many runs of both sides. Their rate is taken over no fewer answers than the second.
-_RUNS_FOR_A_RERUN, _FEWEST_ANSWERS = 2, 32
+# The rate of reruns is taken over no fewer answers than this.
+_FEWEST_ANSWERS = 32
 # However many there are, the ladder keeps one part in so many of its budget.
 _MOST_TIMES = 6
 # Rounding errors grow with a size, so after so many rungs that could not be judged, the higher ones only cost more.
@@ -215,7 +215,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         """How many times as long a rung will take, where most inputs so far have needed reruns."""
         answers = self._graph.answers
         rate = answers.rerun_count / max(answers.answer_count, _FEWEST_ANSWERS)
-        return min(max(1, _RUNS_FOR_A_RERUN * rate), _MOST_TIMES) if answers.is_costly else 1
+        return min(max(1, RUNS_IN_A_RERUN * rate), _MOST_TIMES) if answers.is_costly else 1
 
     def _surely_ends_at(self, edge: Edge) -> bool:
         """Whether dry runs leave no doubt that a dim ends there: at a table's end, or where the model says so."""

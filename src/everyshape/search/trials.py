@@ -25,7 +25,7 @@ MOST_OFFERED = 128
 # An error below this many times its allowance may pass with other values.
 _MARGINAL_FACTOR = 2
 # A rerun of the reference with other rounding takes about as long as this many plain runs of both sides.
-_RUNS_IN_A_RERUN = 2
+RUNS_IN_A_RERUN = 2
 
 
 class FailureId(NamedTuple):
@@ -142,7 +142,9 @@ class Trials:
             self.outcomes[probe] = self._early.pop(probe)
             self.ended = self.outcomes[probe].final
             if self._counts_reruns:
-                self._work_left -= _RUNS_IN_A_RERUN * self.outcomes[probe].reruns * self.estimate.at(probe.sizes)
+                self._work_left -= (
+                    RUNS_IN_A_RERUN * self.outcomes[probe].reruns * self.estimate.at(probe.sizes)
+                )
         return self.outcomes[probe]
 
     def judge_by(self, attempt: Callable[[Sequence[Probe]], Sequence[Outcome]]) -> None:

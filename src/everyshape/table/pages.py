@@ -42,7 +42,7 @@ from everyshape.table.grid import (
     totals,
 )
 from everyshape.table.phrases import count, describe_exports, listed
-from everyshape.table.zoo import Model, read_zoo, zoo_page
+from everyshape.table.zoo import ZooModel, read_zoo, zoo_page
 
 # Each has its own shape as well as its own colour.
 _ICONS = {
@@ -66,7 +66,7 @@ def write_pages(folder: Path, results: Sequence[Result], subjects: Sequence[Subj
 
 
 def pages(
-    results: Sequence[Result], subjects: Sequence[Subject], zoo: Sequence[Model] = ()
+    results: Sequence[Result], subjects: Sequence[Subject], zoo: Sequence[ZooModel] = ()
 ) -> GeneratedFiles:
     written, generated = apart(summarise_cases(results, subjects))
     files, pointers = {}, []

@@ -34,7 +34,7 @@ from everyshape.table.case_summary import CaseSummary, by_family, summarise_case
 from everyshape.table.diff import DiffRow, Transition, diff, sections
 from everyshape.table.generated import NOTICE, GeneratedFiles, slug
 from everyshape.table.phrases import count, torches_of
-from everyshape.table.zoo import ABOUT, Model, by_package, zoo_totals
+from everyshape.table.zoo import ABOUT, ZooModel, by_package, zoo_totals
 
 _PACKAGE = "everyshape.table"
 _ASSETS = ("site.css", "address.js", "errors.js", "search.js", "index.js", "case.js", "upgrade.js")
@@ -44,7 +44,7 @@ def site(
     results: Sequence[Result],
     subjects: Sequence[Subject],
     project: str | None = None,
-    zoo: Sequence[Model] = (),
+    zoo: Sequence[ZooModel] = (),
 ) -> GeneratedFiles:
     """The files of the site. `project` is the address of the repository, where the site is to link to one."""
     if project and not re.fullmatch(r"https?://[\w.~:/%-]+", project):

@@ -22,7 +22,7 @@ ABOUT = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Graph:
+class ZooGraph:
     """The result of one of an entry's graphs, in words. Backticks mark code."""
 
     result: Result
@@ -60,12 +60,12 @@ class Graph:
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class ZooModel:
     """An entry of the zoo as it was recorded. `summary` is empty where its script is not at hand."""
 
     id: str
     summary: str
-    graphs: Sequence[Graph]
+    graphs: Sequence[ZooGraph]
 
     @property
     def name(self) -> str:
@@ -86,23 +86,23 @@ class Model:
         return printable(self.graphs[0].result.script or "")
 
 
-def read_zoo(record: Path) -> list[Model]:
+def read_zoo(record: Path) -> list[ZooModel]:
     """The models in a record folder's zoo, which are none where it has no zoo."""
     summaries = {entry.id: entry.summary for entry in zoo_entries()}
-    graphs: dict[str, list[Graph]] = collections.defaultdict(list)
+    graphs: dict[str, list[ZooGraph]] = collections.defaultdict(list)
     for result in sorted(Record(record / FAMILY).results(), key=lambda result: result.case):
-        graphs[entry_id(result.case)].append(Graph(result))
-    return [Model(name, summaries.get(name, ""), own) for name, own in graphs.items()]
+        graphs[entry_id(result.case)].append(ZooGraph(result))
+    return [ZooModel(name, summaries.get(name, ""), own) for name, own in graphs.items()]
 
 
-def by_package(models: Sequence[Model]) -> dict[str, list[Model]]:
-    packages: dict[str, list[Model]] = collections.defaultdict(list)
+def by_package(models: Sequence[ZooModel]) -> dict[str, list[ZooModel]]:
+    packages: dict[str, list[ZooModel]] = collections.defaultdict(list)
     for model in models:
         packages[model.package].append(model)
     return dict(packages)
 
 
-def zoo_totals(models: Sequence[Model]) -> str:
+def zoo_totals(models: Sequence[ZooModel]) -> str:
     graphs = [graph for model in models for graph in model.graphs]
     verdicts = collections.Counter(graph.result.verdict for graph in graphs)
     return (
@@ -111,7 +111,7 @@ def zoo_totals(models: Sequence[Model]) -> str:
     )
 
 
-def zoo_page(models: Sequence[Model], icons: dict[str, str]) -> Iterator[str]:
+def zoo_page(models: Sequence[ZooModel], icons: dict[str, str]) -> Iterator[str]:
     yield from ("# The zoo", f"{ABOUT} {zoo_totals(models)}")
     for package, own in by_package(models).items():
         rows = [
@@ -135,9 +135,9 @@ def zoo_page(models: Sequence[Model], icons: dict[str, str]) -> Iterator[str]:
         yield markup.block(_reports(model), "text")
 
 
-def model_text(model: Model) -> str:
+def model_text(model: ZooModel) -> str:
     return printable("\n\n".join([f"{model.id}\n  {model.summary}", model.script, _reports(model)]))
 
 
-def _reports(model: Model) -> str:
+def _reports(model: ZooModel) -> str:
     return "\n\n".join(f"{graph.name}\n{graph.report}" for graph in model.graphs)

@@ -105,6 +105,8 @@ def _ratio_of(term: Any, texts: Mapping[Any, str] | None) -> Ratio:
         return Ratio(f"({term.p})" if term.p < 0 else str(term.p), str(term.q))
     if getattr(term, "is_Float", False) and (ratio := Ratio.of(float(term))):
         return ratio
+    if operands := _of_a_remainder(term):
+        return SPELLINGS["__mod__"](*(_ratio_of(part, texts) for part in operands))
     kind, parts = type(term).__name__, [_ratio_of(part, texts) for part in term.args]
     if not parts or sum(len(part.over) + len(part.under) for part in parts) > LONGEST:
         raise KeyError(kind)
@@ -120,6 +122,15 @@ def _ratio_of(term: Any, texts: Mapping[Any, str] | None) -> Ratio:
         return Ratio(f"(not {parts[0].over})")
     method = SPELLINGS[_RELATIONS[term.rel_op] if hasattr(term, "rel_op") else _METHODS[kind]]
     return method(parts[0]) if len(parts) == 1 else functools.reduce(method, parts)
+
+
+def _of_a_remainder(term: Any) -> tuple[Any, ...]:
+    """`n` and `k`, where the term is `n - k * (n // k)`."""
+    for part in term.args if term.is_Add else ():
+        factor, quotient = part.as_coeff_Mul()
+        if type(quotient).__name__ == "FloorDiv" and quotient.args == (term - part, -factor):
+            return tuple(quotient.args)
+    return ()
 
 
 def _picked(function: str, a: Ratio, b: Ratio) -> Ratio:

@@ -101,5 +101,7 @@ class Commands:
             log.seek(0)
             tail = log.read().decode(errors="replace")[-_LOG_TAIL_CHARACTERS:].strip()
         if code in (_BAD_INPUT, _UNAVAILABLE):
-            raise (InputError if code == _BAD_INPUT else Unavailable)(tail.splitlines()[-1].removeprefix("everyshape: "))
+            raise (InputError if code == _BAD_INPUT else Unavailable)(
+                tail.splitlines()[-1].removeprefix("everyshape: ")
+            )
         raise HarnessBug(f"`everyshape {verb}` ended with exit code {code} on {entry.id}:\n{tail}")

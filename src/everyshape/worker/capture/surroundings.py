@@ -6,6 +6,7 @@ import dis
 import enum
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -35,12 +36,13 @@ class Restore:
         def restore(values: list[Any], libraries: list[str]) -> list[Any]:
             import contextlib
             import importlib
+            import pathlib
             import sys
 
             import torch
 
             for library in libraries:
-                torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+                torch.ops.load_library(str(pathlib.Path(library).expanduser()))  # type: ignore[no-untyped-call]
             changed = []
             for module, path, is_library, name, value in values:
                 with contextlib.suppress(
@@ -55,7 +57,13 @@ class Restore:
                         changed.append((owner, name))
             return changed
 
-        return restore, (self._values, sorted(torch.ops.loaded_libraries))
+        return restore, (self._values, sorted(map(_from_home, torch.ops.loaded_libraries)))
+
+
+def _from_home(file: str) -> str:
+    """A reproducer must not tell where the home folder is, in which most people keep their packages."""
+    path, home = Path(file), Path.home()
+    return str("~" / path.relative_to(home)) if path.is_relative_to(home) else file
 
 
 def _address(owner: Any) -> tuple[str, list[str], bool]:
