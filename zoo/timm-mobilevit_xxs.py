@@ -1,7 +1,9 @@
-"""MobileViT-XXS, with its trained weights."""
+"""MobileViT-XXS, with random weights."""
 
 import timm
+import torch
+from _weights import calibrated
 from timm.utils.onnx import onnx_export
 
-model = timm.create_model("mobilevit_xxs.cvnets_in1k", pretrained=True, exportable=True)
+model = calibrated(timm.create_model("mobilevit_xxs", exportable=True), torch.randn(4, 3, 256, 256))
 onnx_export(model, "model.onnx", batch_size=1, dynamic_size=True)

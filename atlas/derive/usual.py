@@ -37,8 +37,6 @@ def _resizes(mode: str, x: str) -> Iterator[CallSpec]:
     if "linear" in mode or mode == "bicubic":
         yield resize("scale_factor=2.0, align_corners=True")
         yield resize("scale_factor=0.6, align_corners=True")
-    if mode in ("bilinear", "bicubic"):
-        yield resize("size=14, antialias=True")
 
 
 def _pools(name: str, x: str) -> Iterator[CallSpec]:
@@ -75,6 +73,14 @@ _OF_TORCH: Mapping[str, list[CallSpec]] = {
     **{
         f"interpolate.{mode}": list(_resizes(mode, _SOUND if mode == "linear" else _IMAGE))
         for mode in ("nearest", "nearest-exact", "linear", "bilinear", "bicubic", "area")
+    },
+    # These run other kernels, which an exporter may lack.
+    **{
+        f"interpolate.{mode}_antialias": [
+            _call(f"{_F}.interpolate(x, {each}, mode={mode!r}, antialias=True)", 2, x=_IMAGE)
+            for each in ("size=14", "scale_factor=0.5", "scale_factor=0.6")
+        ]
+        for mode in ("bilinear", "bicubic")
     },
     **{
         f"{kind}_pool{rank}d": list(_pools(f"{kind}_pool{rank}d", x))

@@ -158,3 +158,27 @@ def test_an_extension_in_the_home_folder_is_loaded_again_without_its_path(home, 
     torch.ops.loaded_libraries.clear()
     cloudpickle.loads(pickled)
     assert torch.ops.loaded_libraries == {str(library)}
+
+
+def test_a_frozen_configuration_and_an_own_train_method_leave_the_model_shareable(command, write, monkeypatch):
+    code = """
+    class Frozen(dict):
+        def __delitem__(self, key):
+            raise Exception("it is frozen")
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.config, self.is_frozen = Frozen(scale=2.0, key="planted"), False
+
+        def train(self, mode=True):
+            return super().train(mode and not self.is_frozen) if self.is_frozen is not None else self
+
+        def forward(self, x):
+            return x * self.config["scale"] / len(x)
+
+    torch.onnx.export(Net(), (torch.ones(3),), "net.onnx", dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
+    """
+    monkeypatch.chdir((script := write(code, "export.py")).parent)
+    folder = Path(command(script, "--shapes", 10).result["reproducer"]).expanduser()
+    assert b"planted" not in (folder / "model.pickle").read_bytes()

@@ -71,6 +71,18 @@ def test_a_fault_beyond_the_near_sizes_is_found_with_its_threshold_and_line(
         assert found.holds(point) == true.holds(point), point
 
 
+def test_a_fault_at_another_shape_with_as_many_patches_is_found(command, script):
+    """As in a ViT, which resamples its positions unless the grid is the square that it was trained on."""
+    forward = """
+    h, w = x.shape[2:]
+    return x.amax((2, 3)) * (1 if h * w != 10_000 or h == w else 2)
+    """
+    example = "torch.randn(1, 2, 100, 100)", IMAGE[1]
+    found = command(script(forward, example), *FEW, "--no-diagnose").result
+    assert found["status"] == "mismatch"
+    assert found["counterexample"]["h"] * found["counterexample"]["w"] == 10_000
+
+
 def test_a_costly_model_gets_each_threshold_of_its_condition(command, script):
     forward = """
         sides = [int(torch.tensor(size).float().sqrt()) for size in x.shape[2:]]

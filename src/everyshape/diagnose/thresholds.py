@@ -42,15 +42,19 @@ def find_thresholds(
     trials: Trials, failing: Probe, edges: Sequence[Edge], may_bisect: bool
 ) -> tuple[ConditionResult, Place] | None:
     """A condition, and the model's line behind the counterexample. None where thresholds do not account for all."""
+    # A test on several dims may hold at a failing shape by coincidence. Each dim's own sizes are then tried.
+    bare = [replace(edge, condition=None) for edge in edges]
+    has_joint_tests = any(edge.condition and len(Expression(edge.condition).names) > 1 for edge in edges)
     with contextlib.suppress(Stopped):
-        found = _Thresholds(trials, failing).find(edges, may_bisect)
-        condition = " or ".join(sorted(each.text for each in found))
-        condition = re.sub(r"\b(\w+) < (\d+) or \1 > \2\b", r"\1 != \2", condition)
-        if found and bears_out(condition, trials, failing):
-            dims = [name for name in trials.domain.dynamic if name in Expression(condition).names]
-            place = next(each.place for each in found if Expression(each.text).holds(failing.sizes))
-            note = "the condition is right at every shape tried; the ranges hold more"
-            return ConditionResult(condition, dims, note), place
+        for each_try in (edges, bare) if has_joint_tests else (edges,):
+            found = _Thresholds(trials, failing).find(each_try, may_bisect)
+            condition = " or ".join(sorted(each.text for each in found))
+            condition = re.sub(r"\b(\w+) < (\d+) or \1 > \2\b", r"\1 != \2", condition)
+            if found and bears_out(condition, trials, failing):
+                dims = [name for name in trials.domain.dynamic if name in Expression(condition).names]
+                place = next(each.place for each in found if Expression(each.text).holds(failing.sizes))
+                note = "the condition is right at every shape tried; the ranges hold more"
+                return ConditionResult(condition, dims, note), place
     return None
 
 

@@ -37,6 +37,8 @@ _LARGE_PATH, _LARGE_WORK = 100, 1e9
 _MOST_PER_LINE = 4
 # Beyond each test lie others, which a symbolic run there shows.
 _MORE_SYMBOLIC_RUNS, _MORE_SYMBOLIC_RUNS_IF_LARGE = 8, 2
+# Each takes a real run at about the size of the example.
+_MOST_COINCIDENCES = 2
 # A test against a number this large is about the width of a kernel's indices.
 _INDEX_WIDTH = 2**30
 
@@ -80,12 +82,14 @@ class Edge:
 class Edges:
     """The edges of one graph, and for each dim the largest size at which dry runs got through.
 
-    `has_tests` says whether a symbolic run could be made.
+    `has_tests` says whether a symbolic run could be made. `coincidences` are other sizes than the example's at which
+    one of its equations between dims holds too, as an equal number of patches does. No line leads there.
     """
 
     found: list[Edge] = field(default_factory=list)
     traced: dict[str, int] = field(default_factory=dict)
     has_tests: bool = False
+    coincidences: list[Point] = field(default_factory=list)
 
 
 # One way in which a dry run differs from the example's: in what, where, and in which direction.
@@ -192,6 +196,7 @@ class EdgeFinder:
             with contextlib.suppress(InputError):
                 other_side = Expression(f"not ({test.condition})")
                 if other_side.names <= start.keys():
+                    self._add_coincidence(Expression(test.condition))
                     # With a 1 raised, the example itself is the better start wherever the test holds there.
                     base = (
                         self._example
@@ -200,6 +205,18 @@ class EdgeFinder:
                     )
                     for edge in self._crossings(test, other_side, base) if not other_side.holds(base) else ():
                         self._add_test_edge(edge, other_side)
+
+    def _add_coincidence(self, test: Expression) -> None:
+        example, found = self._example, self.edges.coincidences
+        dims = [name for name in self._domain.dynamic if name in test.names]
+        if not re.search("[=!]=", test.text) or len(dims) < 2 or len(found) >= _MOST_COINCIDENCES or not test.holds(example):
+            return
+        lead = max(dims, key=example.__getitem__)
+        solutions = Domain(self._domain.ranges, [*self._domain.conditions, test])
+        for wanted in ({**example, lead: size} for size in (example[lead] // 2, 2 * example[lead])):
+            if not test.holds(wanted) and (point := solutions.nearest(wanted, hold=[lead])):
+                found += [] if point in found else [point]
+                return
 
     def _crossings(self, test: SizeTest, other_side: Expression, base: Point) -> Iterator[Edge]:
         dims = [name for name in self._domain.dynamic if name in other_side.names]

@@ -111,6 +111,8 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
     def try_edges(self, trials: Trials) -> None:
         """The cheapest first. Raises Stopped."""
         left = _WORK_FOR_EDGES
+        for point in self.edges.coincidences:
+            self._try(trials, point, _WORK_FOR_AN_EXTRA)
         for edge in sorted(self._far_edges(), key=lambda edge: self._cost(edge.after).work):
             if edge.kind is EdgeKind.LIMIT:
                 self._confirm_limit(trials, edge)

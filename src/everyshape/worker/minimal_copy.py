@@ -11,6 +11,7 @@ import enum
 import functools
 import os
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,9 +78,9 @@ class _Place:
         plain: Any = type if isinstance(self.owner, type) else object
         with contextlib.suppress(AttributeError, TypeError, KeyError):  # Read-only, or gone already.
             if isinstance(self.owner, dict) and value is _MISSING:
-                del self.owner[self.name]
+                _plain_type(self.owner).__delitem__(self.owner, self.name)
             elif isinstance(self.owner, dict):
-                self.owner[self.name] = value
+                _plain_type(self.owner).__setitem__(self.owner, self.name, value)
             elif value is _MISSING:
                 plain.__delattr__(self.owner, self.name)
             else:
@@ -214,9 +215,9 @@ class _Trimmer:
             for place, value in values:
                 place.write(value)
             for owner, items in tables:
-                owner.clear()
+                _plain_type(owner).clear(owner)
                 for key, value in items:
-                    owner[key] = value
+                    _plain_type(owner).__setitem__(owner, key, value)
             self._state.restore()
 
     def _calls(self) -> Iterator[tuple[object, set[CodeType]]]:
@@ -234,6 +235,8 @@ class _Trimmer:
         seed_everything(0)
         try:
             with self._model.inference(), noting_calls(ran):
+                # Whoever loads or exports the copy calls this, and a model may have its own.
+                self._model.module.eval()
                 returned = self._model.call(leaves)
             outputs = self._model.outputs(returned).items()
             answer: object = [(name, from_torch(value).array.tobytes()) for name, value in outputs]
@@ -258,6 +261,11 @@ class _Trimmer:
         for each in held:
             if id(each) not in listed and not _is_enum(each):
                 yield from _places_in(each)
+
+
+def _plain_type(table: dict[Any, Any]) -> Any:
+    """A subclass may refuse to be changed, as a frozen configuration does."""
+    return OrderedDict if isinstance(table, OrderedDict) else dict
 
 
 def _yes() -> bool:
