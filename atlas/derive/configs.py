@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 VOCABULARY = 99
@@ -47,6 +47,15 @@ _LISTS: dict[str, Callable[[list[Any]], list[Any]]] = {
     r"num_heads|num_attention_heads": lambda old: [_HEADS] * len(old),
 }
 _POSITIONS = r"max_position_embeddings|n_positions|max_(source|target)_positions|max_seq_len"
+# The fields that decide at which sizes a model changes.
+_GEOMETRY = (
+    rf"{_POSITIONS}|.*(window|radius|chunk_size|distance|buckets).*|local_attention|(block|image)_size"
+)
+
+
+def usual_geometry(default: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The default values of the changed fields that are windows, blocks or limits."""
+    return {name: getattr(default, name) for name in changes if re.fullmatch(_GEOMETRY, name)}
 
 
 def shrunk(default: Any, positions: int, most_layers: int) -> dict[str, Any]:

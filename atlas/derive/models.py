@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from atlas.derive.calls import NoSpec
-from atlas.derive.configs import VOCABULARY, shrunk
+from atlas.derive.configs import VOCABULARY, shrunk, usual_geometry
 from everyshape.atlas.generated import GeneratedCase
 from everyshape.atlas.models import ArchitectureSpec
 from everyshape.load.case import load_case
@@ -74,6 +74,7 @@ def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ArchitectureSpec
         model = getattr(transformers, auto_class).from_config(config)
     if (weights := sum(weight.numel() for weight in model.parameters())) > _MOST_WEIGHTS:
         raise NoSpec(f"it still has {weights:,} weights")
+    geometry = usual_geometry(transformers.AutoConfig.for_model(name), changes)
     takes = inspect.signature(model.forward).parameters
     options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
     if "cache" in kind:
@@ -90,7 +91,7 @@ def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ArchitectureSpec
             options = {"use_cache": False}
         ranges = {dim: [low, high] for dim, (low, _, high) in dims.items()}
         example = {dim: size for dim, (_, size, _) in dims.items()}
-        yield ArchitectureSpec(kind, auto_class, changes, inputs, ranges, example, options)
+        yield ArchitectureSpec(kind, auto_class, changes, inputs, ranges, example, options, geometry)
 
 
 # The inputs' specs, and each dim's lowest size, its size in the export, and its highest.

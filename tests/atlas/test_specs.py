@@ -74,6 +74,11 @@ def test_an_operator_has_the_arguments_that_models_use_at_sizes_where_they_matte
     assert atlas_subject("op/torchvision.nms").case.requires == ["torchvision"]
 
 
+def test_an_architecture_says_which_of_its_windows_and_limits_are_not_the_real_ones():
+    assert "`window_size` 4 in place of 7" in atlas_subject("model/swin").summary
+    assert "`sliding_window` 8 in place of 4096" in atlas_subject("model/mistral").summary
+
+
 def test_a_models_thresholds_lie_among_the_sizes_tried():
     mistral = shipped("models.json")["mistral"]
     assert mistral["config"]["sliding_window"] < mistral["dims"]["past"][1]

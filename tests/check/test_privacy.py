@@ -160,7 +160,9 @@ def test_an_extension_in_the_home_folder_is_loaded_again_without_its_path(home, 
     assert torch.ops.loaded_libraries == {str(library)}
 
 
-def test_a_frozen_configuration_and_an_own_train_method_leave_the_model_shareable(command, write, monkeypatch):
+def test_a_frozen_configuration_and_an_own_train_method_leave_the_model_shareable(
+    command, write, monkeypatch
+):
     code = """
     class Frozen(dict):
         def __delitem__(self, key):

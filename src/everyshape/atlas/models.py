@@ -22,7 +22,10 @@ _DECODE = """\
 
 @dataclass(frozen=True)
 class ArchitectureSpec:
-    """One architecture, as atlas/models.json has it. `config` holds only what differs from the default one."""
+    """One architecture, as atlas/models.json has it.
+
+    `config` holds only what differs from the default one, and `defaults` the usual values of its geometry.
+    """
 
     kind: str
     auto_class: str
@@ -31,6 +34,15 @@ class ArchitectureSpec:
     dims: Mapping[str, Sequence[int]]
     example: Mapping[str, int]
     options: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def summary(self, model_type: str) -> str:
+        shrunk = [f"`{name}` {self.config[name]} in place of {old}" for name, old in self.defaults.items()]
+        return (
+            f"A tiny `{model_type}` from transformers with random weights: {self.kind}. "
+            "A checkpoint may go wrong at other sizes than this does."
+            + (f" Beside less width and depth, it has {', '.join(shrunk)}." if shrunk else "")
+        )
 
     def case_file(self, model_type: str) -> str:
         parameters = list(dict.fromkeys(name.partition("[")[0] for name in self.inputs))
@@ -43,7 +55,7 @@ class ArchitectureSpec:
         # An encoder-decoder's output has a position for each of the decoder's tokens, none of which is padding.
         is_padded = "attention_mask" in parameters and "decoder_input_ids" not in parameters
         padding = "    ignore_padding={'*': 'attention_mask'},\n" if is_padded else ""
-        return f'''"""A tiny `{model_type}` from transformers with random weights: {self.kind}."""
+        return f'''"""{self.summary(model_type)}"""
 
 import torch
 import transformers

@@ -34,7 +34,7 @@ _MOST_LISTED = 12
 _SHAPES_A_SECOND = 40
 # Of the time, which leaves some for the blame.
 _SHARE_FOR_EDGES = 3 / 4
-# In multiplications, where the model's work is known.
+# In multiplications, where the model's work is known. A condition's reruns are limited by the time alone.
 _WORK_FOR_A_CONDITION, _WORK_FOR_A_PICTURE = 6e11, 3e10
 
 logger = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ class _Diagnosis:
         is_slow = experiments.graph.answers.is_costly or failing.sizes not in trials.signature.domain
         if is_slow or trials.domain.points(most) is None:
             trials.deadline = time.monotonic() + (experiments.until - time.monotonic()) * _SHARE_FOR_EDGES
-            with self._trying("condition"), trials.limited(_WORK_FOR_A_CONDITION):
+            with self._trying("condition"), trials.limited(_WORK_FOR_A_CONDITION, counts_reruns=False):
                 if found := find_thresholds(trials, failing, far.edges.found, may_bisect=is_slow):
                     self._condition, self._edge = found
 
@@ -184,7 +184,7 @@ class _Diagnosis:
                 *experiments.graph.guards.constants,
                 *experiments.graph.answers.survey.constants,
             ]
-            with trials.limited(_WORK_FOR_A_CONDITION):
+            with trials.limited(_WORK_FOR_A_CONDITION, counts_reruns=False):
                 found = self._condition or find_condition(
                     trials, failing, [n for n in constants if n > 1], most
                 )

@@ -66,7 +66,9 @@ def find_layer(experiments: Experiments, notes: list[str]) -> Layer:
 def _of_declaration(experiments: Experiments) -> Layer:
     graph = experiments.graph
     exported = graph.before_later_steps and experiments.workspace.describe(graph.before_later_steps)
-    return "later-step" if exported and exported.output_dims != graph.described.output_dims else "file"
+    if exported and exported.output_dims != graph.described.output_dims:
+        return "later-step"
+    return "translation" if graph.is_of_this_model else "file"
 
 
 def _under_the_oldest_ir(experiments: Experiments) -> str:

@@ -209,7 +209,12 @@ class EdgeFinder:
     def _add_coincidence(self, test: Expression) -> None:
         example, found = self._example, self.edges.coincidences
         dims = [name for name in self._domain.dynamic if name in test.names]
-        if not re.search("[=!]=", test.text) or len(dims) < 2 or len(found) >= _MOST_COINCIDENCES or not test.holds(example):
+        if (
+            not re.search("[=!]=", test.text)
+            or len(dims) < 2
+            or len(found) >= _MOST_COINCIDENCES
+            or not test.holds(example)
+        ):
             return
         lead = max(dims, key=example.__getitem__)
         solutions = Domain(self._domain.ranges, [*self._domain.conditions, test])
