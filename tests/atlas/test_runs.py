@@ -60,7 +60,7 @@ def test_a_fractional_scale_goes_wrong_beyond_the_sizes_of_opinfo(workspace):
 @pytest.mark.slow
 def test_an_export_that_refuses_only_our_range_is_not_blamed(workspace):
     (result,) = run_cases(workspace, "op/fft.hfft2", exporter=["dynamo"])
-    assert result.outcome == "unsupported"
+    assert result.outcome == "unsupported"  # Of the two calls that pad.
     assert result.calls["passed"] == 5
 
 

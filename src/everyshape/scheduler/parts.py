@@ -13,7 +13,6 @@ from everyshape.exporters import DYNAMO, DYNAMO_AXES
 from everyshape.graph_sources import Export
 from everyshape.problem import OperatorCall
 from everyshape.results.result import Calls, Caveat, FailedCall, Result
-from everyshape.spec.signature import Signature
 
 _WORST_FIRST = (
     "mismatch",
@@ -35,7 +34,7 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
     if together.status == "skip" or together.transient:
         return cell, together
     if len(parts) == 1:
-        cell, together = _within_the_exporters_ranges(cell, together, run)
+        together = _unless_of_our_ranges(cell, together, run)
         return cell, dataclasses.replace(together, calls=_calls(parts, [together], 0))
     if together.status == "pass":
         caveats = [_with_its_call(caveat, parts) for caveat in together.caveats]
@@ -47,42 +46,23 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
         return cell, dataclasses.replace(together, calls=Calls(tried=len(parts)), example=None)
     results: list[Result] = []
     lacking: dict[int, Result] = {}
-    for number, part in enumerate(parts):
-        result = lacking.get(part.kind) or run(cells[number])
-        cells[number], result = _within_the_exporters_ranges(cells[number], result, run)
-        results.append(result)
-        if result.unsupported:
-            lacking[part.kind] = result
+    for part, own in zip(parts, cells, strict=True):
+        results.append(lacking.get(part.kind) or _unless_of_our_ranges(own, run(own), run))
+        if results[-1].unsupported:
+            lacking[part.kind] = results[-1]
     worst = min(range(len(parts)), key=lambda number: _rank(results[number]))
     return cells[worst], dataclasses.replace(results[worst], calls=_calls(parts, results, worst))
 
 
-def _within_the_exporters_ranges(
-    cell: Cell, result: Result, run: Callable[[Cell], Result]
-) -> tuple[Cell, Result]:
-    """Where only the ranges that we declared make the export fail, the same call with one of its dims fixed."""
+def _unless_of_our_ranges(cell: Cell, result: Result, run: Callable[[Cell], Result]) -> Result:
+    """Where only the ranges that we declared make an export fail, the pass of the same call with names alone."""
     if result.stage != "export" or result.unsupported or result.transient or result.exporter != DYNAMO.name:
-        return cell, result
-    with_names_alone = dataclasses.replace(
-        cell, graph_source=Export(DYNAMO_AXES.name, cell.graph_source.opset)
-    )
-    if run(with_names_alone).stage == "export":
-        return cell, result
-    inputs = cell.problem.inputs
-    declared = inputs.signature.to_json()
-    for dim, size in inputs.signature.example.items():
-        signature = Signature(**{**declared, "dims": {**declared["dims"], dim: size}})
-        fewer = dataclasses.replace(
-            cell,
-            problem=cell.problem.but(inputs=dataclasses.replace(inputs, signature=signature)),
-            notes=(
-                *cell.notes,
-                f"{dim} is fixed at {size}, since the export refuses the range declared for it",
-            ),
-        )
-        if signature.domain.dynamic and (again := run(fewer)).stage != "export":
-            return fewer, again
-    return cell, result
+        return result
+    again = run(dataclasses.replace(cell, graph_source=Export(DYNAMO_AXES.name, cell.graph_source.opset)))
+    if again.status != "pass":
+        return result
+    note = "its dims were declared without ranges, since the export refuses those of the atlas"
+    return dataclasses.replace(again, exporter=result.exporter, notes=[*again.notes, note])
 
 
 def _rank(result: Result) -> tuple[bool, int, bool, int]:

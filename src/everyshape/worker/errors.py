@@ -36,6 +36,7 @@ _NOISE = [
     (re.compile(r" ; GPU=-?\d+ ; hostname=\S*(?: ; file=.*? ; line=\d+)?"), ""),
     # OpenCV starts with its version and a place in its source, and quotes a cause line by line.
     (re.compile(r"OpenCV\([\w.-]+\) \S+:\d+: error: | in function '[^'\n]*'|(?<=\n)> ?"), ""),
+    (re.compile(r"(?<=the model )'[^']*\.onnx' "), ""),
     (re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : "), ""),
     # The newest opset that it knows comes after these, and would be cut off.
     (re.compile(r"ONNX Runtime only \*guarantees\* [^.]+\. |The operator schemas and or other [^.]+\. "), ""),
