@@ -5,6 +5,7 @@ With no name, it takes every model that has a finding, and 20 of the others draw
 
 import argparse
 import copy
+import functools
 import json
 import os
 import random
@@ -13,7 +14,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def answers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: d
     import torch
     from torch.utils._pytree import tree_map_only
 
-    facts = (re.fullmatch(r"(\S+) is \w+\[(.*?)\](:.*)?", each["fact"]) for each in result["assumptions"])
+    facts = (re.fullmatch(r"(\S+) is [\w ]+\[(.*?)\](:.*)?", each["fact"]) for each in result["assumptions"])
     specs = {fact[1]: fact[2] for fact in facts if fact}
 
     def at(sizes: Sizes) -> Iterator[Any]:
@@ -94,7 +95,8 @@ def answers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: d
         given = tree_map_only(torch.Tensor, lambda tensor: made(tensor, next(in_order)), (args, kwargs))
         try:
             with torch.no_grad():
-                yield sizes, leaves(given), leaves(model(*copy.deepcopy(given[0]), **copy.deepcopy(given[1])))
+                inputs = dict(zip(specs, leaves(given), strict=False))
+                yield sizes, inputs, leaves(model(*copy.deepcopy(given[0]), **copy.deepcopy(given[1])))
         except Exception as error:
             print(f"  (eager refuses {sizes}: {error!s:.60})")
 
@@ -103,13 +105,18 @@ def answers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: d
     return [*(a for sizes in own for a in at(sizes)), *(a for _, a in zip(range(2), fresh, strict=False))]
 
 
-def outcome(run: Callable[[], list[Any]], expected: list[Any]) -> str:
+def outcome(session: Any, fed: dict[str, Any], expected: list[Any]) -> str:
     import numpy as np
 
     try:
-        got = run()
+        got = session.run(None, fed)
     except Exception as error:
         return f"raises {' '.join(str(error).split())[:110]}"
+    sizes = {dim: n for v in session.get_inputs() for dim, n in zip(v.shape, fed[v.name].shape, strict=False)}
+    for value, ours in zip(session.get_outputs(), got, strict=True):
+        declared = [sizes.get(dim) if isinstance(dim, str) else dim for dim in value.shape]
+        if any(dim not in (None, size) for dim, size in zip(declared, ours.shape, strict=False)):
+            return f"wrong: the shape is {ours.shape}, and it declares {value.shape}"
     worst = 0.0
     for ours, theirs in zip(got, (tensor.numpy() for tensor in expected), strict=False):
         if ours.shape != theirs.shape:
@@ -126,14 +133,14 @@ def confirm(name: str, results: list[dict[str, Any]]) -> None:
 
     export, known = torch.onnx.export, {}
 
+    # Libraries read its signature to choose an exporter.
+    @functools.wraps(export)
     def exporting(model: Any, args: Any = (), f: Any = None, **options: Any) -> Any:
         given, kwargs = args if isinstance(args, tuple) else (args,), options.get("kwargs") or {}
         if given and isinstance(given[-1], dict):
             given, kwargs = given[:-1], given[-1]
         for result in results:
-            if "example" in result and (
-                len(results) == 1 or result["case"].endswith(f"/{Path(str(f)).name}")
-            ):
+            if "file" in result and (len(results) == 1 or result["case"].endswith(f"/{Path(str(f)).name}")):
                 known[result["case"]] = answers(model.eval(), given, kwargs, result)
         return export(model, args, f, **options)
 
@@ -154,8 +161,9 @@ def confirm(name: str, results: list[dict[str, Any]]) -> None:
             print(f">   does not load: {error!s:.150}")
             continue
         for sizes, inputs, expected in known[result["case"]]:
-            fed = {v.name: x.numpy() for v, x in zip(session.get_inputs(), inputs, strict=False)}
-            print(f">   {sizes}: {outcome(lambda: session.run(None, fed), expected)}")  # noqa: B023
+            paths = result.get("binding", {})
+            fed = {v.name: inputs[paths.get(v.name, v.name)].numpy() for v in session.get_inputs()}
+            print(f">   {sizes}: {outcome(session, fed, expected)}")
 
 
 def main() -> None:
