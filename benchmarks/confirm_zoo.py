@@ -105,18 +105,21 @@ def answers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: d
     return [*(a for sizes in own for a in at(sizes)), *(a for _, a in zip(range(2), fresh, strict=False))]
 
 
-def outcome(session: Any, fed: dict[str, Any], expected: list[Any]) -> str:
+def outcome(session: Any, file: str, fed: dict[str, Any], expected: list[Any]) -> str:
     import numpy as np
+    import onnx
 
     try:
         got = session.run(None, fed)
     except Exception as error:
         return f"raises {' '.join(str(error).split())[:110]}"
     sizes = {dim: n for v in session.get_inputs() for dim, n in zip(v.shape, fed[v.name].shape, strict=False)}
-    for value, ours in zip(session.get_outputs(), got, strict=True):
-        declared = [sizes.get(dim) if isinstance(dim, str) else dim for dim in value.shape]
+    # The session reports the shapes that it has inferred, and not those of the file.
+    for value, ours in zip(onnx.load(file, load_external_data=False).graph.output, got, strict=True):
+        dims = [dim.dim_param or str(dim.dim_value or "?") for dim in value.type.tensor_type.shape.dim]
+        declared = [int(dim) if dim.isdecimal() else sizes.get(dim) for dim in dims]
         if any(dim not in (None, size) for dim, size in zip(declared, ours.shape, strict=False)):
-            return f"wrong: the shape is {ours.shape}, and it declares {value.shape}"
+            return f"wrong: the shape is {ours.shape}, and it declares {dims}"
     worst = 0.0
     for ours, theirs in zip(got, (tensor.numpy() for tensor in expected), strict=False):
         if ours.shape != theirs.shape:
@@ -163,7 +166,7 @@ def confirm(name: str, results: list[dict[str, Any]]) -> None:
         for sizes, inputs, expected in known[result["case"]]:
             paths = result.get("binding", {})
             fed = {v.name: inputs[paths.get(v.name, v.name)].numpy() for v in session.get_inputs()}
-            print(f">   {sizes}: {outcome(session, fed, expected)}")
+            print(f">   {sizes}: {outcome(session, result['file'], fed, expected)}")
 
 
 def main() -> None:

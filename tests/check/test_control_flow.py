@@ -239,3 +239,20 @@ class LastItem(Layers):
 def test_a_list_that_is_not_concatenated_is_refused():
     with pytest.raises(LookupError, match="cat"):
         exported(LastItem(), (2, 5, 4))
+
+
+def test_a_flag_that_the_tracer_makes_an_input_of_stays_a_constant(command, write, tmp_path, monkeypatch):
+    code = """
+    class Net(torch.nn.Module):
+        def forward(self, x, is_causal=False):
+            y = x.cumsum(0) if x.sum() > 6 else x * 2
+            return y.flip(0) if is_causal else y
+
+    torch.onnx.export(Net(), (torch.ones(3),), "net.onnx", dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
+    """
+    monkeypatch.chdir(tmp_path)
+    ran = command(write(code, "export.py"), "--out", "fixed.onnx", "--shapes", 30, verb="fix")
+    assert (ran.result["repair"]["status"], ran.result["repair"]["guard"]) == ("repaired", None)
+    session = onnxruntime.InferenceSession("fixed.onnx")
+    assert [session.run(None, {"x": np.ones(n, np.float32)})[0][-1] for n in (6, 9)] == [2, 9]
+    assert [each.name for each in session.get_inputs()] == ["x"]

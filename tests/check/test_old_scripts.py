@@ -51,3 +51,18 @@ def test_a_number_keeps_the_place_that_the_script_gave_it(command, write, axes, 
     (got,) = session.run(None, {"table": TABLE, "shift": np.array(7), "points": POINTS})
     np.testing.assert_allclose(got, POINTS @ TABLE.T + 7, atol=1e-5)
     assert command(script, *FEW, "--exporter", "torchscript").code == 0
+
+
+@pytest.mark.slow
+def test_a_failed_export_with_unnamed_inputs_keeps_its_axes_under_the_other_exporter(command, write):
+    code = """
+    class Actor(torch.nn.Module):
+        def forward(self, x):
+            return torch.distributions.Normal(x, x.exp()).mean.tanh()
+
+    torch.onnx.export(Actor(), (torch.ones(2, 3),), "actor.onnx", dynamic_shapes=({0: "batch"},))
+    """
+    ran = command(write(code, "export.py"), *FEW, "--out", "fixed.onnx", verb="fix")
+    assert (ran.result["stage"], ran.result["repair"]["status"]) == ("export", "repaired")
+    (got,) = onnxruntime.InferenceSession("fixed.onnx").run(None, {"x": POINTS})
+    np.testing.assert_allclose(got, np.tanh(POINTS), atol=1e-5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from everyshape.remedies.base import Patch, nodes_in
@@ -79,15 +80,25 @@ class Interface(Patch):
 
     `inputs` and `outputs` have the dtype under each name, in order. A Cast is added where the graph has another.
 
-    An input that the graph does not use is added or dropped. One that it uses and that is not named comes last.
+    An input that the graph does not use is added or dropped. One that it uses and that is not named comes last, unless
+    it has a value in `constants`, as a flag that the tracer made an input of.
     """
 
-    def __init__(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-        self._inputs, self._outputs = inputs, outputs
+    def __init__(
+        self,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._inputs, self._outputs, self._constants = inputs, outputs, constants or {}
 
     def patch(self, graph: onnx.ModelProto) -> None:
         top = graph.graph
         had = {value.name: value for value in top.input}
+        for name in had.keys() & self._constants.keys():
+            kind = had.pop(name).type.tensor_type.elem_type
+            value = np.array(self._constants[name], onnx.helper.tensor_dtype_to_np_dtype(kind))
+            top.initializer.append(onnx.numpy_helper.from_array(value, name))
         results = {value.name: value for value in top.output}
         for name in self._outputs:
             if name not in results:

@@ -83,6 +83,13 @@ class Original:
             list(s.items()) for s in _dtypes(repaired)
         ]
 
+    def added_constants(self, repaired: Graph) -> tuple[tuple[str, object], ...]:
+        """The inputs that the user's file lacks and that are given one value, as an argument's default is."""
+        had = self._graph.artifact.inputs if self._graph.artifact else {}
+        return tuple(
+            (name, each.array.item()) for name, each in repaired.bind().fixed.items() if name not in had
+        )
+
     def added_inputs(self, repaired: Artifact) -> list[str]:
         original = self._graph.artifact
         added = [
@@ -126,7 +133,8 @@ class Original:
         if not (plan.stands_in and self._graph.artifact):
             return []
         inputs, outputs = _dtypes(self._graph.artifact)
-        return [f"Interface({inputs!r}, {outputs!r})"]
+        constants = f", constants={dict(plan.constants)!r}" if plan.constants else ""
+        return [f"Interface({inputs!r}, {outputs!r}{constants})"]
 
     def _renaming(self) -> list[str]:
         info = self._graph.artifact
@@ -149,6 +157,10 @@ class Original:
             return []
         if (plan.exporter, self._opset) != (self.exporter, self._graph.opset):
             names = f", input_names={list(info.inputs)!r}, output_names={info.outputs!r}" if info else ""
+            if not (info or all(slot.name for slot in script.slots)):
+                # The tracer finds the dynamic axes by their inputs' names.
+                given = [slot.name or slot.path or f"constant_{n}" for n, slot in enumerate(script.slots)]
+                names = f", input_names={given!r}"
             opset = f", opset_version={self._opset}" if self._opset else ""
             return [f"UseExporter({EXPORTERS[plan.exporter].family!r}, inputs{names}{opset})"]
         unnamed = []

@@ -63,7 +63,7 @@ class Plan:
 
     The export is made `at` other sizes, or once for each of the `regions`, with the dims in `fixed` as constants.
     Where the `guard` does not hold, the graph raises.
-    One that `stands_in` has the inputs and outputs of the user's file.
+    One that `stands_in` has the inputs and outputs of the user's file, and `constants` for any others that never vary.
     With `has_flow`, all the sites that are met include branches and loops.
     """
 
@@ -75,6 +75,7 @@ class Plan:
     fixed: tuple[str, ...] = ()
     guard: str | None = None
     stands_in: bool = False
+    constants: tuple[tuple[str, object], ...] = ()
     has_flow: bool = False
 
     def with_less(self) -> Iterator["Plan"]:

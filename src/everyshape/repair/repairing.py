@@ -177,7 +177,10 @@ class _Verifier:
                 return None
             # Casts come last, so that the wider limits of a narrow dtype excuse no fault of the repair's.
             if not plan.stands_in and attempts.original.has_other_interface(graph.artifact):
-                return self._search_afresh(dataclasses.replace(plan, stands_in=True), is_bounded)
+                constants = attempts.original.added_constants(graph)
+                return self._search_afresh(
+                    dataclasses.replace(plan, stands_in=True, constants=constants), is_bounded
+                )
             self._keep(run)
             words = plan.in_words(graph.changes, self._run.cell.problem.path)
             return Repair(

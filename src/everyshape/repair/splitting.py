@@ -35,6 +35,10 @@ class Splitter:
             if plan.exporter == exporter and not (plan.at or plan.regions)
         ]
         self.best = max(tried, key=lambda attempt: attempt.score)
+        # A guard that refuses the example would leave the user with less than the faulty graph gave.
+        self._guardable = max(
+            tried, key=lambda attempt: (self._signature.example in attempt.passing, attempt.score)
+        )
         # Other regions may meet other sites, so the first of these leaves them open.
         everything = Plan(exporter, None, frozenset({FORGET_SHAPES, TRIM_INPUTS}))
         bases = [self.best.plan]
@@ -64,8 +68,8 @@ class Splitter:
 
     def guarded(self) -> Iterator[Attempt]:
         """One export, which raises wherever it was not seen to be right."""
-        if self.best.passing:
-            attempt = self._attempts(self.best.plan, with_condition=True)
+        if self._guardable.passing:
+            attempt = self._attempts(self._guardable.plan, with_condition=True)
             # A condition that was only fitted to a sample may be wrong elsewhere, so the branches guard too.
             is_sure = self._attempts.domain().points(len(attempt.passing) + len(attempt.failing)) is not None
             tests = [negated(attempt.condition)] if attempt.condition else []
