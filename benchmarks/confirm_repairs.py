@@ -23,7 +23,6 @@ IMAGES = [
 TEXTS = [(1, 1), (2, 10), (3, 127), (2, 129), (1, 2048), (2, 2049), (1, 5000), (1, 20_000), (1300, 8)]
 SHAPES = {
     "swin": IMAGES,
-    "yolo11n_nms": [(1, 96, 96), (2, 640, 640), (3, 32, 64), (9, 320, 256), (1, 32, 40_000), (1300, 32, 32)],
     "long_t5": TEXTS,
     "llama_rope": TEXTS,
 }
@@ -75,8 +74,7 @@ def main() -> None:
             print(f"{shape}: has the shape {got.shape}, and eager {right.shape}")
             continue
         rows = inputs[1].bool().numpy() if len(inputs) > 1 else ...
-        # Detections whose scores nearly tie may change places.
-        got, right = (np.sort(each, 1) if "nms" in script.stem else each[rows] for each in (got, right))
+        got, right = got[rows], right[rows]
         print(
             f"{shape}: off by {np.abs(got - right).max():.2g}, of values up to {np.abs(right).max():.3g}",
             flush=True,

@@ -29,10 +29,7 @@ JOBS = {
     "minilm-int8": "model.onnx --against float32.onnx",
     "flan-t5-repair": "--out fixed.onnx flan_t5.py",
     "planted-repair": "--out fixed.onnx minilm.py -- --planted",
-    **{
-        f"{name}-repair": f"--out fixed.onnx {name}.py"
-        for name in ("swin", "long_t5", "llama_rope", "yolo11n_nms")
-    },
+    **{f"{name}-repair": f"--out fixed.onnx {name}.py" for name in ("swin", "long_t5", "llama_rope")},
 }
 # The scripts that fetch a published file, or leave the files that `fix` would put back.
 FETCHING = {
