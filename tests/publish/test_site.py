@@ -21,6 +21,7 @@ from everyshape.sources.case_reader import read_case
 from everyshape.sources.shipped import REPORTS
 from everyshape.table.generated import slug
 from everyshape.table.site import site
+from everyshape.zoo.catalog import zoo_entries
 
 PROJECT = "https://example.org/team/everyshape"
 HOSTILE_CASE = f"""{HOSTILE!r}
@@ -256,6 +257,7 @@ def test_the_first_page_is_small(visit, folder):
         "index.html?q=Unsupported+model+IR+version",
         "upgrade.html",
         "about.html",
+        "zoo.html",
         f"{page_of('pooling/adaptive_avg_grid')}#finding-1",
         page_of("op/cross"),
     ],
@@ -309,12 +311,14 @@ def blocks_in(folder, language):
 
 
 def test_every_block_of_python_runs_as_displayed(folder, tmp_path):
-    """Running a block does not look into its functions, so ruff does."""
+    """Running a block does not look into its functions, so ruff does. The zoo's packages run in their own stacks."""
+    elsewhere = "|".join({entry.package.replace("-", "_") for entry in zoo_entries()} | {"_weights"})
     blocks = blocks_in(folder, "python")
     assert len(blocks) > 1500
     for number, block in enumerate(blocks):
         (path := tmp_path / f"block{number}.py").write_text(block, encoding="utf-8")
-        exec(compile(ast.parse(block), path, "exec"), {"__name__": __name__})
+        if not re.search(rf"(?m)^(import|from) ({elsewhere})\b", block):
+            exec(compile(ast.parse(block), path, "exec"), {"__name__": __name__})
     ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821", tmp_path]
     done = subprocess.run(ruff, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -65,6 +65,7 @@ def test_each_entry_is_recorded_with_its_present_script_and_pins():
 def test_a_run_records_the_verdict_and_the_repair_and_goes_on_from_them(own_zoo, tmp_path, capsys):
     script, out = own_zoo / "torch-mean.py", tmp_path / "out"
     script.write_text(SCRIPT.format(length="len(x)"))
+    out.mkdir()
     run = ["run", "zoo", "--out", str(out), "--record", str(out), "--resume"]
     assert main(run) == 0
     assert "check took" in capsys.readouterr().out

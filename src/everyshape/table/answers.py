@@ -49,7 +49,7 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
         return SafetyAnswer("skip", NOT_RUN, f": {result.message}" if result and result.message else ".")
     if status == "pass":
         extent = "in range" if (result.shapes or {}).get("exhaustive") else "tried"
-        rest = f"{_with_its_arguments(case, result)}: it agrees with eager torch at every shape {extent}"
+        rest = f"{_with_its_arguments(result)}: it agrees with eager torch at every shape {extent}"
         return SafetyAnswer(
             status, SAFE, rest + (", though not at extreme values." if result.caveats else ".")
         )
@@ -67,13 +67,11 @@ def answer_to(case: CaseSummary, target: Target) -> SafetyAnswer:
     return SafetyAnswer(status, *_level(result), fix, variant or "", number)
 
 
-def _with_its_arguments(case: CaseSummary, result: Result) -> str:
+def _with_its_arguments(result: Result) -> str:
     """An operator is safe only in the calls that were tried."""
-    if not result.calls or not case.calls:
+    if not result.calls:
         return ""
-    if len(case.calls) == 1:
-        return f" as `{case.calls[0]}`"
-    return f" with the arguments of its {len(case.calls)} listed calls, such as `{case.calls[0]}`"
+    return f" with the arguments of the {count(result.calls['tried'], 'call')} listed for it"
 
 
 def _level(result: Result) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from everyshape.zoo.catalog import FAMILY, entry_id, package_of, zoo_entries
 
 ABOUT = (
     "Models of real packages, each exported by its package's own call, or by torch's where the package has none. "
-    "`everyshape check` took each script as it is, with no flag."
+    "`everyshape check` took each script as it is, with no flag. `_weights` lies beside them in `zoo/`."
 )
 
 
