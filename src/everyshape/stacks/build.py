@@ -20,7 +20,7 @@ from everyshape.protocol.errors import Cancelled, Unavailable
 from everyshape.spec.errors import InputError
 from everyshape.spec.files import write_atomically
 from everyshape.stacks.catalog import Stack
-from everyshape.stacks.child import start_child
+from everyshape.stacks.child import exit_code_of, start_child
 from everyshape.stacks.executable_stack import clear_executable_stack
 from everyshape.stacks.pip_settings import read_pip_settings, uv_environment, uv_flags
 
@@ -32,7 +32,7 @@ _LOADABLE_MARKER = "everyshape-loadable"
 # A nightly run gets a new build, and the runs of one working day share one.
 _LATEST_KEEPS_SECONDS = 12 * 3600
 # Waits are short, so that Ctrl-C is seen at once.
-_LOCK_POLL_SECONDS, _STEP_POLL_SECONDS = 0.2, 0.05
+_LOCK_POLL_SECONDS = 0.2
 # uv and npm print the cause of a failure last.
 _LOG_TAIL_CHARACTERS = 500
 
@@ -213,13 +213,7 @@ def _run(
             )
         except OSError as error:
             raise Unavailable(f"stack {stack.name} could not be built: {error}") from None
-        try:
-            while (code := step.process.poll()) is None:
-                if stopping.wait(_STEP_POLL_SECONDS):
-                    raise Cancelled
-        finally:
-            step.kill()
-        if code:
+        if exit_code_of(step, stopping):
             log.seek(0)
             tail = " ".join(log.read().decode(errors="replace").split())[-_LOG_TAIL_CHARACTERS:]
             raise Unavailable(f"stack {stack.name} could not be built: {tail}")

@@ -2,12 +2,17 @@
 
 import contextlib
 import subprocess
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import psutil
 
 from everyshape import posix
+from everyshape.protocol.errors import Cancelled
+
+# Waits are short, so that Ctrl-C is seen at once.
+_POLL_SECONDS = 0.05
 
 
 class ProcessTree:
@@ -34,3 +39,14 @@ class ProcessTree:
 def start_child(command: Sequence[str], **options: Any) -> posix.ProcessGroup | ProcessTree:
     """Start a command, so that it cannot outlive this process where the platform can see to that."""
     return (posix.ProcessGroup if posix.is_available() else ProcessTree)(command, **options)
+
+
+def exit_code_of(child: posix.ProcessGroup | ProcessTree, stopping: threading.Event) -> int:
+    """Wait for a child, and end whatever it leaves running. Raises Cancelled once `stopping` is set."""
+    try:
+        while (code := child.process.poll()) is None:
+            if stopping.wait(_POLL_SECONDS):
+                raise Cancelled
+        return code
+    finally:
+        child.kill()

@@ -11,18 +11,16 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from everyshape.protocol.errors import Cancelled, HarnessBug, Unavailable
+from everyshape.protocol.errors import HarnessBug, Unavailable
 from everyshape.results.files import read_file
 from everyshape.results.result import NO_TORCH, Repair, Result
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
-from everyshape.stacks.child import start_child
+from everyshape.stacks.child import exit_code_of, start_child
 from everyshape.stacks.interpreters import Interpreters
 from everyshape.zoo.catalog import Entry
 
-# Waits are short, so that Ctrl-C is seen at once.
-_POLL_SECONDS = 0.1
 _BAD_INPUT, _UNAVAILABLE = 2, 3
 # A refusal is the last thing that a command prints, and a traceback ends with its cause.
 _LOG_TAIL_CHARACTERS = 2000
@@ -91,11 +89,7 @@ class Commands:
                 cwd=folder,
                 env={**os.environ, **entry.stack.env, "OMP_NUM_THREADS": str(self.cores)},
             )
-            with contextlib.ExitStack() as ending:
-                ending.callback(child.kill)
-                while (code := child.process.poll()) is None:
-                    if self.stopping.wait(_POLL_SECONDS):
-                        raise Cancelled
+            code = exit_code_of(child, self.stopping)
             if (written := Path(folder, "results.json")).exists():
                 return read_file(written)
             log.seek(0)
