@@ -60,7 +60,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there are no such {arguments.kind}: {', '.join(sorted(unknown))}")
     specs = json.loads(path.read_bytes())["specs"] if arguments.names and path.exists() else {}
-    derive = _derive if arguments.kind == "called" else _derive_apart
+    derive = _derive_apart if arguments.kind == "operators" else _derive
     for name in arguments.names or known:
         specs[name] = derive(arguments.kind, name)
         print(f"{name}: {specs[name] if isinstance(specs[name], str) else 'derived'}", flush=True)

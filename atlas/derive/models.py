@@ -1,27 +1,29 @@
-"""The spec of each transformers architecture: a shrunk config, and the inputs that its model takes."""
+"""The spec of each transformers architecture: a narrowed config, and the inputs that `check hf:NAME` would infer."""
 
-import dataclasses
-import inspect
-import itertools
-from collections.abc import Iterator
+import atexit
+import contextlib
+import functools
+import json
+import re
 from typing import Any
 
 import torch
 import transformers
 
 from atlas.derive.calls import NoSpec
-from atlas.derive.configs import VOCABULARY, shrunk, usual_geometry
-from everyshape.atlas.generated import GeneratedCase
-from everyshape.atlas.models import ArchitectureSpec
-from everyshape.load.case import load_case
-from everyshape.search.probe import Probe, make_inputs
-from everyshape.sources.case_reader import parse_case
-from everyshape.worker.model import BuiltModel
+from atlas.derive.configs import fields_of, for_random_weights, narrowed
+from everyshape.atlas.models import NarrowModel
+from everyshape.engine.workspace import Workspace
+from everyshape.infer.draft import from_example
+from everyshape.load.loader import Loader
+from everyshape.load.overwritten import Overwritten
+from everyshape.options import Options
+from everyshape.worker import examples, hub
+from everyshape.worker.trees import flatten
 
 VERSION = f"transformers {transformers.__version__}"
 _MOST_WEIGHTS = 3_000_000
-_LONGEST = 24
-_IDS = f":3..{VOCABULARY - 1}"
+_DEPTHS = (1, 2, 3, 4)
 _TYPES = {
     "a text encoder": """albert bert bert-generation big_bird camembert convbert data2vec-text deberta deberta-v2
         distilbert electra ernie esm eurobert flaubert fnet ibert layoutlm longformer markuplm megatron-bert mobilebert
@@ -41,110 +43,147 @@ _TYPES = {
         wav2vec2-bert wav2vec2-conformer wavlm whisper""",
 }
 _KINDS = {name: kind for kind, names in _TYPES.items() for name in names.split()}
+_CLASSES = {
+    "a decoder with its cache": ["MODEL_FOR_CAUSAL_LM_MAPPING"],
+    "an encoder-decoder": ["MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"],
+    "an audio model": ["MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING"],
+}
+# The first gives the configuration and the class. Each other is named only if it has the same geometry.
+_CHECKPOINTS = {
+    "bart": "facebook/bart-large-cnn facebook/bart-large-mnli",
+    "bert": """google-bert/bert-base-uncased google-bert/bert-base-cased google-bert/bert-base-multilingual-cased
+        sentence-transformers/all-MiniLM-L6-v2 intfloat/e5-small-v2""",
+    "dinov2": "facebook/dinov2-small",
+    "distilbert": "distilbert/distilbert-base-uncased distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "gpt2": "distilbert/distilgpt2 openai-community/gpt2",
+    "llama": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "resnet": "microsoft/resnet-50",
+    "roberta": "FacebookAI/roberta-base",
+    "t5": "google-t5/t5-small google/flan-t5-small google/flan-t5-base",
+    "vit": "google/vit-base-patch16-224",
+    "wav2vec2": "facebook/wav2vec2-base-960h",
+    "whisper": "openai/whisper-tiny openai/whisper-base openai/whisper-small",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+}
+# transformers' docs give these the checkpoint of another architecture, or a toy.
+_MISNAMED = {"cohere2", "deepseek_v3", "glm4", "granitemoe", "mobilevit", "segformer", "sew"}
+_GEOMETRY = r".*(position|window|radius|chunk|distance|buckets|patch|kernel|stride|image_size|mel_bins).*"
+# What a checkpoint's configuration says of its labels, its decoding and its file.
+_NOT_OF_THE_MODEL = (
+    r"architectures|dtype|transformers_version|id2label|label2id|.*suppress_tokens|.*(drop|mask_).*"
+)
 
 
 def names() -> list[str]:
     transformers.logging.set_verbosity_error()
-    transformers.PreTrainedModel, transformers.AutoModel  # noqa: B018 (imported once, ahead of the forks)
     return sorted(_KINDS)
 
 
 def derive(name: str) -> dict[str, Any]:
-    """The first spec that eager takes over its whole range. Raises NoSpec."""
-    reason = ""
-    # A limit on positions lies within the lengths that are tried, unless it is the size of a table.
-    for positions in (16, _LONGEST + 8):
-        try:
-            changes = shrunk(transformers.AutoConfig.for_model(name), positions, most_layers=2)
-            for spec in _candidates(name, changes):
-                if not (reason := _why_unfit(name, spec)):
-                    return {key: value for key, value in dataclasses.asdict(spec).items() if value != {}}
-        except NoSpec:
-            raise
-        except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
-    raise NoSpec(f"its config cannot be shrunk by the general rules ({reason.splitlines()[0][:120]})")
+    """Raises NoSpec."""
+    checkpoints = _CHECKPOINTS.get(name, "").split()
+    configs = [transformers.AutoConfig.from_pretrained(each) for each in checkpoints]
+    real = configs[0] if configs else transformers.AutoConfig.for_model(name)
+    model = getattr(transformers, real.architectures[0]) if configs else _usual_class(name, real)
+    default, fields = fields_of(type(real)()), fields_of(real)
+    own = {k: v for k, v in fields.items() if v != default[k] and not re.fullmatch(_NOT_OF_THE_MODEL, k)}
+    try:
+        shrunk = _shrunk(model, real, own)
+        config = json.loads(json.dumps({**own, **shrunk, **for_random_weights(real)}))
+        parts = {
+            part: _inputs(NarrowModel(model.__name__, part, config))
+            for part in hub.parts_for(name, model, real)
+        }
+    except NoSpec:
+        raise
+    except Exception as error:
+        raise NoSpec(
+            f"it cannot be narrowed by the general rules ({str(error).splitlines()[-1][:160]})"
+        ) from None
+    spec = {
+        "kind": _KINDS[name],
+        "model_class": model.__name__,
+        "checkpoints": [
+            n for n, c in zip(checkpoints, configs, strict=True) if _geometry(c) == _geometry(real)
+        ],
+        "likened_to": None if configs or name in _MISNAMED else _named_by_its_docs(real),
+        "config": config,
+        "real": {key: fields[key] for key in shrunk if key != "layer_types"},
+        "parts": parts,
+    }
+    return {key: value for key, value in spec.items() if value}
 
 
-def _candidates(name: str, changes: dict[str, Any]) -> Iterator[ArchitectureSpec]:
-    kind = _KINDS[name]
-    auto_class = "AutoModelForCausalLM" if "cache" in kind else "AutoModel"
-    config = transformers.AutoConfig.for_model(name, **changes)
+def _usual_class(name: str, config: Any) -> Any:
+    mappings = (getattr(transformers, each) for each in [*_CLASSES.get(_KINDS[name], ()), "MODEL_MAPPING"])
+    return next(mapping[type(config)] for mapping in mappings if type(config) in mapping)
+
+
+def _named_by_its_docs(config: Any) -> str | None:
+    found = re.search(r"huggingface\.co/([\w.-]+/[\w.-]+)\)", type(config).__doc__ or "")
+    return found[1] if found else None
+
+
+def _geometry(config: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields_of(config).items() if re.fullmatch(_GEOMETRY, name)}
+
+
+def _shrunk(model: Any, real: Any, own: dict[str, Any]) -> dict[str, Any]:
+    """The changes that give the shallowest model with every kind of layer that the real one has. Raises NoSpec."""
     with torch.device("meta"):
-        model = getattr(transformers, auto_class).from_config(config)
-    if (weights := sum(weight.numel() for weight in model.parameters())) > _MOST_WEIGHTS:
-        raise NoSpec(f"it still has {weights:,} weights")
-    geometry = usual_geometry(transformers.AutoConfig.for_model(name), changes)
-    takes = inspect.signature(model.forward).parameters
-    options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
-    if "cache" in kind:
-        each = [_with_cache(getattr(transformers, auto_class).from_config(config))]
-    else:
-        each = list(_inputs_for(model.main_input_name if kind == "an audio model" else kind, config))
-    for inputs, dims in each:
-        dims = {"batch": (1, 2, 3), **dims}
-        if config.is_encoder_decoder:
-            inputs, dims = (
-                {**inputs, "decoder_input_ids": f"int64[batch, new]{_IDS}"},
-                {**dims, "new": (1, 3, 12)},
-            )
-            options = {"use_cache": False}
-        ranges = {dim: [low, high] for dim, (low, _, high) in dims.items()}
-        example = {dim: size for dim, (_, size, _) in dims.items()}
-        yield ArchitectureSpec(kind, auto_class, changes, inputs, ranges, example, options, geometry)
-
-
-# The inputs' specs, and each dim's lowest size, its size in the export, and its highest.
-_Inputs = tuple[dict[str, str], dict[str, tuple[int, int, int]]]
-
-
-def _inputs_for(main: str, config: Any) -> Iterator[_Inputs]:
-    """The freest shapes first."""
-    if main == "a vision model":
-        yield (
-            {"pixel_values": "float32[batch, 3, height, width]"},
-            {"height": (32, 64, 96), "width": (32, 96, 96)},
-        )
-        for step in (16, 32):
-            sizes = {
-                "height": (32 // step, 64 // step, 128 // step),
-                "width": (32 // step, 96 // step, 128 // step),
-            }
-            yield {"pixel_values": f"float32[batch, 3, {step}*height, {step}*width]"}, sizes
-        yield {"pixel_values": "float32[batch, 3, 64, 64]"}, {}
-    elif main == "input_values":
-        yield {main: "float32[batch, samples]"}, {"samples": (1000, 1600, 4000)}
-    elif main == "input_features":
-        yield {main: "float32[batch, frames, 16]"}, {"frames": (1, 12, _LONGEST)}
-        yield {main: f"float32[batch, 16, {2 * getattr(config, 'max_source_positions', 1)}]"}, {}
-    else:
-        inputs = {"input_ids": f"int64[batch, length]{_IDS}", "attention_mask": "mask[batch, length]:right"}
-        yield inputs, {"length": (1, 7, _LONGEST)}
-
-
-def _with_cache(model: Any) -> _Inputs:
-    cache = transformers.DynamicCache()
-    model.eval()(input_ids=torch.full((1, 2), 5), past_key_values=cache, use_cache=True)
-    inputs = {"input_ids": f"int64[batch, new]{_IDS}", "attention_mask": "mask[batch, past+new]:left"}
-    for name, (number, layer) in itertools.product(("keys", "values"), enumerate(cache.layers)):
-        _, heads, _, width = getattr(layer, name).shape
-        inputs[f"{name}[{number}]"] = f"float32[batch, {heads}, past, {width}]"
-    return inputs, {"new": (1, 3, 8), "past": (0, 4, _LONGEST - 8)}
-
-
-def _why_unfit(name: str, spec: ArchitectureSpec) -> str:
-    """The case itself is run, at its example, at the corners of its range and at odd sizes."""
-    subject = parse_case(f"model/{name}", GeneratedCase(f"model/{name}.py", spec.case_file(name)))
-    model, signature = BuiltModel(load_case(subject).model_spec()), subject.case.signature
-    odd = {dim: max(size - 1, signature.domain.lowest[dim]) for dim, size in signature.example.items()}
-    for sizes in (signature.example, signature.domain.lowest, signature.domain.highest, odd):
         try:
-            with model.inference():
-                returned = model.call(model.leaves(make_inputs(signature, Probe.at(sizes))))
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-        if not all(
-            output.isfinite().all() and output.std() > 1e-6 for output in model.outputs(returned).values()
-        ):
-            return "its output is constant or not finite"
-    return ""
+            wanted = _kinds_of_layer(model(real))
+        except TypeError:
+            raise NoSpec("its default config lacks a size, and builds no model") from None
+        for depth in _DEPTHS:
+            changes = narrowed(real, depth)
+            narrow = model(type(real)(**{**own, **changes, **for_random_weights(real)}))
+            if (weights := sum(weight.numel() for weight in narrow.parameters())) > _MOST_WEIGHTS:
+                raise NoSpec(f"it still has {weights:,} weights")
+            if not (lacking := wanted - _kinds_of_layer(narrow)):
+                return changes
+    raise NoSpec(f"a shallow one lacks {sorted(map(str, lacking))[0]}")
+
+
+def _kinds_of_layer(model: torch.nn.Module) -> set[tuple[str, ...]]:
+    """Each class with each of its kernels. Dropping a path at random does nothing at inference."""
+    return {
+        (
+            type(layer).__name__,
+            *(str(getattr(layer, each, "")) for each in ("kernel_size", "stride", "dilation")),
+        )
+        for layer in model.modules()
+        if not re.search("DropPath|Identity", type(layer).__name__)
+    }
+
+
+@functools.cache
+def _loader() -> Loader:
+    options = Options()
+    workspace = Workspace(options)
+    atexit.register(workspace.__exit__)
+    return Loader(options, workspace, Overwritten(workspace, undoes=False), contextlib.ExitStack())
+
+
+def _inputs(source: NarrowModel) -> dict[str, Any]:
+    """Raises InputError, or NoSpec where the inputs would not reach the output."""
+    example = examples.Service().describe(source).example
+    assert example is not None
+    module, _, kwargs, _ = source.load().model()
+    with torch.no_grad():
+        first = next(leaf for _, leaf in flatten(module(**kwargs)) if torch.is_tensor(leaf))
+    if not (first.isfinite().all() and first.std() > 1e-6):
+        raise NoSpec("its output is constant or not finite")
+    spec = _loader().inferred(source.model_class, source, from_example(example), None, is_real=False).inputs
+    found = {
+        "inputs": {name: tensor.text for name, tensor in spec.signature.inputs.items()},
+        "dims": spec.signature.domain.ranges,
+        "where": [rule.text for rule in spec.signature.where],
+        "example": spec.signature.example,
+        "ignore_padding": spec.ignore_padding,
+        "inferred": sorted(spec.inferred),
+        **{name: getattr(spec, name) for name in ("beyond", "bounds", "known_work", "affordable_shapes")},
+        "assumptions": spec.assumptions,
+    }
+    return {key: value for key, value in found.items() if value}

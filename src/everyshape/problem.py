@@ -123,7 +123,7 @@ class Problem:
     """What is checked under one `name`. Without a `graph` of the user's, each target's exporter makes one.
 
     `known` is the evidence that loading has left, such as a size that could not be tried. `case` and `path` are those
-    of a case file.
+    of a case file. It makes all of its `calls` at once, unless it `is_first_call` itself.
     """
 
     name: str
@@ -134,6 +134,7 @@ class Problem:
     case: Case | None = None
     path: Path | None = None
     calls: Sequence[OperatorCall] = field(default=(), repr=False, compare=False)
+    is_first_call: bool = False
 
     @property
     def has_torch_model(self) -> bool:

@@ -56,19 +56,27 @@ def atlas_subject(case_id: str) -> Subject:
     if isinstance(spec, str):
         raise InputError(f"{case_id} has no spec: {spec}")
     if family == MODELS:
-        return _subject(case_id, models.ArchitectureSpec(**spec).case_file(name), models.LIBRARIES)
+        return _architecture(case_id, models.ArchitectureSpec(**spec))
     calls = [operators.CallSpec(**call) for call in spec]
     parts = [Part(str(call), call.kind, functools.partial(_one_call, case_id, name, call)) for call in calls]
     whole = parts[0].subject() if len(calls) == 1 else _subject(case_id, operators.all_calls(name, calls))
     return dataclasses.replace(whole, parts=parts)
 
 
+def _architecture(case_id: str, spec: models.ArchitectureSpec) -> Subject:
+    def part(name: str) -> Subject:
+        return dataclasses.replace(spec.subject(case_id, name), share_of_shapes=_SHARE_OF_SHAPES)
+
+    parts = [Part(name, number, functools.partial(part, name)) for number, name in enumerate(spec.parts)]
+    return dataclasses.replace(parts[0].subject(), parts=parts if len(parts) > 1 else (), is_first_part=True)
+
+
 def _one_call(case_id: str, name: str, call: operators.CallSpec) -> Subject:
     return _subject(case_id, operators.one_call(name, call))
 
 
-def _subject(case_id: str, text: str, libraries: tuple[str, ...] = ()) -> Subject:
-    subject = parse_case(case_id, GeneratedCase(f"{case_id}.py", text, libraries))
+def _subject(case_id: str, text: str) -> Subject:
+    subject = parse_case(case_id, GeneratedCase(f"{case_id}.py", text))
     is_long = not subject.case.signature.domain.ranges.keys().isdisjoint(operators.LONG_DIMS)
     share = _SHARE_WITH_LONG_DIMS if is_long else _SHARE_OF_SHAPES
     return dataclasses.replace(subject, share_of_shapes=share, is_generated=True)

@@ -15,13 +15,7 @@ from everyshape.sources.user_code import users_code
 
 @dataclass(frozen=True)
 class GeneratedCase(CaseFile):
-    """A case file whose `path` is only its name in tracebacks, and which is slow to import these `libraries`."""
-
-    libraries: tuple[str, ...] = ()
-
-    @property
-    def imports(self) -> tuple[str, ...]:
-        return self.libraries
+    """A case file whose `path` is only its name in tracebacks."""
 
     def load(self) -> ModelCode:
         case = _execute(self.path, self.text).case

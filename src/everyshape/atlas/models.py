@@ -1,85 +1,94 @@
-"""The text of an architecture's case file."""
+"""An architecture of the atlas: a narrow model, of which each part is searched as `check hf:NAME` searches it."""
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# Importing these takes seconds, which a fork server spends once.
-LIBRARIES = (
-    "transformers.modeling_utils",
-    "transformers.models.auto.modeling_auto",
-    "transformers.generation.utils",
-)
-_DECODE = """\
-        cache = transformers.DynamicCache()
-        for layer, (key, value) in enumerate(zip(keys, values)):
-            cache.update(key, value, layer)
-        returned = self.model(input_ids=input_ids, attention_mask=attention_mask, past_key_values=cache, use_cache=True)
-        return returned.logits, [layer.keys for layer in cache.layers], [layer.values for layer in cache.layers]"""
+from everyshape.sources.base import ModelCode, ModelSource, StandaloneCode
+from everyshape.sources.shipped import PACKAGE
+from everyshape.sources.subject import Subject
+from everyshape.spec.case import Case, Definition
+
+# The fields of a part's spec that a `Case` declares. The others are what inference has found besides.
+DECLARED = ("inputs", "dims", "where", "example", "ignore_padding")
+
+
+@dataclass(frozen=True)
+class NarrowModel(ModelSource):
+    """One `part` of a class of transformers, with random weights and these `settings` in its configuration."""
+
+    model_class: str
+    part: str
+    settings: Mapping[str, Any]
+
+    @property
+    def home(self) -> str:
+        return self.model_class
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return (
+            "transformers.modeling_utils",
+            "transformers.models.auto.modeling_auto",
+            "transformers.generation.utils",
+        )
+
+    def load(self) -> ModelCode:
+        build = importlib.import_module("everyshape.worker.hub").build_with_random_weights
+        return ModelCode(functools.partial(build, self.model_class, self.part, **self.settings))
+
+    def standalone(self, case: Case | None, variant: str) -> StandaloneCode:
+        files = {"hub.py": PACKAGE / "worker" / "hub.py"}
+        return StandaloneCode(f"import hub\n\n\n{self.whole_text()}", "model", files=files)
+
+    def whole_text(self) -> str:
+        arguments = [
+            repr(self.model_class),
+            repr(self.part),
+            *(f"{k}={v!r}" for k, v in self.settings.items()),
+        ]
+        lines = "".join(f"        {argument},\n" for argument in arguments)
+        return f"def model():\n    return hub.build_with_random_weights(\n{lines}    )"
 
 
 @dataclass(frozen=True)
 class ArchitectureSpec:
     """One architecture, as atlas/models.json has it.
 
-    `config` holds only what differs from the default one, and `defaults` the usual values of its geometry.
+    `config` is what differs from the default configuration, and `real` has the real value of each field that was shrunk.
+    The `checkpoints` all have its geometry. Where none could be read, `likened_to` is the one that transformers names.
     """
 
     kind: str
-    auto_class: str
+    model_class: str
     config: Mapping[str, Any]
-    inputs: Mapping[str, str]
-    dims: Mapping[str, Sequence[int]]
-    example: Mapping[str, int]
-    options: Mapping[str, Any] = field(default_factory=dict)
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    real: Mapping[str, Any]
+    parts: Mapping[str, Mapping[str, Any]]
+    checkpoints: Sequence[str] = field(default_factory=list)
+    likened_to: str | None = None
 
     def summary(self, model_type: str) -> str:
-        shrunk = [f"`{name}` {self.config[name]} in place of {old}" for name, old in self.defaults.items()]
+        if self.checkpoints:
+            whose = ", ".join(self.checkpoints)
+        else:
+            likened = f", which its docs liken to {self.likened_to}" if self.likened_to else ""
+            whose = f"transformers' default configuration{likened}"
+        shrunk = ", ".join(f"`{name}` {self.config[name]} for {old}" for name, old in self.real.items())
         return (
-            f"A tiny `{model_type}` from transformers with random weights: {self.kind}. "
-            "A checkpoint may go wrong at other sizes than this does."
-            + (f" Beside less width and depth, it has {', '.join(shrunk)}." if shrunk else "")
+            f"`{model_type}` from transformers, {self.kind}, with the windows, strides and limits of {whose}. "
+            f"Its weights are random, and it is narrower and shallower: {shrunk}."
         )
 
-    def case_file(self, model_type: str) -> str:
-        parameters = list(dict.fromkeys(name.partition("[")[0] for name in self.inputs))
-        arguments = [
-            *(f"{name}={name}" for name in parameters),
-            *(f"{k}={v!r}" for k, v in self.options.items()),
-        ]
-        body = _DECODE if "keys" in parameters else f"        return self.model({', '.join(arguments)})[0]"
-        settings = "".join(f"            {name}={value!r},\n" for name, value in self.config.items())
-        # An encoder-decoder's output has a position for each of the decoder's tokens, none of which is padding.
-        is_padded = "attention_mask" in parameters and "decoder_input_ids" not in parameters
-        padding = "    ignore_padding={'*': 'attention_mask'},\n" if is_padded else ""
-        return f'''"""{self.summary(model_type)}"""
-
-import torch
-import transformers
-
-from everyshape import Case
-
-
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        config = transformers.AutoConfig.for_model(
-            {model_type!r},
-{settings}        )
-        self.model = transformers.{self.auto_class}.from_config(config)
-
-    def forward(self, {", ".join(parameters)}):
-{body}
-
-
-case = Case(
-    Model,
-    inputs={dict(self.inputs)},
-    dims={ {name: tuple(ends) for name, ends in self.dims.items()} },
-    example={dict(self.example)},
-{padding}    requires=["transformers"],
-)
-'''
+    def subject(self, case_id: str, part: str) -> Subject:
+        source, spec = NarrowModel(self.model_class, part, self.config), self.parts[part]
+        declared = {name: spec[name] for name in DECLARED if name in spec}
+        case = Case(Definition("model", code=source.whole_text()), **declared, requires=["transformers"])
+        inferred = {name: value for name, value in spec.items() if name not in DECLARED}
+        summary = self.summary(case_id.partition("/")[2])
+        return Subject(
+            case_id, case, source, summary, text=source.whole_text(), inferred=inferred, is_generated=True
+        )

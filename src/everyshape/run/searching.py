@@ -118,7 +118,9 @@ class GraphSearch:
         elif not searched.failures and (stricter := comparator.tightened(trials.outcomes.values())):
             prober, trials, searched = self._search(Comparisons(stricter))
         # Only a user's model is fed its own outputs. A case declares all that it is to be given.
-        is_stepped = self._run.cell.problem.case is None and not (searched.failures or trials.ended)
+        problem = self._run.cell.problem
+        is_declared = problem.case is not None and not problem.inputs.is_inferred
+        is_stepped = not (is_declared or searched.failures or trials.ended)
         stepped = (
             run_steps(prober, [edge.before for edge in self._far.crossed(trials)])
             if is_stepped

@@ -1,7 +1,8 @@
 """The verdict on a problem that makes several calls at once, as an operator of the atlas does.
 
 One export of them all is the quick way to a pass. Any other result may be the doing of one call, and may hide the
-faults of the rest, so then each call is tried alone and the worst gives the verdict.
+faults of the rest, so then each call is tried alone and the worst gives the verdict. An encoder and its decoder are
+only ever exported alone.
 """
 
 import dataclasses
@@ -36,6 +37,9 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
     if len(parts) == 1:
         together = _unless_of_our_ranges(cell, together, run)
         return cell, dataclasses.replace(together, calls=_calls(parts, [together], 0))
+    if cell.problem.is_first_call:
+        cells = [cell, *(dataclasses.replace(cell, problem=part.problem()) for part in parts[1:])]
+        return _worst(parts, cells, [together, *map(run, cells[1:])])
     if together.status == "pass":
         caveats = [_with_its_call(caveat, parts) for caveat in together.caveats]
         return cell, dataclasses.replace(
@@ -50,6 +54,12 @@ def settle_parts(cell: Cell, together: Result, run: Callable[[Cell], Result]) ->
         results.append(lacking.get(part.kind) or _unless_of_our_ranges(own, run(own), run))
         if results[-1].unsupported:
             lacking[part.kind] = results[-1]
+    return _worst(parts, cells, results)
+
+
+def _worst(
+    parts: Sequence[OperatorCall], cells: Sequence[Cell], results: Sequence[Result]
+) -> tuple[Cell, Result]:
     worst = min(range(len(parts)), key=lambda number: _rank(results[number]))
     return cells[worst], dataclasses.replace(results[worst], calls=_calls(parts, results, worst))
 

@@ -18,6 +18,7 @@ import transformers
 _BATCH, _PAST, _NEW, _LENGTH = 2, 5, 3, 9
 # Half a second of sound at 16 kHz.
 _SAMPLES = 8000
+_FRAMES = 50
 # The usual values, for a configuration that gives none.
 _IMAGE_SIZE, _PATCH_SIZE, _VOCABULARY = 224, 16, 100
 # The example image is a few patches wide, which would be tiny with patches up to this size.
@@ -50,6 +51,11 @@ def parts_of(name: str, graph_inputs: list[str] | None) -> list[str]:
     with _reading(name):
         config = _config_of(name)
         model = _class_of(name, config)
+    return parts_for(name, model, config, graph_inputs)
+
+
+def parts_for(name: str, model: Any, config: Any, graph_inputs: list[str] | None = None) -> list[str]:
+    """As `parts_of`, given the model's class and its configuration."""
     has_past = graph_inputs is None or any("past" in given for given in graph_inputs)
     media = _media_of(model)
     if not model.can_generate():
@@ -94,12 +100,20 @@ def build(name: str, part: str) -> Called:
     return called
 
 
+def build_with_random_weights(model_class: str, part: str, **settings: Any) -> Called:
+    """`settings` are those in which its configuration differs from the default one."""
+    kind = getattr(transformers, model_class)
+    with torch.no_grad():
+        return _example(kind(kind.config_class(**settings)).eval(), part)
+
+
 class Decoder(torch.nn.Module):
     """The decoder and the head of an encoder-decoder, under the names that its published graphs use."""
 
-    def __init__(self, model: Any, keeps_cross_attention: bool) -> None:
+    def __init__(self, model: Any, encoder_output: type, keeps_cross_attention: bool) -> None:
         super().__init__()
-        self.model, self.keeps_cross_attention = model, keeps_cross_attention
+        self.model, self.encoder_output = model, encoder_output
+        self.keeps_cross_attention = keeps_cross_attention
 
     def forward(
         self,
@@ -111,7 +125,7 @@ class Decoder(torch.nn.Module):
         masks = {} if encoder_attention_mask is None else {"attention_mask": encoder_attention_mask}
         returned = self.model(
             decoder_input_ids=input_ids,
-            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoder_hidden_states),
+            encoder_outputs=self.encoder_output(last_hidden_state=encoder_hidden_states),
             past_key_values=past_key_values,
             use_cache=True,
             **masks,
@@ -251,10 +265,15 @@ def _plain(module: Any, main: str) -> tuple[Called, Any]:
     """The first call that runs, and what it returns. Raises the error of the last where none does."""
     errors = []
     for kwargs, axes in _plain_inputs(module, main):
+        # Swin keeps the smaller window that a small image has given it.
+        before = [(layer, dict(vars(layer))) for layer in module.modules()]
         try:
             return (module, (), kwargs, axes), module(**kwargs)
         except Exception as error:
             errors.append(error.with_traceback(None))
+        finally:
+            for layer, attributes in before:
+                vars(layer).update(attributes)
     raise errors[-1]
 
 
@@ -309,16 +328,24 @@ def _medium(
         patch = getattr(config, "patch_size", None)
         patch = patch if isinstance(patch, int) and patch > _SMALL_PATCH else _PATCH_SIZE
         # The native size comes last, since an export at that size would leave out the interpolation.
-        pixels = torch.randn(count, channels, 4 * patch, 6 * patch)
-        yield {name: pixels}, {name: {**batch, 2: "height", 3: "width"}}
-        sizes = (native, native) if isinstance(native, int) else native
-        yield {name: torch.randn(count, channels, *sizes)}, {name: batch}
+        height, width = (native, native) if isinstance(native, int) else native
+        for sizes in ((4 * patch, 6 * patch), (height, 2 * width)):
+            yield {name: torch.randn(count, channels, *sizes)}, {name: {**batch, 2: "height", 3: "width"}}
+        yield {name: torch.randn(count, channels, height, width)}, {name: batch}
     elif name == "input_values":
         yield {name: torch.randn(count, _SAMPLES)}, {name: {**batch, 1: "samples"}}
     elif hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
         yield {name: torch.randn(count, config.num_mel_bins, 2 * config.max_source_positions)}, {name: batch}
+    elif width := _features_in_a_frame(config):
+        yield {name: torch.randn(count, _FRAMES, width)}, {name: {**batch, 1: "frames"}}
     else:
         raise ValueError(f"the shape of its {name} is not known")
+
+
+def _features_in_a_frame(config: Any) -> int | None:
+    if hasattr(config, "input_feat_per_channel"):
+        return int(config.input_feat_per_channel * config.input_channels)
+    return getattr(config, "feature_projection_input_dim", None)
 
 
 def _ids(config: Any, length: int) -> Any:
@@ -357,9 +384,12 @@ def _decoder(model: Any, part: str) -> Called:
 
 def _behind_an_encoder(model: Any, part: str) -> Called:
     (_, _, source, source_axes), encoded = _plain(model.get_encoder(), model.main_input_name)
-    decoder = Decoder(model, keeps_cross_attention=part != "decoder with cache")
+    plain = transformers.modeling_outputs.BaseModelOutput
+    output_class = type(encoded) if isinstance(encoded, plain) else plain
+    decoder = Decoder(model, output_class, keeps_cross_attention=part != "decoder with cache")
     inputs = {"encoder_hidden_states": encoded[0]}
-    axes: dict[str, Any] = {"encoder_hidden_states": _TOKENS if "input_ids" in source_axes else {0: "batch"}}
+    has_any_length = any(len(own) > 1 for own in source_axes.values())
+    axes: dict[str, Any] = {"encoder_hidden_states": _TOKENS if has_any_length else {0: "batch"}}
     if "attention_mask" in source:
         inputs["encoder_attention_mask"], axes["encoder_attention_mask"] = source["attention_mask"], _TOKENS
     cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
