@@ -72,6 +72,19 @@ def test_an_architecture_is_wrong_at_odd_sizes(workspace):
 
 
 @pytest.mark.slow
+def test_an_architecture_is_followed_to_its_real_threshold(workspace):
+    """BigBird is sparse only above 11 blocks of 64 tokens, and a short example switches that off for good."""
+    (result,) = run_cases(workspace, "model/big_bird")
+    assert (result.status, result.counterexample["length"]) == ("mismatch", 11 * 64 + 1)
+
+
+@pytest.mark.slow
+def test_an_encoder_and_its_decoder_are_each_exported(workspace):
+    (result,) = run_cases(workspace, "model/bart")
+    assert (result.status, result.calls) == ("pass", {"tried": 2, "passed": 2})
+
+
+@pytest.mark.slow
 def test_the_exporter_of_transformers(workspace):
     results = by_name(run_cases(workspace, "model/mobilenet_v1", "model/gpt2", exporter=["transformers"]))
     assert (results["mobilenet_v1"].status, results["gpt2"].status) == ("mismatch", "pass")

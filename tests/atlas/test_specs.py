@@ -1,6 +1,7 @@
 """The atlas's specs, and the generator that derives them."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -74,11 +75,30 @@ def test_an_operator_has_the_arguments_that_models_use_at_sizes_where_they_matte
     assert atlas_subject("op/torchvision.nms").case.requires == ["torchvision"]
 
 
-def test_an_architecture_says_which_of_its_windows_and_limits_are_not_the_real_ones():
-    assert "`window_size` 4 in place of 7" in atlas_subject("model/swin").summary
-    assert "`sliding_window` 8 in place of 4096" in atlas_subject("model/mistral").summary
+@pytest.mark.parametrize(
+    ("name", "real"),
+    [
+        ("swin", {"window_size": 7, "patch_size": 4, "image_size": 224}),
+        ("mistral", {"sliding_window": 4096}),
+        ("longformer", {"attention_window": 512}),
+        ("roberta", {"max_position_embeddings": 514}),
+        ("whisper", {"num_mel_bins": 80, "max_source_positions": 1500}),
+        ("t5", {"relative_attention_max_distance": 128}),
+    ],
+)
+def test_an_architecture_has_its_real_windows_and_limits(name, real):
+    import transformers
+
+    config = transformers.AutoConfig.for_model(name, **shipped("models.json")[name]["config"])
+    assert {field: getattr(config, field) for field in real} == real
 
 
-def test_a_models_thresholds_lie_among_the_sizes_tried():
-    mistral = shipped("models.json")["mistral"]
-    assert mistral["config"]["sliding_window"] < mistral["dims"]["past"][1]
+def test_only_widths_and_depths_are_shrunk_and_the_entry_says_which():
+    specs = [spec for spec in shipped("models.json").values() if isinstance(spec, dict)]
+    shrunk = {field for spec in specs for field in spec["real"]}
+    assert [
+        field for field in shrunk if re.search("window|position|patch|stride|chunk|block_size", field)
+    ] == []
+    summary = atlas_subject("model/bert").summary
+    assert "google-bert/bert-base-uncased" in summary
+    assert "`hidden_size` 32 for 768" in summary

@@ -153,6 +153,12 @@ def test_an_old_layer_norms_rounding_is_a_note_and_hides_no_fault(quick, models)
     assert quick(f"{models}:OffsetAndFrozen", flags).result["status"] == "mismatch"
 
 
+@pytest.mark.slow
+def test_an_old_layer_norm_may_drift_over_equal_values(command):
+    case = "normalization/layer_norm_over_dynamic_axes"
+    assert command(case, "--runtime", "ort-cpu@1.20", "--exporter", "dynamo", verb="run").code == 0
+
+
 def test_the_graph_that_is_saved_is_the_one_after_the_tools(quick, models, tmp_path):
     assert quick(f"{models}:Dense", SEQUENCE, "--after", "fp16", "--save", tmp_path / "half.onnx").code == 0
     weights = onnx.load(tmp_path / "half.onnx").graph.initializer

@@ -7,6 +7,9 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
+from everyshape.table.generated import slug
+
+PROJECT = "https://example.org/team/everyshape"
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 844}}
 
 
@@ -18,11 +21,11 @@ def chromium():
 
 
 @contextlib.contextmanager
-def tab_of(browser, screen):
+def tab_of(browser, screen, offline=True):
     """A script error, a dialog or a request that leaves the disk fails the test."""
     faults = []
     page = browser.new_page(
-        offline=True, viewport=SCREENS[screen], permissions=["clipboard-read", "clipboard-write"]
+        offline=offline, viewport=SCREENS[screen], permissions=["clipboard-read", "clipboard-write"]
     )
     page.set_default_timeout(20_000)
     page.on("pageerror", lambda error: faults.append(error))
@@ -31,6 +34,10 @@ def tab_of(browser, screen):
     yield page
     page.close()
     assert faults == []
+
+
+def page_of(case):
+    return f"cases/{slug(case)}.html"
 
 
 def hits(page):

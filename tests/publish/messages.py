@@ -1,6 +1,7 @@
 """Errors as the libraries word them, and what each must be answered with."""
 
 CONVOLUTION = "ONNX export of convolution for kernel of unknown shape"
+TRACER_WARNING = "TracerWarning: Converting a tensor to a Python boolean might cause the trace to be incorrect.\n"
 FOUNDING = [
     ("correlation", CONVOLUTION),
     ("correlation", f"\x1b[31mtorch.onnx.errors.SymbolicValueError\x1b[0m: Unsupported: {CONVOLUTION}."),
@@ -74,11 +75,39 @@ FIRST_LINES = [
     ),
     ("Failed to export the model with torch.export. This is step 1/3 of exporting", "Exception summary"),
     ("AssertionError: Guard failed: x.size()[0] // 5 != 1", "ruled out"),
+    (TRACER_WARNING, "A warning"),
+    (
+        f"{TRACER_WARNING}Fail: Non concat axis dimensions must match: Axis 3 has mismatched",
+        "A skip connection",
+    ),
+    (
+        "UserWarning: Exporting a model to ONNX with a batch_size other than 1, with a variable length with LSTM\n"
+        "InvalidArgument: Got invalid dimensions for input: x for the following indices",
+        "never declared",
+    ),
+    (
+        "Non-zero status code returned while running Reshape node. Status Message: The dimension with value zero "
+        "exceeds the dimension size of the input tensor.",
+        "came out as 0",
+    ),
+    ("ONNX does not support include_self=False for scatter_reduce", "scattered max"),
+    (
+        "IShuffleLayer /Reshape: reshaping failed for tensor: reshape would change volume",
+        "frozen at the export",
+    ),
+    ("IElementWiseLayer Mul_522: broadcast dimensions must be conformable", "sizes that do not fit"),
+    ("Set dimension [2,80,826] for tensor x does not satisfy any optimization profiles.", "--maxShapes"),
+    ("(-201:Incorrect size of input array) Inconsistent shape for ConcatLayer in function", "OpenCV 4"),
+    (
+        "error: (-5:Bad argument) reshape: the number of elements does not match: 8 vs 12",
+        "frozen at the export",
+    ),
 ]
 UNKNOWN = [
     "CUDA out of memory. Tried to allocate 2.00 GiB",
     "ModuleNotFoundError: No module named 'cv2'",
     "RuntimeError",
+    f"{TRACER_WARNING}Traceback (most recent call last):\nKeyError: 'boxes'",
     "IndexError: list index out of range",
     "TypeError: object of type 'NoneType' has no len()",
     "constructor",

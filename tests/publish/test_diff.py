@@ -12,7 +12,7 @@ def test_regressions_fixes_and_other_changes_are_told_apart(everyshape, tmp_path
     old, new = record(tmp_path / "old", *before), record(tmp_path / "new", *after, result("a/same"))
     code, printed = everyshape("diff", old, new)
     assert code == 1
-    for title, case in {"Regressed": "a/broke", "Fixed": "a/healed", "Changed": "a/moved"}.items():
+    for title, case in {"Regressed": "a/broke", "Fixed": "a/healed", "Changed otherwise": "a/moved"}.items():
         assert case in sections(printed)[title]
     assert "a/same" not in printed
 
@@ -61,18 +61,28 @@ def test_a_message_cannot_break_the_job_summary(everyshape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("platform", "error", "code"),
+    ("platform", "was", "error", "code"),
     [
-        ("linux x86_64 avx2", 0.1, 1),
-        ("darwin arm64", None, 0),
-        ("linux x86_64 avx512", 0.1, 0),
-        # Vector instructions move values, and never change a shape.
-        ("linux x86_64 avx512", None, 1),
+        ("linux x86_64 avx2", "pass", 2e-6, 1),
+        ("darwin arm64", "pass", None, 0),
+        ("darwin arm64", "fail", None, 1),
+        ("linux x86_64 avx512", "pass", 2e-6, 0),
+        # Vector instructions move the last digits. They change no shape, and mend no export.
+        ("linux x86_64 avx512", "pass", 3.3, 1),
+        ("linux x86_64 avx512", "pass", None, 1),
+        ("linux x86_64 avx512", "fail", 2e-6, 1),
     ],
 )
-def test_another_processors_difference_is_no_regression(everyshape, tmp_path, platform, error, code):
-    old = record(tmp_path / "old", result("a/one", platform="linux x86_64 avx2"))
-    difference = {"output": "0", "error": error, "allowed": None}
+def test_only_what_another_processor_can_cause_is_no_change(everyshape, tmp_path, platform, was, error, code):
+    old = record(tmp_path / "old", result("a/one", was, platform="linux x86_64 avx2"))
+    difference = {"output": "0", "error": error, "allowed": error and 1e-6}
     new = record(tmp_path / "new", result("a/one", "mismatch", platform=platform, difference=difference))
     exit_code, printed = everyshape("diff", old, new)
     assert (exit_code, "different on another platform" in printed) == (code, not code)
+
+
+def test_a_cell_that_did_not_run_before_is_counted_and_is_no_change(everyshape, tmp_path):
+    new = record(tmp_path / "new", result("a/one"), result("a/other", "mismatch"))
+    code, printed = everyshape("diff", record(tmp_path / "old", result("a/one")), new)
+    assert (code, "a/other" in printed) == (0, False)
+    assert "1 cell, now mismatch" in sections(printed)["Not run before"]

@@ -106,6 +106,29 @@ def test_the_causes_that_no_case_can_show_are_those_of_the_real_errors(knowledge
     assert "never declared dynamic" in knowledge.explain(str(fixed.value))
 
 
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        (
+            "torch.onnx.export(model, example, 'm.onnx', example_outputs=example, dynamo=False)",
+            "leave those out",
+        ),
+        ("torch.onnx.export(model, example, 'm.onnx', True, False)", "by name"),
+        ("torch.onnx.dynamo_export(model, *example)", "dynamo=True"),
+        ("import torch.onnx.symbolic_registry", "register_custom_op_symbolic"),
+        ("from onnx import optimizer", "package of its own"),
+        ("torch.save(model, 'm.pt'); torch.load('m.pt')", "state_dict"),
+    ],
+)
+def test_the_real_errors_of_an_old_script_on_this_torch(knowledge, tmp_path, monkeypatch, code, advice):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Exception) as raised:  # noqa: PT011
+        exec(code, {"torch": torch, "model": torch.nn.ReLU(), "example": (torch.ones(2),)})
+    assert advice in " ".join(knowledge.explain(raised.exconly()).split())
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "latin-1"])
 def test_a_log_file_in_another_encoding(everyshape, tmp_path, encoding):
     log = f"C:\\Users\\José> export.py\r\nRuntimeError: Unsupported: {CONVOLUTION}.\r\nDone.\r\n"
@@ -126,14 +149,14 @@ def test_no_match_is_said_plainly(knowledge, paste):
 @pytest.mark.parametrize(
     ("name", "case"),
     [
-        ("nn.AdaptiveAvgPool2d", "pooling/adaptive_avg_grid"),
+        ("nn.AdaptiveAvgPool2d", "op/nn.functional.adaptive_avg_pool2d"),
         ("torch.nn.MultiheadAttention", "attention/multihead_module"),
-        ("aten::cumprod", "reduction/cumprod"),
+        ("aten::cumprod", "op/cumprod"),
         ("SwinModel", "model/swin"),
         ("torch.log", "op/log"),
     ],
 )
-def test_a_name_leads_to_the_cases_about_it_with_faults_first(knowledge, name, case):
+def test_a_name_leads_to_its_own_case_first(knowledge, name, case):
     assert first_case(knowledge.explain(name)) == case
 
 

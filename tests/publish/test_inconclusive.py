@@ -60,7 +60,7 @@ def test_it_conflicts_with_a_pass_in_a_merge(everyshape, tmp_path):
 
 def test_diff_gives_its_reason(everyshape, tmp_path):
     code, printed = everyshape("diff", record(tmp_path / "old", PASS), record(tmp_path / "new", INCONCLUSIVE))
-    assert (code, f"now inconclusive: {WHY}" in printed) == (1, True)
+    assert (code, f"pass to inconclusive, 1 cell: {WHY}" in printed) == (1, True)
 
 
 def test_the_pages_mark_it_and_give_its_reason(everyshape, tmp_path):

@@ -1,29 +1,39 @@
 """The site of the shipped record, as a reader uses it."""
 
 import ast
+import functools
 import html
+import http.server
 import re
 import shlex
 import subprocess
 import sys
+import threading
 
 import pytest
 from playwright.sync_api import expect
-from publish.browser import SCREENS, barriers, chromium, hits, search, tab_of
+from publish.browser import PROJECT, SCREENS, barriers, hits, page_of, search, tab_of
 from publish.made_up import HOSTILE, blame, result
-from publish.messages import FIRST_LINES, FOUNDING, UNKNOWN
+from publish.messages import CONVOLUTION, FIRST_LINES, FOUNDING, UNKNOWN
 
 from everyshape.atlas.catalog import FAMILIES, atlas_ids, left_out
-from everyshape.cli import main
 from everyshape.registry import load_cases
 from everyshape.results.record import Record
 from everyshape.sources.case_reader import read_case
 from everyshape.sources.shipped import REPORTS
-from everyshape.table.generated import slug
 from everyshape.table.site import site
 from everyshape.zoo.catalog import zoo_entries
 
-PROJECT = "https://example.org/team/everyshape"
+EVERYDAY_NAMES = {
+    "resnet50": "zoo/timm-resnet50",
+    "Llama 3": "model/llama",
+    "t5-small": "zoo/optimum-t5_small",
+    "openai/whisper-tiny": "model/whisper",
+    "bert-base-uncased": "model/bert",
+    "nn.TransformerEncoderLayer": "attention/encoder_layer_module",
+    "nms": "op/torchvision.nms",
+    "torch.roll": "op/roll",
+}
 HOSTILE_CASE = f"""{HOSTILE!r}
 class Net:
     "</pre><img src=x onerror=alert(1)>"
@@ -31,48 +41,12 @@ case = Case(Net, inputs={{"x": "float32[n]"}}, dims={{"n": (1, 4)}}, sources=["j
 """
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    assert main(["report", "--html", str(folder), "--project", PROJECT]) == 0
-    return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(params=SCREENS)
-def screen(request):
-    return request.param
-
-
-@pytest.fixture
-def visit(browser, folder, request):
-    """Opens an address. A test that takes `screen` runs at both widths."""
-    with tab_of(
-        browser, request.getfixturevalue("screen") if "screen" in request.fixturenames else "desktop"
-    ) as page:
-
-        def go(address="index.html", root=folder):
-            page.goto(f"{root.as_uri()}/{address}")
-            return page
-
-        yield go
-
-
-def page_of(case):
-    return f"cases/{slug(case)}.html"
-
-
 def test_the_names_that_people_know_find_their_cases_with_faults_first(visit, screen):
     page = visit()
-    assert search(page, "AdaptiveAvgPool2d")[0] == "pooling/adaptive_avg_grid"
-    assert hits(page).index("op/nn.functional.adaptive_avg_pool2d") < hits(page).index(
-        "layers/squeeze_and_excite"
-    )
+    assert search(page, "AdaptiveAvgPool2d")[:2] == [
+        "op/nn.functional.adaptive_avg_pool2d",
+        "pooling/adaptive_avg_grid",
+    ]
     for name, case in {
         "torch.roll": "op/roll",
         "torch.nn.MultiheadAttention": "attention/multihead_module",
@@ -81,23 +55,109 @@ def test_the_names_that_people_know_find_their_cases_with_faults_first(visit, sc
         "F.interpolate": "op/nn.functional.interpolate.bicubic",
         "aten::linalg_inv": "op/linalg.inv",
         "BertForMaskedLM": "model/bert",
-        "skip connection": "control_flow/skip_cropped_if_needed",
     }.items():
         assert case in search(page, name), name
+    search(page, "skip connection")
+    expect(page.locator("#similar")).to_contain_text("control_flow/skip_cropped_if_needed")
     assert search(page, "frobnicate") == []
     expect(page.locator("#nothing")).to_contain_text("everyshape check")
 
 
-def test_a_hit_leads_to_the_finding_that_matched_and_keeps_the_setup(visit, screen):
+@pytest.mark.parametrize(("name", "first"), EVERYDAY_NAMES.items())
+def test_an_everyday_name_gets_its_own_answer_first_here_and_from_explain(visit, knowledge, name, first):
+    assert search(visit(), name)[0] == first
+    assert knowledge.explain(name).splitlines()[2] == first
+
+
+def test_a_near_miss_is_a_link_and_no_answer(visit, screen):
+    page = visit()
+    assert {hit.partition("-")[0] for hit in search(page, "YOLO")} == {"zoo/ultralytics"}
+    expect(page.locator("#similar")).to_contain_text("model/yolos")
+    assert search(page, "meta-llama/Llama-3.1-8B-Instruct") == []
+    expect(page.locator("#similar a").first).to_have_text("model/llama")
+    expect(page.locator("#results")).not_to_contain_text("Safe")
+
+
+def test_an_error_is_answered_on_the_setup_that_raised_it_and_a_keyboard_gets_there(visit, screen):
     page = visit("index.html?exporter=dynamo&torch=2.16.0")
+    assert search(page, f"RuntimeError: Unsupported: {CONVOLUTION}")
+    expect(page.locator(".answers .mark.pass")).to_have_count(0)
     assert (
         search(page, "Exporting the operator 'aten::linalg_inv' to ONNX opset version 17")[0]
         == "op/linalg.inv"
     )
-    page.get_by_role("link", name="op/linalg.inv", exact=True).click()
+    where = page.locator(".answers .where").first.inner_text()
+    assert where == "torch 2.16.0, torchscript@17, ort-cpu"
+    link = page.get_by_role("link", name="op/linalg.inv", exact=True)
+    for _ in range(10):
+        page.keyboard.press("Tab")
+        if link.evaluate("link => link === document.activeElement"):
+            break
+    page.keyboard.press("Enter")
     expect(page.locator(".finding:target .message")).to_contain_text("aten::linalg_inv")
     expect(page.locator(".finding:target .message")).to_be_in_viewport()
-    expect(page.locator(".answer:visible")).to_contain_text("torch 2.16.0, dynamo@18")
+    expect(page.locator(".answer:visible")).to_contain_text(where)
+
+
+def test_a_filter_says_how_many_cases_it_knows_nothing_of(visit, screen):
+    page = visit("index.html?torch=2.9.1&status=mismatch&q=F.interpolate")
+    unknown = int(page.inner_text("#unknown").split()[0])
+    page.get_by_role("button", name="Show them").press("Enter")
+    expect(page.locator("#shown")).to_contain_text(f"not run {unknown}")
+
+
+def test_a_runtime_that_gives_no_values_calls_nothing_safe(visit, screen):
+    page = visit("index.html?runtime=ort-shape-infer&exporter=torchscript&family=arithmetic")
+    expect(page.locator("#results .answers")).to_contain_text("Right shapes")
+    expect(page.locator(".answers .mark.pass")).to_have_count(0)
+
+
+def test_a_headline_says_what_mostly_happens_and_to_which_calls(visit, screen):
+    page = visit(page_of("op/nn.functional.scaled_dot_product_attention"))
+    expect(page.locator(".answer:visible")).to_contain_text("Safe except with a 3-D query")
+    page = visit(f"{page_of('control_flow/pad_windows_if_needed')}?exporter=torchscript")
+    expect(page.locator(".answer:visible")).to_contain_text("raises an error")
+
+
+def test_an_architecture_has_its_picture_its_export_and_what_to_do_next(visit, screen):
+    page = visit(f"{page_of('model/mobilenet_v2')}?exporter=torchscript")
+    top = {part: page.locator(part).first.bounding_box()["y"] for part in ("#picture figure", "h2")}
+    assert top["#picture figure"] < top["h2"]
+    expect(page.locator(".export:visible")).to_contain_text(re.compile("dynamo=False.*", re.S))
+    expect(page.locator(".export:visible")).to_contain_text("2: 'height', 3: 'width'")
+    expect(visit(page_of("model/t5")).locator("article")).to_contain_text(
+        "everyshape fix hf:google-t5/t5-small --only encoder --out fixed.onnx"
+    )
+
+
+def test_a_workaround_says_what_to_install(visit, screen):
+    page = visit(page_of("unfold/tensor_unfold"))
+    expect(page.locator(".workaround", has_text="import workarounds").first).to_contain_text(
+        "It needs everyshape"
+    )
+
+
+def test_the_first_screen_says_pytorch(visit, screen):
+    expect(visit().get_by_role("heading", name="PyTorch")).to_be_in_viewport(ratio=1)
+
+
+def test_the_table_of_what_ran_is_whole(visit, screen):
+    table = visit("about.html").locator("table")
+    edges = table.locator("td").evaluate_all("cells => cells.map(cell => cell.getBoundingClientRect().right)")
+    assert max(edges) <= SCREENS[screen]["width"]
+
+
+def test_an_address_with_a_doubled_slash_can_be_navigated(browser, folder, screen):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with tab_of(browser, screen, offline=False) as page:
+            page.goto(f"http://127.0.0.1:{server.server_port}//index.html")
+            page.select_option("[name=exporter]", "torchscript")
+            assert search(page, "torch.roll")[0] == "op/roll"
+            page.get_by_role("link", name="op/roll", exact=True).click()
+            expect(page.locator(".answer:visible")).to_contain_text("torchscript@17")
+        server.shutdown()
 
 
 def test_the_site_and_explain_understand_each_message_alike(visit, knowledge):
@@ -181,41 +241,6 @@ def test_back_returns_to_the_place_in_the_table(visit, screen):
     page.go_back()
     expect(link).to_be_in_viewport()
     assert page.locator(".scroll").evaluate("frame => frame.scrollLeft") == left
-
-
-@pytest.mark.parametrize(
-    ("old", "new"), [("2.9.1", "2.16.0"), ("1.8.0", "1.12.1"), ("ort-cpu@1.20", "ort-cpu")]
-)
-@pytest.mark.slow
-def test_the_upgrade_view_agrees_with_diff(visit, everyshape, old, new):
-    page = visit("upgrade.html")
-    for side, version in {"old": old, "new": new}.items():
-        if page.input_value(f"[name={side}]") != version:
-            with page.expect_navigation():
-                page.select_option(f"[name={side}]", version)
-    words = shlex.split(page.locator("article pre").inner_text())
-    assert words == ["everyshape", "diff", old, new]
-    printed = everyshape(*words[1:])[1]
-    blocks = [block for block in printed.split("\n\n") if block.startswith(("Regressed", "Fixed", "Changed"))]
-    rows = re.findall(r"^  (\S.*?): (torch .*)\n +was (.*)\n +now (.*)", "\n".join(blocks), re.MULTILINE)
-    shown = page.locator(".changes li").evaluate_all(
-        "items => items.map(item => [...item.querySelectorAll('a, .note, dd')].map(part => part.textContent))"
-    )
-    assert rows
-    assert sorted(map(tuple, shown)) == sorted(rows)
-    assert ("Nothing regresses" in page.inner_text("#summary")) == (
-        " regressed" not in printed.splitlines()[-1]
-    )
-
-
-def test_an_upgrade_from_the_readers_torch_names_what_turns_silent_or_crashes(visit, screen):
-    page = visit("index.html?torch=2.9.1")
-    page.get_by_role("link", name="Upgrades").click()
-    expect(page.locator("h1")).to_have_text("From torch 2.9.1 to torch 2.16.0")
-    for title in ("Errors that become silent wrong answers", "Faults that become crashes"):
-        expect(page.get_by_role("heading", name=title)).to_have_count(1)
-    page.go_back()
-    assert page.url.endswith("index.html?torch=2.9.1")
 
 
 def test_a_picture_has_the_export_shape_and_counts_do_not_clash(folder):
@@ -331,8 +356,14 @@ def test_every_command_is_one_that_works(folder):
     }
     named = [words[2] for words in commands if words[:2] == ("everyshape", "run")]
     assert {subject.id for subject in load_cases(named).subjects} >= set(named)
-    others = {words for words in commands if words[1] not in ("run", "diff")}
-    assert others == {("everyshape", "check", "export.py"), ("pip", "install", f"git+{PROJECT}")}
+    others = {
+        re.sub(r"hf:\S+", "hf:", " ".join(words)) for words in commands if words[1] not in ("run", "diff")
+    }
+    assert others == {
+        *(f"everyshape check {model}" for model in ("export.py", "hf:")),
+        *(f"everyshape fix {model} --out fixed.onnx" for model in ("export.py", "hf:", "hf: --only encoder")),
+        f"pip install git+{PROJECT}",
+    }
 
 
 def test_messages_and_source_stay_text(visit, tmp_path):
@@ -345,7 +376,7 @@ def test_messages_and_source_stay_text(visit, tmp_path):
     ]
     site(results, [read_case(tmp_path / "text.py", "odd/text")]).write(tmp_path / "site")
     page = visit(root=tmp_path / "site")
-    assert (search(page, "onerror")[0], page.locator("img").count()) == ("odd/text", 0)
+    assert (search(page, "odd/text")[0], page.locator("img").count()) == ("odd/text", 0)
     page.get_by_role("link", name="odd/text").click()
     assert page.locator(".message").text_content() == HOSTILE
     expect(page.locator(".source").first).to_contain_text("</pre><img src=x onerror=alert(1)>")

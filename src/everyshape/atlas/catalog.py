@@ -37,6 +37,12 @@ def left_out(family: str) -> dict[str, str]:
     return {f"{family}/{name}": spec for name, spec in _specs(family).items() if isinstance(spec, str)}
 
 
+def architecture_of(case_id: str) -> models.ArchitectureSpec | None:
+    family, _, name = case_id.partition("/")
+    spec = _specs(MODELS).get(name) if family == MODELS else None
+    return models.ArchitectureSpec(**spec) if isinstance(spec, dict) else None
+
+
 def cause_of(case_id: str) -> str | None:
     """The registry's case that has the cause of this one's silent fault."""
     causes = (case for case, patterns in _causes().items() if any(fnmatchcase(case_id, p) for p in patterns))

@@ -45,6 +45,13 @@ class NarrowModel(ModelSource):
         files = {"hub.py": PACKAGE / "worker" / "hub.py"}
         return StandaloneCode(f"import hub\n\n\n{self.whole_text()}", "model", files=files)
 
+    def plain_code(self) -> str:
+        """The whole model, as a reader would build it."""
+        lines = "".join(f"        {name}={value!r},\n" for name, value in self.settings.items())
+        kind = f"transformers.{self.model_class}"
+        body = f"    config = {kind}.config_class(\n{lines}    )\n    return {kind}(config).eval()"
+        return f"import transformers\n\n\ndef model():\n{body}\n"
+
     def whole_text(self) -> str:
         arguments = [
             repr(self.model_class),
@@ -59,7 +66,7 @@ class NarrowModel(ModelSource):
 class ArchitectureSpec:
     """One architecture, as atlas/models.json has it.
 
-    `config` is what differs from the default configuration, and `real` has the real value of each field that was shrunk.
+    `config` is what differs from the default configuration, and `real` has the true value of each shrunk field.
     The `checkpoints` all have its geometry. Where none could be read, `likened_to` is the one that transformers names.
     """
 
@@ -71,24 +78,24 @@ class ArchitectureSpec:
     checkpoints: Sequence[str] = field(default_factory=list)
     likened_to: str | None = None
 
-    def summary(self, model_type: str) -> str:
+    def in_short(self) -> str:
         if self.checkpoints:
             whose = ", ".join(self.checkpoints)
         else:
             likened = f", which its docs liken to {self.likened_to}" if self.likened_to else ""
             whose = f"transformers' default configuration{likened}"
+        return f"{self.kind.capitalize()}, with the windows, strides and limits of {whose}."
+
+    def summary(self) -> str:
         shrunk = ", ".join(f"`{name}` {self.config[name]} for {old}" for name, old in self.real.items())
-        return (
-            f"`{model_type}` from transformers, {self.kind}, with the windows, strides and limits of {whose}. "
-            f"Its weights are random, and it is narrower and shallower: {shrunk}."
-        )
+        return f"{self.in_short()} Its weights are random, and it is narrower and shallower: {shrunk}."
 
     def subject(self, case_id: str, part: str) -> Subject:
         source, spec = NarrowModel(self.model_class, part, self.config), self.parts[part]
         declared = {name: spec[name] for name in DECLARED if name in spec}
-        case = Case(Definition("model", code=source.whole_text()), **declared, requires=["transformers"])
+        case = Case(Definition("model"), **declared, requires=["transformers"])
         inferred = {name: value for name, value in spec.items() if name not in DECLARED}
-        summary = self.summary(case_id.partition("/")[2])
+        summary = self.summary()
         return Subject(
-            case_id, case, source, summary, text=source.whole_text(), inferred=inferred, is_generated=True
+            case_id, case, source, summary, text=source.plain_code(), inferred=inferred, is_generated=True
         )

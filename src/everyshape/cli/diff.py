@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--record", type=Path, metavar="DIR", help="where versions are looked up (default: shipped)"
     )
+    parser.add_argument("--all", action="store_true", help="list every case under each cause")
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a CI job's summary")
 
 
@@ -46,7 +47,10 @@ def main(arguments: argparse.Namespace) -> int:
     if not old.results:
         raise InputError(f"there are no results in {old.name} to compare with")
     pairs = _pairs(old, new)
-    print((changes_markdown if arguments.markdown else changes_text)(pairs, old.name, new.name))
+    if arguments.markdown:
+        print(changes_markdown(pairs, old.name, new.name))
+    else:
+        print(changes_text(pairs, old.name, new.name, arguments.all))
     if not new.results:
         raise InputError(f"there are no results in {new.name}, so nothing was compared")
     return int(any(pair.kind.is_change for pair in pairs))

@@ -1,4 +1,4 @@
-"""The platform that a result comes from, and the differences that another one may be the cause of."""
+"""The platform that a result comes from."""
 
 import functools
 import platform
@@ -26,10 +26,7 @@ def this_platform() -> str:
     return " ".join([platform.system().lower(), _FAMILIES.get(family, family), *vectors[:1]])
 
 
-def may_differ(one: str | None, other: str | None, in_values: bool) -> bool:
-    """Whether the platforms alone may be why two verdicts differ. Vector instructions can only move values.
-
-    What a result does not say of its platform is taken to be the same.
-    """
-    parts = 3 if in_values else 2
+def differ(one: str | None, other: str | None, with_vectors: bool) -> bool:
+    """Whether two platforms differ. What a result does not say of its platform is taken to be the same."""
+    parts = 3 if with_vectors else 2
     return any(a != b for a, b in zip((one or "").split()[:parts], (other or "").split(), strict=False))

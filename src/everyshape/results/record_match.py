@@ -2,10 +2,12 @@
 
 import enum
 
-from everyshape.results.platforms import may_differ
+from everyshape.results.platforms import differ
 from everyshape.results.result import Result
 
 _MUST_MATCH = ("torch", "onnxscript", "runtime", "after")
+# Other vector instructions add in another order, which moves an error by a few times the measured noise at most.
+_TIMES_THE_NOISE = 10
 
 
 class RecordMatch(enum.Enum):
@@ -29,9 +31,22 @@ def same_versions(a: Result, b: Result) -> bool:
 
 
 def differ_by_platform(a: Result, b: Result) -> bool:
-    """Whether two verdicts come from platforms that differ enough to explain the difference."""
-    in_values = any(result.difference and result.difference["error"] is not None for result in (a, b))
-    return may_differ(a.platform, b.platform, in_values)
+    """Whether the platforms alone may be why two verdicts differ.
+
+    Another system or processor family has another build of the runtime, which may do anything but stop an export.
+    Other vector instructions can only take a pass to a mismatch of the size of rounding.
+    """
+    if "export" in (a.stage, b.stage):
+        return False
+    is_rounding = any(one.status == "pass" and _is_marginal(other) for one, other in ((a, b), (b, a)))
+    return differ(a.platform, b.platform, with_vectors=is_rounding)
+
+
+def _is_marginal(result: Result) -> bool:
+    error, allowed = (
+        (result.difference["error"], result.difference["allowed"]) if result.difference else (None, None)
+    )
+    return error is not None and allowed is not None and error <= _TIMES_THE_NOISE * allowed
 
 
 def match_record(result: Result, recorded: Result | None) -> RecordMatch:

@@ -112,6 +112,7 @@ class Runtime(Program):
     opsets: dict[str, int] = field(default_factory=dict)
     slow_start: bool = False
     apart_from_torch: bool = False
+    gives_values: bool = True
     shows_values: bool = False
     graph_source: str = "export"
     reference: str = "eager"

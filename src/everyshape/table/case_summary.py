@@ -6,19 +6,22 @@ import copy
 import functools
 import json
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from everyshape.atlas.catalog import FAMILIES, cause_of
+from everyshape.atlas.catalog import FAMILIES, architecture_of, cause_of
+from everyshape.atlas.models import ArchitectureSpec
 from everyshape.report.repairs import in_short
 from everyshape.report.terminal import DIAGNOSIS_OUT_OF_TIME, all_but_the_example
 from everyshape.results.result import Result, Target, numbers_in
 from everyshape.sources.subject import Subject
 from everyshape.spec.case import ORIGINAL, Definition
-from everyshape.spec.domain import format_sizes
+from everyshape.spec.domain import format_range, format_sizes
 from everyshape.spec.parsing import parse_module
-from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
+from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT, split_runtime
+from everyshape.stacks.catalog import RUNTIMES
 from everyshape.table.advice import advise, by_case, history, runtime_history
 from everyshape.table.phrases import (
     describe_exports,
@@ -27,6 +30,10 @@ from everyshape.table.phrases import (
 )
 
 NO_WORKAROUND = "No workaround is verified."
+_NEEDS_EVERYSHAPE = (
+    "It needs everyshape installed beside your torch. Or copy the folder `src/everyshape/workarounds`, which needs "
+    "only torch and also runs on Python 3.9, and write `import workarounds`."
+)
 # The class of an error, the name of a node and the noise change between versions, while the fault stays.
 _INCIDENTAL = re.compile(r"^\w+: |Name:'[^']*'|\(allowed: [^)]*\)")
 
@@ -122,30 +129,51 @@ class CaseSummary:
     @property
     def calls(self) -> list[str]:
         """For an operator, each call that is tried, with its inputs."""
-        return [part.label for part in self.subject.parts] if self.subject else []
+        return [part.label for part in self.subject.parts] if self.subject and not self.architecture else []
+
+    @functools.cached_property
+    def architecture(self) -> ArchitectureSpec | None:
+        return architecture_of(self.id) if self.subject else None
+
+    @property
+    def next_steps(self) -> list[str]:
+        """The commands that do the same for the reader's own model."""
+        spec, target, only = self.architecture, "export.py", ""
+        if spec:
+            target = f"hf:{[*spec.checkpoints, 'NAME_OR_FOLDER'][0]}"
+            only = " --only encoder" if len(spec.parts) > 1 else ""
+        return [f"everyshape check {target}", f"everyshape fix {target}{only} --out fixed.onnx"]
 
     @property
     def spec(self) -> list[str]:
         """The inputs, the range of each dim and the rules between them."""
         if self.subject is None or len(self.subject.parts) > 1:
             return []
-        signature = self.subject.case.signature
+        signature, beyond = self.subject.case.signature, self.subject.inferred.get("beyond", {})
         return [
             *(f"{name}: {tensor.text}" for name, tensor in signature.inputs.items()),
-            *(f"{name}={low}..{high}" for name, (low, high) in signature.domain.ranges.items()),
+            *(
+                f"{name}={format_range(low, beyond.get(name, high))}"
+                for name, (low, high) in signature.domain.ranges.items()
+            ),
             *(rule.text for rule in signature.where),
         ]
 
     def status(self, target: Target) -> str:
-        """The original's status. A missing result is a skip: it was not run."""
+        """The original's status. A missing result is a skip, and a pass that compared no values is of `shapes`."""
         result = self.original.get(target)
         if result is None:
             return "skip"
+        runtime = RUNTIMES.get(split_runtime(target.runtime)[0])
+        if result.status == "pass" and runtime and not runtime.gives_values:
+            return "shapes"
         return "unsupported" if result.lacks_its_operator else result.status
 
     def verdict(self, target: Target) -> str:
         status = self.status(target)
-        return {"skip": "not run", "unsupported": status}.get(status) or self.original[target].verdict
+        return {"skip": "not run", "unsupported": status, "shapes": "right shapes"}.get(
+            status
+        ) or self.original[target].verdict
 
     @property
     def is_generated(self) -> bool:
@@ -284,7 +312,16 @@ class CaseSummary:
         usage += [f"Call `{entry.patch.__name__}` on the exported graph, and save it."] if entry.patch else []
         advice = " ".join(" ".join(part.doc for part in parts).split()) or " ".join(usage)
         code = _excerpt(self.subject, [part.__name__ for part in parts])
-        return Variant(name, advice, " ".join(usage), code, where.pop("pass", []), where)
+        return Variant(
+            name, advice, " ".join([*usage, *_to_install(code)]), code, where.pop("pass", []), where
+        )
+
+
+def _to_install(code: str) -> Iterator[str]:
+    """A sentence for each package beside torch that some code imports."""
+    packages = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)", code)) - {"torch", *sys.stdlib_module_names}
+    for package in sorted(packages):
+        yield _NEEDS_EVERYSHAPE if package == "everyshape" else f"It needs `pip install {package}`."
 
 
 def summarise_cases(results: Iterable[Result], subjects: Iterable[Subject]) -> list[CaseSummary]:
@@ -324,6 +361,8 @@ def _facts(result: Result) -> Iterator[Fact]:
         yield Fact("Call", calls["shown"], True)
     if result.counterexample is not None:
         yield Fact("Smallest shape", format_sizes(result.counterexample), True)
+    if result.nearest_failure:
+        yield Fact("Nearest to the export", format_sizes(result.nearest_failure), True)
     if result.values:
         yield Fact("Values", result.values, True)
     shapes = result.shapes or {}

@@ -3,7 +3,7 @@
 import functools
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from everyshape.sources.shipped import REPORTS
 from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
 from everyshape.spec.runtime_names import DEFAULT_DEPLOYMENT
-from everyshape.table.answers import answer_to
+from everyshape.table.answers import SafetyAnswer, answer_to
 from everyshape.table.case_summary import CaseSummary
 from everyshape.table.grid import usual_targets
 from everyshape.table.known_errors import (
@@ -29,7 +29,7 @@ from everyshape.table.known_errors import (
 )
 from everyshape.table.names import Mention, index_names, name_key
 from everyshape.table.phrases import count
-from everyshape.table.zoo import model_text, read_zoo
+from everyshape.table.zoo import ZooModel, model_text, read_zoo
 from everyshape.zoo.catalog import is_in_zoo
 
 UNKNOWN = f"No known case matches this error or name.\nTo find a fault in your own model: {CHECK}"
@@ -43,6 +43,18 @@ class KnownCase(NamedTuple):
 
     case: CaseSummary
     results: Sequence[Result]
+
+
+class _Hit(NamedTuple):
+    """A case that is about some name, and its answers under the usual targets."""
+
+    mention: Mention
+    answers: Mapping[Target, SafetyAnswer]
+
+    def order(self) -> tuple[object, ...]:
+        """The one of that name first, and then those with a fault."""
+        is_safe = {answer.status for answer in self.answers.values()} <= {"pass", "skip"}
+        return not self.mention.named, is_safe, is_in_atlas(self.mention.case), len(self.mention.case)
 
 
 class Knowledge:
@@ -59,7 +71,11 @@ class Knowledge:
 
     @functools.cached_property
     def names(self) -> dict[str, list[Mention]]:
-        return index_names(self._record.cases(), self._findings, self._written)
+        return index_names(self._record.cases(), self._findings, self._written, self._zoo.values())
+
+    @functools.cached_property
+    def _zoo(self) -> dict[str, ZooModel]:
+        return {model.id: model for model in read_zoo(self._folder)}
 
     @functools.cached_property
     def errors(self) -> KnownErrors:
@@ -70,13 +86,13 @@ class Knowledge:
         name = text.strip()
         if name in self._record.cases():
             return _case_text(self._summary(name))
-        if is_in_zoo(name) and (models := [each for each in read_zoo(self._folder) if each.id == name]):
-            return model_text(models[0])
+        if is_in_zoo(name) and name in self._zoo:
+            return model_text(self._zoo[name])
         if error := self.errors.understand(text):
             return _error_text(error, self._known(error.instances[0]) if error.instances else None)
-        is_name = re.fullmatch(r"[\w.:/()]{1,200}", name)
-        if is_name and (about := [each.case for each in self.names.get(name_key(name), ()) if each.about]):
-            return _name_text(name, list(map(self._summary, about)), usual_targets(self._record.targets()))
+        is_name = re.fullmatch(r"[\w.:/() -]{1,200}", name)
+        if is_name and (about := [each for each in self.names.get(name_key(name), ()) if each.about]):
+            return _name_text(name, list(map(self._hit, about)))
         return UNKNOWN
 
     def advice(self, findings: Sequence[Result]) -> list[str]:
@@ -91,6 +107,15 @@ class Knowledge:
             if same and same[0].case not in told:
                 told[same[0].case] = _advice(reason, self._known(same[0]), [each.case for each in same[1:]])
         return list(told.values())
+
+    def _hit(self, mention: Mention) -> _Hit:
+        if model := self._zoo.get(mention.case):
+            return _Hit(mention, {model.worst.result.target: model.answer})
+        case, targets = self._summary(mention.case), usual_targets(self._record.targets())
+        ran = [target for target in case.original if case.status(target) != "skip"]
+        if ran and set(targets).isdisjoint(ran):
+            targets = usual_targets(ran)
+        return _Hit(mention, {target: answer_to(case, target) for target in targets})
 
     def _known(self, instance: Instance) -> KnownCase:
         return KnownCase(self._summary(instance.case), instance.results)
@@ -115,18 +140,13 @@ def _error_text(error: Understood, best: KnownCase | None) -> str:
     return printable("\n\n".join(parts))
 
 
-def _name_text(name: str, cases: Sequence[CaseSummary], targets: Sequence[Target]) -> str:
-    """The answer of each case about this name under the usual targets, faults first."""
-    safe = {case.id for case in cases if {case.status(target) for target in targets} <= {"pass", "skip"}}
-    cases = sorted(cases, key=lambda case: (case.id in safe, case.is_generated, len(case.id)))
-    parts = [
-        f"{count(len(cases), 'case')} about {name}, on torch {targets[0].torch} and {targets[0].deployment}."
-    ]
-    for case in cases[:_MOST_LISTED]:
-        answers = {target.export: answer_to(case, target) for target in targets}
-        lines = (_wrap(f"{each} {each.fix}", f"  {export:16}", " " * 18) for export, each in answers.items())
-        parts.append("\n".join([case.id, *lines]))
-    others = _others([case.id for case in cases[_MOST_LISTED:]])
+def _name_text(name: str, hits: Sequence[_Hit]) -> str:
+    hits, parts = sorted(hits, key=_Hit.order), [f"{count(len(hits), 'case')} about {name}."]
+    for mention, answers in hits[:_MOST_LISTED]:
+        first = next(iter(answers))
+        lines = (_wrap(f"{each} {each.fix}", f"  {t.export:16}", " " * 18) for t, each in answers.items())
+        parts.append("\n".join([mention.case, *lines, f"  on torch {first.torch} and {first.deployment}"]))
+    others = _others([hit.mention.case for hit in hits[_MOST_LISTED:]])
     return printable("\n\n".join([*parts, *(others or ["To see one in full: everyshape explain CASE"])]))
 
 
@@ -138,7 +158,7 @@ def _case_text(case: CaseSummary) -> str:
             lines += _field("call", [finding.shown.calls["shown"]])
         lines += _field("fails on" if finding.shown.status != "inconclusive" else "on", finding.where)
         lines += _field("advice", [remedy.sentence for remedy in finding.remedies if remedy.advice])
-    passing = [target for target, result in case.original.items() if result.status == "pass"]
+    passing = [target for target in case.original if case.status(target) == "pass"]
     lines += _field("passes on", case.describe(passing) or ["nothing that was tried"])
     lines += _field("calls tried", case.calls)
     lines += _field("history", [str(turn) for turn in case.milestones])
@@ -147,6 +167,8 @@ def _case_text(case: CaseSummary) -> str:
         lines += ["", "  The case:", "", textwrap.indent(case.code, "      ")]
     for name, variant in case.variants.items():
         lines += _workaround(case, name, variant.passes)
+    if case.architecture:
+        lines += ["", *_field("for your own", case.next_steps)]
     return printable("\n".join(lines))
 
 
@@ -189,7 +211,7 @@ def _heading(case: CaseSummary) -> Iterator[str]:
 def _workaround(case: CaseSummary, name: str, verified: Sequence[str]) -> Iterator[str]:
     variant = case.variants[name]
     yield from ["", f"  Workaround {name}:", ""]
-    text = "\n\n".join(filter(None, [variant.usage, variant.code]))
+    text = "\n\n".join(filter(None, [_wrap(variant.usage), variant.code]))
     yield from [textwrap.indent(text, "      "), ""] if text else []
     yield from _field("verified on", verified or ["nothing that was tried"])
 

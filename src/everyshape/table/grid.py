@@ -18,12 +18,14 @@ MARKS = {
     "inconclusive": "◐",
     "invalid": "?",
     "pass": "✓",
+    "shapes": "□",
     "skip": "·",
 }
-WORDS = {**{status: status for status in MARKS}, "skip": "not run"}
+WORDS = {**{status: status for status in MARKS}, "shapes": "right shapes", "skip": "not run"}
 PLAIN_WORDS = {
     "pass": "safe",
-    "mismatch": "silently wrong",
+    "shapes": "right shapes",
+    "mismatch": "wrong answer",
     "fail": "error",
     "unsupported": "unsupported",
     "inconclusive": "inconclusive",
@@ -32,13 +34,17 @@ PLAIN_WORDS = {
 }
 MEANINGS = {
     "pass": "every shape tried agrees with eager torch",
-    "mismatch": "it runs, and the answer is wrong",
+    "shapes": "the output shapes are right, and this runtime gives no values to compare",
+    "mismatch": "at some input it runs, and the answer is wrong",
     "fail": "an error at export, load or run time",
     "inconclusive": "nothing failed, but something could not be tried or compared",
     "invalid": "the case itself is at fault",
     "skip": "no result here",
 }
-ATLAS_MEANINGS = {**MEANINGS, "unsupported": "the exporter has no translation of the operator"}
+ATLAS_MEANINGS = {
+    **{status: text for status, text in MEANINGS.items() if status != "shapes"},
+    "unsupported": "the exporter has no translation of the operator",
+}
 EXPORTERS = {
     "torchscript": "the tracing exporter, `torch.onnx.export(dynamo=False)`",
     "dynamo": "`torch.onnx.export(dynamo=True)` with ranges in `dynamic_shapes`",
@@ -70,7 +76,7 @@ class Column:
 
 def meanings(cases: Iterable[CaseSummary]) -> dict[str, str]:
     """The statuses that a table of these cases may show."""
-    return ATLAS_MEANINGS if any(case.is_generated for case in cases) else MEANINGS
+    return {**MEANINGS, **ATLAS_MEANINGS} if any(case.is_generated for case in cases) else MEANINGS
 
 
 def apart(cases: Sequence[CaseSummary]) -> tuple[list[CaseSummary], list[CaseSummary]]:

@@ -26,6 +26,8 @@ CHECK = "everyshape check export.py"
 # Colour codes, also as a log viewer or `repr` leaves them, and what `repr` and JSON make of quotes and line ends.
 NOISE = r"(?:(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\ufffd|\u241b)?\[[0-9;]{1,12}m|\x1b\[m|\\n|[\s\xa0\ufeff])+"
 QUOTE = r"\\'|[\u2018\u2019]"
+# A text with these words holds an error, so a warning in it is not what its reader is asking about.
+HAS_AN_ERROR = r"traceback \(most recent call last\)|\w(?:error|exception)(?::|'>)"
 _UNSUPPORTED = "unsupported-operator"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # What differs from model to model ends a phrase: numbers, paths, brackets, and the class of the error.
@@ -56,6 +58,7 @@ class ErrorKind:
     patterns: Sequence[str]
     means: str
     causes: Sequence[Cause] = ()
+    warnings: Sequence[str] = ()
     telling: bool = False
     vague: bool = False
     check: bool = True
@@ -146,13 +149,23 @@ def _cleaned(text: str) -> str:
 
 
 def _classify(text: str, kinds: Iterable[ErrorKind]) -> tuple[ErrorKind, str] | None:
-    """The first kind that matches, and its operator as the text spells it."""
-    lower = text.translate(_LOWER)
-    for kind in kinds:
-        for pattern in kind.patterns:
-            if found := _compiled(pattern).search(lower):
-                return kind, text[slice(*found.span(1))] if found.lastindex else ""
+    """The first kind that matches, and its operator as the text spells it. Every error comes before any warning."""
+    lower, kinds = text.translate(_LOWER), list(kinds)
+    rules = [(kind, pattern) for kind in kinds for pattern in kind.patterns]
+    if not _compiled(HAS_AN_ERROR).search(lower):
+        rules += [(kind, pattern) for kind in kinds for pattern in kind.warnings]
+    for kind, pattern in rules:
+        if found := _compiled(pattern).search(lower):
+            return kind, text[slice(*found.span(1))] if found.lastindex else ""
     return None
+
+
+@functools.cache
+def gist_of(message: str) -> tuple[str, str]:
+    """What two messages share if they have one cause: their kind and operator, or else the words that do not vary."""
+    if same := _classify(_cleaned(message), (kind for kind in written_kinds() if not kind.vague)):
+        return same[0].name, name_key(same[1])
+    return " ".join(_VARYING.sub(" ", _cleaned(message)).split()), ""
 
 
 @functools.cache

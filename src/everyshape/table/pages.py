@@ -47,6 +47,7 @@ from everyshape.table.zoo import ZooModel, read_zoo, zoo_page
 # Each has its own shape as well as its own colour.
 _ICONS = {
     "pass": "✅",
+    "shapes": "📐",
     "mismatch": "🔶",
     "fail": "❌",
     "unsupported": "⬜",
@@ -309,7 +310,8 @@ def _totals(
 def _atlas_page(cases: Sequence[CaseSummary]) -> Iterator[str]:
     yield "# The atlas"
     yield (
-        "torch's operators, and tiny transformers architectures with random weights, under dynamic shapes. "
+        "torch's operators, and transformers' architectures, under dynamic shapes. An architecture has its real "
+        "windows and limits, with little width and depth, and random weights. "
         "An operator's mark holds for the calls that `everyshape explain op/NAME` lists, and for no other arguments. "
         "A link leads to a finding's smallest failing shape and its cause. [The registry](README.md) has "
         "the other cases."

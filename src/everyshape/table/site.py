@@ -3,17 +3,14 @@
 The wording of every answer and the rules of every match are decided here, and given to its scripts as data.
 """
 
-import collections
 import dataclasses
 import functools
 import importlib.resources
-import itertools
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import jinja2
 import pygments
@@ -21,19 +18,19 @@ from markupsafe import Markup
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from everyshape.atlas.catalog import FAMILIES, left_out
+from everyshape.atlas.catalog import FAMILIES, OPERATORS, left_out
 from everyshape.report.picture import with_example
-from everyshape.results.result import Result, Target, numbers_in
+from everyshape.results.result import Result, Target
 from everyshape.sources.subject import Subject
+from everyshape.spec.case import ORIGINAL
 from everyshape.spec.errors import InputError
-from everyshape.spec.runtime_names import split_runtime
-from everyshape.stacks.catalog import DEFAULT_TORCH
 from everyshape.table import grid, known_errors, names
 from everyshape.table.answers import SafetyAnswer, answers_of
 from everyshape.table.case_summary import CaseSummary, by_family, summarise_cases
-from everyshape.table.diff import DiffRow, Transition, diff, sections
+from everyshape.table.export_calls import export_calls
 from everyshape.table.generated import NOTICE, GeneratedFiles, slug
-from everyshape.table.phrases import count, torches_of
+from everyshape.table.phrases import count, describe_exports, torches_of
+from everyshape.table.upgrades import upgrades_of
 from everyshape.table.zoo import ABOUT, ZooModel, by_package, zoo_totals
 
 _PACKAGE = "everyshape.table"
@@ -54,11 +51,12 @@ def site(
     targets = sorted({result.target for result in results}, key=Target.order)
     answers = {case.id: answers_of(case) for case in cases}
     numbers = {target: number for number, target in enumerate(targets)}
-    environment, changes = _environment(project), _upgrades(results)
+    environment, changes = _environment(project), upgrades_of(results)
     environment.globals.update(targets=targets, numbers=numbers, usual=grid.usual_targets(targets)[0])
     pages = {case.id: _page_of(case.id) for case in cases}
     environment.globals.update(pages=pages, upgrades=changes, has_zoo=bool(zoo))
-    environment.filters.update(linked=functools.partial(_linked, pages))
+    anchor = functools.partial(_anchor, {case.id: case for case in cases})
+    environment.filters.update(linked=functools.partial(_linked, pages), number=numbers.get, anchor=anchor)
 
     def page(template: str, root: str = "", **values: object) -> str:
         return environment.get_template(template).render(root=root, **values)
@@ -72,7 +70,7 @@ def site(
             _page_of(case.id): page("case.html", "../", case=case, answers=answers[case.id]) for case in cases
         },
         "setups.js": _script("SETUPS", _setup_data(results, targets)),
-        "cases.js": _script("KNOWN", _search_data(cases, answers, numbers)),
+        "cases.js": _script("KNOWN", _search_data(cases, answers, numbers, zoo)),
     }
     if zoo:
         files["zoo.html"] = page("zoo.html", about=ABOUT, totals=zoo_totals(zoo), packages=by_package(zoo))
@@ -105,10 +103,21 @@ def _environment(project: str | None) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        notice=NOTICE, grid=grid, count=count, project=project, check=known_errors.CHECK
+        notice=NOTICE,
+        grid=grid,
+        count=count,
+        project=project,
+        check=known_errors.CHECK,
+        export_calls=export_calls,
     )
     environment.filters.update(
-        slug=slug, python=_python, prose=_prose, with_example=with_example, quoted=shlex.quote
+        slug=slug,
+        python=_python,
+        prose=_prose,
+        with_example=with_example,
+        quoted=shlex.quote,
+        address=_address,
+        exports=describe_exports,
     )
     return environment
 
@@ -130,6 +139,23 @@ def _prose(text: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
 
 
+def _fields(target: Target) -> dict[str, str]:
+    exporter, opset = target.exporter or "file", str(target.opset or "")
+    return {"torch": target.torch, "exporter": exporter, "opset": opset, "runtime": str(target.deployment)}
+
+
+def _address(target: Target) -> str:
+    """The query that makes a page answer for this target."""
+    return f"?{urllib.parse.urlencode(_fields(target))}"
+
+
+def _anchor(cases: Mapping[str, CaseSummary], result: Result) -> str:
+    """The place on its case's page that shows a result. A pass is the page's first answer."""
+    if result.variant != ORIGINAL:
+        return f"#workaround-{slug(result.variant)}"
+    return "" if result.status == "pass" else f"#finding-{cases[result.case].finding_number(result)}"
+
+
 def _page_of(case_id: str) -> str:
     return f"cases/{slug(case_id)}.html"
 
@@ -141,7 +167,7 @@ def _setup_data(results: Sequence[Result], targets: Sequence[Target]) -> dict[st
     )
     usual = grid.usual_targets(targets)[0]
     return {
-        "targets": [[t.torch, t.exporter or "file", str(t.opset or ""), str(t.deployment)] for t in targets],
+        "targets": [list(_fields(target).values()) for target in targets],
         "usual": {"torch": usual.torch, "runtime": str(usual.deployment)},
         "torches": [[torch, grid.default_exporter(torch)] for torch in reversed(torches_of(targets))],
         "exporters": {name: grid.EXPORTERS.get(name, name) for name in exporters},
@@ -157,52 +183,66 @@ def _search_data(
     cases: Sequence[CaseSummary],
     answers: Mapping[str, Mapping[SafetyAnswer, Sequence[Target]]],
     numbers: Mapping[Target, int],
+    zoo: Sequence[ZooModel],
 ) -> dict[str, object]:
-    """The index for the search. Each case, target and text is stored once, and referred to by its number."""
+    """The index for the search. Each case, target, set of targets and text is stored once, and has a number."""
     texts: dict[str, int] = {}
-    by_id = {case.id: (number, case) for number, case in enumerate(cases)}
+    target_sets: dict[tuple[int, ...], int] = {}
+    ids = [*(case.id for case in cases), *(model.id for model in zoo)]
+    places = {each: number for number, each in enumerate(ids)}
 
     def text(words: str) -> int:
         return texts.setdefault(words, len(texts))
 
-    def place(case_id: str, results: Sequence[Result]) -> list[int]:
-        """The number of a case, and then those of the findings that these results are in."""
-        number, case = by_id[case_id]
-        return [number, *sorted(set(map(case.finding_number, results)))]
+    def worded(answer: SafetyAnswer) -> list[int]:
+        return [*map(text, (answer.status, answer.level, answer.rest, answer.fix)), answer.finding]
+
+    def target_set(targets: Iterable[Target]) -> int:
+        return target_sets.setdefault(tuple(sorted({numbers[each] for each in targets})), len(target_sets))
+
+    def where(is_wanted: Callable[[names.Mention], bool]) -> dict[str, list[int]]:
+        chosen = {
+            key: [places[each.case] for each in own if is_wanted(each)] for key, own in mentions.items()
+        }
+        return {key: own for key, own in chosen.items() if own}
 
     findings = [result for case in cases for result in case.original.values() if result.is_finding]
     subjects = [case.subject for case in cases if case.subject]
-    mentions = names.index_names(by_id, findings, subjects)
+    mentions = names.index_names([case.id for case in cases], findings, subjects, zoo)
     known = known_errors.KnownErrors(findings, subjects, mentions)
-    rows = [
-        [
-            case.id,
-            slug(case.id),
-            text("" if case.subject and case.family == "op" else case.summary),
-            [
-                [
-                    *map(text, (each.status, each.level, each.rest, each.fix)),
-                    each.finding,
-                    [numbers[t] for t in own],
-                ]
-                for each, own in answers[case.id].items()
-            ],
-        ]
-        for case in cases
-    ]
     return {
-        "cases": rows,
-        "texts": list(texts),
-        "about": {
-            key: [place(each.case, each.findings) for each in own]
-            for key, own in _where(mentions, about=True)
-        },
-        "calling": {key: [by_id[each.case][0] for each in own] for key, own in _where(mentions, about=False)},
+        "cases": [
+            [
+                case.id,
+                slug(case.id),
+                text(_in_short(case)),
+                [[*worded(answer), target_set(own)] for answer, own in answers[case.id].items()],
+            ]
+            for case in cases
+        ],
+        "zoo": [
+            [
+                model.id,
+                model.anchor,
+                text(model.summary),
+                worded(model.answer),
+                str(model.worst.result.target),
+            ]
+            for model in zoo
+        ],
+        "named": where(lambda each: each.named),
+        "about": where(lambda each: each.about and not each.named),
+        "calling": where(lambda each: not each.about),
         "kinds": [dataclasses.asdict(kind) for kind in known.kinds],
         "instances": {
-            kind: {key: [place(each.case, each.results) for each in own] for key, own in by_key.items()}
+            kind: {
+                key: [[places[each.case], target_set(r.target for r in each.results)] for each in own]
+                for key, own in by_key.items()
+            }
             for kind, by_key in known.instances.items()
         },
+        "texts": list(texts),
+        "targetSets": list(target_sets),
         "cues": {
             each.case: each.cues
             for by_key in known.instances.values()
@@ -213,94 +253,13 @@ def _search_data(
         "patterns": {
             "noise": known_errors.NOISE,
             "quote": known_errors.QUOTE,
+            "hasAnError": known_errors.HAS_AN_ERROR,
             "aroundName": names.AROUND_A_NAME,
         },
     }
 
 
-def _where(
-    mentions: Mapping[str, Sequence[names.Mention]], about: bool
-) -> Iterator[tuple[str, list[names.Mention]]]:
-    for key, own in mentions.items():
-        if chosen := [each for each in own if each.about == about]:
-            yield key, chosen
-
-
-class NamedVersion(NamedTuple):
-    """A version of the `part` of a target: as `diff` takes its `name`, and as a reader knows it."""
-
-    part: str
-    name: str
-    label: str
-
-
-@dataclass(frozen=True)
-class Upgrade:
-    """The changes from `old` to `new` under their headings, and the cells of each kind that ran on both."""
-
-    old: NamedVersion
-    new: NamedVersion
-    changes: dict[str, list[DiffRow]]
-    counts: Mapping[str, int]
-
-    @property
-    def page(self) -> str:
-        return f"upgrades/{slug(f'{self.old.name} to {self.new.name}')}.html"
-
-
-class Upgrades(NamedTuple):
-    """The lines of versions that can be compared, each ordered pair on a line, and the one to show first."""
-
-    lines: list[list[NamedVersion]]
-    pairs: list[Upgrade]
-    usual: Upgrade | None
-
-
-def _upgrades(results: Sequence[Result]) -> Upgrades:
-    sides: dict[NamedVersion, list[Result]] = collections.defaultdict(list)
-    ran = {r.runtime: r.versions.get("runtime") for r in results if r.status != "skip" and not r.after}
-    lines: dict[str, set[NamedVersion]] = collections.defaultdict(set)
-    for result in results:
-        versions = {"torch": NamedVersion("torch", result.torch, f"torch {result.torch}")}
-        if (label := ran.get(result.runtime)) and not result.after:
-            versions[split_runtime(result.runtime)[0]] = NamedVersion("runtime", result.runtime, label)
-        for line, version in versions.items():
-            lines[line].add(version)
-            sides[version].append(result)
-    ordered = [
-        sorted(line, key=lambda v: (numbers_in(v.label), v.name)) for line in lines.values() if len(line) > 1
-    ]
-    pairs = [_upgrade(*pair, sides) for line in ordered for pair in itertools.permutations(line, 2)]
-    to_newest = [each for each in pairs if each.new == ordered[0][-1]]
-    from_default = [each for each in to_newest if each.old.name == DEFAULT_TORCH]
-    usual = next(iter(from_default or to_newest[-1:]), None)
-    return Upgrades(ordered, pairs, usual)
-
-
-def _upgrade(old: NamedVersion, new: NamedVersion, sides: Mapping[NamedVersion, Sequence[Result]]) -> Upgrade:
-    as_old: dict[str, Any] = {old.part: old.name}
-    as_new: dict[str, Any] = {new.part: new.name}
-    shared = {target._replace(**as_old) for target in {result.target for result in sides[new]}}
-    before = [result for result in sides[old] if result.target in shared]
-    shared = {target._replace(**as_new) for target in {result.target for result in before}}
-    after = [result for result in sides[new] if result.target in shared]
-    on_one_side = (Transition.NEW, Transition.NOT_RUN)
-    pairs = [pair for pair in diff(before, after, **as_new) if pair.kind not in on_one_side]
-    found = dict(sections(pairs))
-    changed = found.pop("Changed", [])
-    changes = {
-        "Regressed": found.pop("Regressed", []),
-        "Errors that become silent wrong answers": [
-            each for each in changed if _now(each).status == "mismatch"
-        ],
-        "Faults that become crashes": [each for each in changed if _now(each).is_crash],
-        "Changed otherwise": [c for c in changed if _now(c).status != "mismatch" and not _now(c).is_crash],
-        **found,
-    }
-    counts = collections.Counter(pair.kind for pair in pairs)
-    changes = {title: own for title, own in changes.items() if own}
-    return Upgrade(old, new, changes, {kind.value: counts[kind] for kind in Transition if counts[kind]})
-
-
-def _now(change: DiffRow) -> Result:
-    return next(pair.new for pair in change.pairs if pair.new)
+def _in_short(case: CaseSummary) -> str:
+    if case.architecture:
+        return case.architecture.in_short()
+    return "" if case.subject and case.family == OPERATORS else case.summary

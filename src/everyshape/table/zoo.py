@@ -11,6 +11,7 @@ from everyshape.report.terminal import detail, printable
 from everyshape.results.record import Record
 from everyshape.results.result import Result
 from everyshape.spec.domain import format_sizes
+from everyshape.table.answers import SafetyAnswer, answer_of
 from everyshape.table.generated import slug
 from everyshape.table.phrases import count
 from everyshape.zoo.catalog import FAMILY, entry_id, package_of, zoo_entries
@@ -80,6 +81,22 @@ class ZooModel:
         """With its version."""
         name = package_of(self.id)
         return f"{name} {self.graphs[0].result.versions.get(name, '')}".strip()
+
+    @property
+    def worst(self) -> ZooGraph:
+        """The graph that answers for the model."""
+        return min(
+            self.graphs, key=lambda graph: (not graph.result.is_finding, graph.result.status == "pass")
+        )
+
+    @property
+    def answer(self) -> SafetyAnswer:
+        answer = answer_of(self.worst.result)
+        if len(self.graphs) == 1 or answer.status == "pass":
+            return answer
+        return answer._replace(
+            rest=f"{answer.rest} That is `{self.worst.name}`, of {len(self.graphs)} graphs."
+        )
 
     @property
     def script(self) -> str:

@@ -265,15 +265,17 @@ def _plain(module: Any, main: str) -> tuple[Called, Any]:
     """The first call that runs, and what it returns. Raises the error of the last where none does."""
     errors = []
     for kwargs, axes in _plain_inputs(module, main):
-        # Swin keeps the smaller window that a small image has given it.
-        before = [(layer, dict(vars(layer))) for layer in module.modules()]
+        # After a small input, Swin keeps a smaller window, and BigBird other layers.
+        before = [(layer, dict(vars(layer)), dict(layer.named_children())) for layer in module.modules()]
         try:
             return (module, (), kwargs, axes), module(**kwargs)
         except Exception as error:
             errors.append(error.with_traceback(None))
         finally:
-            for layer, attributes in before:
+            for layer, attributes, children in before:
                 vars(layer).update(attributes)
+                for child in children.items():
+                    layer.add_module(*child)
     raise errors[-1]
 
 

@@ -72,7 +72,14 @@ class Rounding:
         x, shape, weight, _, epsilon = self._arguments
         variance, mean = torch.var_mean(x.float(), list(range(-len(shape), 0)), unbiased=False, keepdim=True)
         scaled = (x - mean).abs() * (variance + epsilon).rsqrt() * (1 if weight is None else weight.abs())
-        share = _FLOAT32_EPSILON * max(self._walk, 1) * mean.square() / (variance + epsilon)
+        # Equal terms all round the same way, so the two sums can drift further than a random walk goes.
+        rows = x.float().flatten(-len(shape)).detach().numpy()
+        of_mean, of_squares = (
+            torch.tensor(_drifts(terms).max(-1, initial=0)).float().reshape(mean.shape) / rows.shape[-1]
+            for terms in (rows, rows * rows)
+        )
+        walk = _FLOAT32_EPSILON * max(self._walk, 1) * mean.square()
+        share = torch.maximum(walk, of_squares / 2 + mean.abs() * of_mean) / (variance + epsilon)
         error: torch.Tensor = (scaled * share).nan_to_num(0, 0, 0)
         return error
 
@@ -145,12 +152,17 @@ class Rounding:
         """The error of adding the terms one by one."""
         dims = self._dims(x)
         rows = x.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims)).detach().numpy()
-        with np.errstate(all="ignore"):
-            drift = np.abs(rows.cumsum(-1, np.float32) - rows.cumsum(-1, np.float64))
+        drift = _drifts(rows)
         if self._name == "cumsum":
             return torch.tensor(np.maximum.accumulate(drift, -1)).float().movedim(-1, dims[0])
         count = self._terms if self._name == "mean" else 1
         return torch.tensor(drift.max(-1)).float().reshape(result.shape) / count
+
+
+def _drifts(rows: Any) -> Any:
+    """The error after each term, where a row is added up one by one in float32."""
+    with np.errstate(all="ignore"):
+        return np.abs(rows.cumsum(-1, np.float32) - rows.cumsum(-1, np.float64))
 
 
 def epsilon_of(tensor: torch.Tensor) -> float:

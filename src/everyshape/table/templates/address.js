@@ -56,6 +56,9 @@ function query(fields) {
   return text && `?${text}`;
 }
 
+// A path alone would be read as a host where it starts with two slashes.
+const here = (fields) => location.href.replace(/[?#].*/s, "") + query(fields);
+
 function allowed(name) {
   const listed = { torch: SETUPS.torches.map(([torch]) => torch), exporter: Object.keys(SETUPS.exporters), opset: SETUPS.opsets, runtime: Object.keys(SETUPS.runtimes) };
   const options = document.querySelector(`#filters select[name=${name}]`)?.options;
@@ -75,7 +78,7 @@ function readAddress() {
     else if (values.length) remarks.push(`There is no ${name} “${given}” here, only ${values.filter(Boolean).join(", ")}. This view does without it.`);
     else remarks.push(`The address has “${name}”, which means nothing here.`);
   }
-  if (inHash) history.replaceState(null, "", location.pathname + query(view));
+  if (inHash) history.replaceState(null, "", here(view));
   if (history.state?.q) view.q = history.state.q;
   Object.assign(document.getElementById("notice"), { textContent: remarks.join(" "), hidden: !remarks.length });
   refresh();
@@ -86,7 +89,7 @@ function change(fields) {
   const isTyping = "q" in fields;
   view = { ...view, ...fields };
   const step = isTyping && history.state?.isTyping ? "replaceState" : "pushState";
-  history[step]({ isTyping, q: view.q }, "", location.pathname + query(view));
+  history[step]({ isTyping, q: view.q }, "", here(view));
   document.getElementById("notice").hidden = true;
   refresh();
 }

@@ -23,6 +23,9 @@ function drawCase(setup) {
   mine?.section.querySelector(".where").replaceChildren(`On ${describe(setup)}`);
   Object.assign(document.getElementById("not-run"), { hidden: Boolean(mine) }).replaceChildren(...(mine ? [] : notRun(setup)));
   for (const cell of document.querySelectorAll("td[data-target]")) cell.classList.toggle("mine", cell.dataset.target === String(setup.target));
+  for (const section of document.querySelectorAll("[data-only]")) section.hidden = section.dataset.only !== String(setup.target);
+  const picture = document.querySelector(`#finding-${mine?.section.dataset.finding} .picture`);
+  document.getElementById("picture").replaceChildren(...(picture ? [picture.cloneNode(true)] : []));
   for (const id of [`finding-${mine?.section.dataset.finding}`, location.hash.slice(1)]) {
     if (id.startsWith("finding-")) document.getElementById(id)?.setAttribute("open", "");
   }

@@ -3,12 +3,14 @@
 
 const lowerAscii = (text) => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 const nameKey = (name) => name.trim().toLowerCase().replace(new RegExp(KNOWN.patterns.aroundName, "g"), "").replace(/[^a-z0-9]/g, "");
-const RULES = KNOWN.kinds.flatMap((kind) => kind.patterns.map((pattern) => ({ kind, pattern: new RegExp(pattern, "d") })));
+const rulesOf = (field) => KNOWN.kinds.flatMap((kind) => kind[field].map((pattern) => ({ kind, pattern: new RegExp(pattern, "d") })));
+const [ERRORS, WARNINGS] = ["patterns", "warnings"].map(rulesOf);
 
 function understand(pasted) {
   const text = pasted.replace(new RegExp(KNOWN.patterns.noise, "g"), " ").replace(new RegExp(KNOWN.patterns.quote, "g"), "'").trim();
   const lower = lowerAscii(text);
-  for (const { kind, pattern } of RULES) {
+  const rules = new RegExp(KNOWN.patterns.hasAnError).test(lower) ? ERRORS : [...ERRORS, ...WARNINGS];
+  for (const { kind, pattern } of rules) {
     const found = pattern.exec(lower);
     if (!found) continue;
     const operator = found[1] ? text.slice(...found.indices[1]) : "";
