@@ -35,7 +35,9 @@ def verdict(results: list[dict]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CHECKPOINTS))
-    parser.add_argument("--keep", type=Path, default=Path("checked"), help="for the results, which a rerun reads")
+    parser.add_argument(
+        "--keep", type=Path, default=Path("checked"), help="for the results, which a rerun reads"
+    )
     arguments, rows = parser.parse_args(), []
     arguments.keep.mkdir(parents=True, exist_ok=True)
     for name in arguments.names:

@@ -1,5 +1,6 @@
 """Each command in a code block of the manual is run, page by page, in a copy of the checkout."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from markdown_it import MarkdownIt
 
 from everyshape.stacks.build import ensure_built
 from everyshape.stacks.catalog import find_runtime
+from everyshape.zoo.catalog import zoo_entries
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,7 +80,12 @@ def run(command, top):
 @pytest.mark.parametrize("page", [*filter(sessions, PAGES)], ids=lambda page: page.name)
 def test_a_command_prints_what_the_page_shows(page, copy):
     for command, shown in sessions(page):
-        printed = run(command, copy).stdout.splitlines()
+        with contextlib.ExitStack() as stacks:
+            # A reader has the script's package installed, and here its stack has.
+            for entry in zoo_entries(re.findall(r"zoo/\S+\.py", command)):
+                stacks.enter_context(ensure_built(entry.stack))
+                command += f" --python {entry.stack.interpreter}"
+            printed = run(command, copy).stdout.splitlines()
         left = iter(printed)
         assert [line for line in shown if line not in left] == [], "\n".join([command, *printed])
 

@@ -1,7 +1,9 @@
 """Errors as the libraries word them, and what each must be answered with."""
 
 CONVOLUTION = "ONNX export of convolution for kernel of unknown shape"
-TRACER_WARNING = "TracerWarning: Converting a tensor to a Python boolean might cause the trace to be incorrect.\n"
+TRACER_WARNING = (
+    "TracerWarning: Converting a tensor to a Python boolean might cause the trace to be incorrect.\n"
+)
 FOUNDING = [
     ("correlation", CONVOLUTION),
     ("correlation", f"\x1b[31mtorch.onnx.errors.SymbolicValueError\x1b[0m: Unsupported: {CONVOLUTION}."),

@@ -285,7 +285,7 @@ class FailedCall(TypedDict):
 
 
 class Calls(TypedDict):
-    """The calls behind the verdict on an operator of the atlas."""
+    """The calls behind the verdict on an operator of the atlas, or the parts of an architecture."""
 
     tried: int
     # Where the calls ran one by one: how many passed, the one that the result shows, and the others that fail.
