@@ -23,6 +23,7 @@ from everyshape.worker.trees import flatten
 
 VERSION = f"transformers {transformers.__version__}"
 _MOST_WEIGHTS = 3_000_000
+_FIRST_WORD = 10
 _DEPTHS = (1, 2, 3, 4)
 _TYPES = {
     "a text encoder": """albert bert bert-generation big_bird camembert convbert data2vec-text deberta deberta-v2
@@ -175,9 +176,16 @@ def _inputs(source: NarrowModel) -> dict[str, Any]:
         first = next(leaf for _, leaf in flatten(module(**kwargs)) if torch.is_tensor(leaf))
     if not (first.isfinite().all() and first.std() > 1e-6):
         raise NoSpec("its output is constant or not finite")
-    spec = _loader().inferred(source.model_class, source, from_example(example), None, is_real=False).inputs
+    draft = from_example(example)
+    spec = _loader().inferred(source.model_class, source, draft, None, is_real=False).inputs
+    inputs = {name: tensor.text for name, tensor in spec.signature.inputs.items()}
+    # A padding token has no position. It is as good as never drawn from a real vocabulary, and often from this one.
+    if "input_ids" in draft and (
+        special := [int(n) for n in draft["input_ids"].equals if 0 <= n < _FIRST_WORD]
+    ):
+        inputs["input_ids"] = inputs["input_ids"].replace(":0..", f":{max(special) + 1}..")
     found = {
-        "inputs": {name: tensor.text for name, tensor in spec.signature.inputs.items()},
+        "inputs": inputs,
         "dims": spec.signature.domain.ranges,
         "where": [rule.text for rule in spec.signature.where],
         "example": spec.signature.example,

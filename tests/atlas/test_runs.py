@@ -79,6 +79,12 @@ def test_an_architecture_is_followed_to_its_real_threshold(workspace):
 
 
 @pytest.mark.slow
+def test_attention_over_many_equal_keys_rounds_and_is_no_fault(workspace):
+    (result,) = run_cases(workspace, "model/whisper", exporter=["dynamo"])
+    assert result.status == "pass"
+
+
+@pytest.mark.slow
 def test_an_encoder_and_its_decoder_are_each_exported(workspace):
     (result,) = run_cases(workspace, "model/bart")
     assert (result.status, result.calls) == ("pass", {"tried": 2, "passed": 2})

@@ -1,9 +1,10 @@
 """A condition from the edges of the model: where a finding begins at them, few runs confirm it."""
 
+import collections
 import contextlib
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def find_thresholds(
     with contextlib.suppress(Stopped):
         for each_try in (edges, bare) if has_joint_tests else (edges,):
             found = _Thresholds(trials, failing).find(each_try, may_bisect)
-            condition = " or ".join(sorted(each.text for each in found))
+            condition = " or ".join(sorted(_widest([each.text for each in found])))
             condition = re.sub(r"\b(\w+) < (\d+) or \1 > \2\b", r"\1 != \2", condition)
             if found and bears_out(condition, trials, failing):
                 dims = [name for name in trials.domain.dynamic if name in Expression(condition).names]
@@ -56,6 +57,18 @@ def find_thresholds(
                 note = "the condition is right at every shape tried; the ranges hold more"
                 return ConditionResult(condition, dims, note), place
     return None
+
+
+def _widest(texts: Sequence[str]) -> Iterator[str]:
+    """Of `t > 5` and `t > 6`, the first says it all."""
+    bounds: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
+    for text in texts:
+        if plain := re.fullmatch(r"(\w+) ([<>]) (\d+)", text):
+            bounds[plain[1], plain[2]].append(int(plain[3]))
+        else:
+            yield text
+    for (dim, sign), sizes in bounds.items():
+        yield f"{dim} {sign} {min(sizes) if sign == '>' else max(sizes)}"
 
 
 def bears_out(condition: str, trials: Trials, failing: Probe) -> bool:

@@ -126,7 +126,14 @@ class Rounding:
         if name in ("adaptive_avg_pool2d", "adaptive_avg_pool3d"):
             cells = self._arguments[1]
             return math.ceil(math.prod(x.shape[-len(cells) :]) / max(math.prod(cells), 1))
+        if self._is_attention:
+            # Across a cache or an encoder's states there are many more keys than queries.
+            return int(max(*x.shape, given[1].shape[-2]))
         return max(x.shape) if any(part in name for part in operators.FUSED_SUMS) else 1
+
+    @property
+    def _is_attention(self) -> bool:
+        return "scaled_dot_product" in self._name and len(self._given) > 2 and self._given[2].numel() > 0
 
     def _is_blocked(self) -> bool:
         """Whether this is a product that runtimes add up in blocks."""
@@ -135,6 +142,13 @@ class Rounding:
         return self._given[-1].dim() > 1 and self._given[-1].shape[-1] > _FEW_COLUMNS
 
     def _has_equal_terms(self) -> bool:
+        if self._is_attention:
+            # One channel of the values along the keys, rounded since jitter has already moved equal ones apart.
+            channel = (
+                self._given[2].flatten(0, -3)[0, :, 0] if self._given[2].dim() > 2 else self._given[2][:, 0]
+            )
+            if _repeats_a_value(channel.half(), counting_zero=False):
+                return True
         # A zero adds exactly, unless it is shifted first.
         shifts = self._name in operators.CENTRING or any(part in self._name for part in _SHIFTING)
         factors = self._given[-2:] if self._name in operators.MATRIX_PRODUCTS else self._given[:2]
