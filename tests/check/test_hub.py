@@ -238,6 +238,11 @@ class TestCheckpoints:
     def test_a_sound_checkpoint_passes(self, command, folder, how):
         assert command(f"hf:{folder(**how)}", *FEW).code == 0
 
+    def test_ids_span_the_vocabulary_though_positions_and_token_types_follow_from_them(self, command, saved):
+        sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "num_hidden_layers": 1}
+        _, name = saved(transformers.RobertaModel, vocab_size=700, type_vocab_size=1, **sizes)
+        assert "input_ids=int64[batch,length]:0..699" in command(name, *FEW).out
+
     def test_a_decoder_without_a_key_value_cache_gets_whole_texts(self, command, folder):
         ran = command(f"hf:{folder('MambaForCausalLM')}", *FEW, "--dim", "length=1..12")
         assert ("input_ids=int64[batch,length]" in ran.out, "past" in ran.out) == (True, False)

@@ -57,6 +57,8 @@ class DataFlow:
         self._largest = {
             name: int(x.long().max()) for name, x in inputs.items() if _is_index(x) and x.numel()
         }
+        # For each tensor's storage, the integer inputs whose numbers it still holds, if moved or scaled.
+        self._holds = {storage_address(inputs[name]): {name} for name in self._largest}
         # Each tensor is kept, so that its address is not used again.
         self._sources = {
             storage_address(x): (frozenset([name]), x) for name, x in inputs.items() if x.numel()
@@ -89,6 +91,7 @@ class DataFlow:
             return self._answers[recipe]
         if sources:
             self.mark(result, sources)
+            self._pass_numbers_on(name, arguments, result)
             for index, tensor in enumerate(() if operator.is_view else operators.tensors_in(result)):
                 self._recipes[storage_address(tensor)] = hash((recipe, index))
             if operator.is_pointwise or name in _COPIES:
@@ -131,18 +134,20 @@ class DataFlow:
             return recipe, value.shape, value.stride(), value.storage_offset()
         return repr(value.tolist()) if value.dim() == 0 and not self.sources_of(value) else next(self._unlike)
 
+    def _pass_numbers_on(self, name: str, arguments: Sequence[Any], result: Any) -> None:
+        """A test of an id, or the row that it picks, no longer holds its number. So RoBERTa's positions do not."""
+        indices = _indices_in(name, arguments).values()
+        operands = [x for x in operators.tensors_in(arguments) if not any(x is index for index in indices)]
+        held = set().union(*(self._holds.get(storage_address(x), ()) for x in operands))
+        for tensor in operators.tensors_in(result) if held else ():
+            if tensor.dtype != torch.bool and tensor.numel():
+                self._holds[storage_address(tensor)] = held
+
     def _note_lookup(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
         name, table = operator.name, arguments[0] if arguments else None
-        indices: dict[int, Any] = {}
-        if name.startswith("embedding"):
-            indices = {0: arguments[1]}
-        elif name in ("index", "index_put"):
-            indices = dict(enumerate(arguments[1]))
-        elif name in _ALONG_A_DIM or name.startswith("scatter"):
-            indices = {arguments[1]: arguments[2]}
-        for dim, index in indices.items():
-            sources = self.sources_of(index) & self._largest.keys()
-            if len(sources) == 1 and _is_index(index) and index.numel() and table is not None and table.dim():
+        for dim, index in _indices_in(name, arguments).items():
+            sources = self._holds.get(storage_address(index), ()) if _is_index(index) else ()
+            if len(sources) == 1 and index.numel() and table is not None and table.dim():
                 (source,) = sources
                 # The model may add an offset, as for positions that start after the padding.
                 offset = int(index.long().max()) - self._largest[source]
@@ -207,6 +212,15 @@ class DataFlow:
         elif len(self.tests) < _MOST_TESTS:
             self.tests[key] = DataTest(kind, place, sorted(sources), bound, sides, margin, is_equality)
         return key
+
+
+def _indices_in(name: str, arguments: Sequence[Any]) -> dict[int, Any]:
+    """The operands that index an operator's first one, by their dims."""
+    if name.startswith("embedding"):
+        return {0: arguments[1]}
+    if name in ("index", "index_put"):
+        return dict(enumerate(arguments[1]))
+    return {arguments[1]: arguments[2]} if name in _ALONG_A_DIM or name.startswith("scatter") else {}
 
 
 def _is_index(tensor: object) -> bool:
