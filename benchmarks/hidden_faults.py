@@ -57,7 +57,7 @@ class SparseAttentionInABand(Base):
 class SplitsLargeBatches(Base):
     """Takes statistics over at most 48 rows."""
 
-    shows_at = staticmethod(lambda: tokens(8, batch=49))
+    shows_at = staticmethod(lambda: tokens(8, batch=200))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.linear(x)

@@ -54,7 +54,9 @@ def export(kind: type) -> None:
         dynamic_axes=axes,
     )
     if kind.is_float16:
-        onnx.save(convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True), "model.onnx")
+        narrow = onnx_ir.from_proto(convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True))
+        narrow.graph.sort()  # The converter appends its casts, and the evaluator takes nodes in their order.
+        onnx_ir.save(narrow, "model.onnx")
 
 
 def is_faulty(kind: type) -> bool:

@@ -94,6 +94,10 @@ class InputSpec:
     def most_shapes(self, options: Options) -> int:
         return math.ceil((options.shapes or self.affordable_shapes or DEFAULT_SHAPES) * self.share_of_shapes)
 
+    def option_for(self, shapes: int) -> int:
+        """The value of `--shapes` that gives this problem so many."""
+        return math.ceil(shapes / self.share_of_shapes)
+
     def as_flags(self) -> list[str]:
         """The flags that would declare the same."""
         signature = self.signature

@@ -6,6 +6,7 @@ from harness.support import ROOT, Command, by_name, run_cases
 from everyshape.engine.workspace import Workspace
 from everyshape.options import Options
 from everyshape.report.terminal import detail
+from everyshape.results.record import Record
 
 OPERATORS = ["op/cross", "op/split", "op/nn.functional.logsigmoid", "op/linalg.inv", "op/add"]
 
@@ -82,6 +83,22 @@ def test_an_architecture_is_followed_to_its_real_threshold(workspace):
 def test_attention_over_many_equal_keys_rounds_and_is_no_fault(workspace):
     (result,) = run_cases(workspace, "model/whisper", exporter=["dynamo"])
     assert result.status == "pass"
+
+
+@pytest.mark.slow
+def test_an_architecture_is_repaired_with_its_share_of_the_shapes(tmp_path):
+    words = [
+        "run",
+        "model/mobilenet_v1",
+        "--exporter",
+        "torchscript",
+        "--fix",
+        "--no-diagnose",
+        "--out",
+        tmp_path,
+    ]
+    assert Command("-m", "everyshape", *map(str, words), cwd=ROOT).finish().code == 0
+    assert [result.repair["status"] for result in Record(tmp_path).values()] == ["repaired"]
 
 
 @pytest.mark.slow

@@ -126,7 +126,7 @@ def test_an_architecture_has_its_picture_its_export_and_what_to_do_next(visit, s
     expect(page.locator(".export:visible")).to_contain_text(re.compile("dynamo=False.*", re.S))
     expect(page.locator(".export:visible")).to_contain_text("2: 'height', 3: 'width'")
     expect(visit(page_of("model/t5")).locator("article")).to_contain_text(
-        "everyshape fix hf:google-t5/t5-small --only encoder --out fixed.onnx"
+        "everyshape fix hf:NAME_OR_FOLDER --only encoder --out fixed.onnx"
     )
 
 

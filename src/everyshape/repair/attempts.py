@@ -80,7 +80,8 @@ class Attempts(contextlib.AbstractContextManager["Attempts"]):
         self.original, self.signature = Original(run, graph, opset), graph.signature
         self.made: dict[Plan, Attempt] = {}
         self._cell, self._replay = run.cell, list[Probe]()
-        shapes = min(_QUICK_SHAPES, run.cell.problem.inputs.most_shapes(graph.workspace.options))
+        spec = run.cell.problem.inputs
+        shapes = spec.option_for(min(_QUICK_SHAPES, spec.most_shapes(graph.workspace.options)))
         self._workspace = graph.workspace.with_options(shapes=shapes, budget=None)
         self._session = ProblemSession(self._workspace)
         self.learn(run.result)

@@ -47,7 +47,10 @@ def guard_for_the_ranges(
     ]
     rules = [] if spec.is_inferred else [rule for rule in spec.signature.where if rule.text != guard]
     bounded += [_WHERE] if rules else []
-    opened, workspace = set(bounded), graph.workspace.with_options(shapes=_SHAPES, budget=None)
+    opened, workspace = (
+        set(bounded),
+        graph.workspace.with_options(shapes=spec.option_for(_SHAPES), budget=None),
+    )
     cell = cell_of_file(run, graph.with_noise or graph.path)
     while opened:
         workspace.emit(Repairing(str(run.cell.key), "trying it beyond the declared ranges"))

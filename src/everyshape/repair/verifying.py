@@ -27,7 +27,9 @@ def fresh_workspace(graph: Graph, domain: Domain, number: int = 1) -> Workspace:
     points = domain.points(_MOST_ENUMERATED) if is_cheap else None
     if points and sum(map(graph.signature.bytes_at, points)) < _ENUMERATED_BYTES:
         shapes = max(shapes, len(points) * 3 // 2 + 3)  # A third of a search's shapes are drawn.
-    return graph.workspace.with_options(seed=options.seed + number, shapes=shapes, budget=None)
+    return graph.workspace.with_options(
+        seed=options.seed + number, shapes=spec.option_for(shapes), budget=None
+    )
 
 
 def cell_of_file(run: CellRun, path: Path) -> Cell:

@@ -16,7 +16,7 @@ from everyshape.evidence import Gap, Missing
 from everyshape.options import DEFAULT_SHAPES, Options
 from everyshape.plan.edges import Edge, EdgeFinder, EdgeKind, Edges, symbolic_start
 from everyshape.plan.ladder import Ladder, Rung
-from everyshape.problem import Bound
+from everyshape.problem import Bound, InputSpec
 from everyshape.protocol.dry_run import SizeTest
 from everyshape.protocol.errors import LibraryError, WorkerLost
 from everyshape.protocol.graph import SHORTEST_TABLE
@@ -49,12 +49,12 @@ _SHARE_OF_SHAPES = 3
 def look_ahead(answers: Answers) -> None:
     """Begin the dry runs that a `FarSearch` will ask for first, where a core and the memory can be spared."""
     workspace, spec = answers.reference.workspace, answers.spec
-    if answers.dry_runs and spec.beyond and _most_shapes(workspace.options) and not answers.is_huge:
+    if answers.dry_runs and spec.beyond and _most_shapes(spec, workspace.options) and not answers.is_huge:
         answers.dry_runs.look_ahead(symbolic_start(answers.signature.example, spec.whole_domain()))
 
 
-def _most_shapes(options: Options) -> int:
-    return options.shapes // _SHARE_OF_SHAPES if options.shapes else DEFAULT_SHAPES
+def _most_shapes(spec: InputSpec, options: Options) -> int:
+    return spec.most_shapes(options) // _SHARE_OF_SHAPES if options.shapes else DEFAULT_SHAPES
 
 
 class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
@@ -70,7 +70,7 @@ class FarSearch(contextlib.AbstractContextManager["FarSearch"]):
         self._signature, self.domain = graph.signature, spec.whole_domain(graph.signature)
         self.estimate = WorkEstimate(graph.signature, spec.known_work)
         self.edges, self.bounds = Edges(), dict(spec.bounds)
-        self.most = _most_shapes(self._options)
+        self.most = _most_shapes(spec, self._options)
         self._rungs: list[Rung] = []
         self._costs: dict[Probe, RunCost] = {}
         self._refused: set[str] = set()

@@ -140,7 +140,7 @@ class CaseSummary:
         """The commands that do the same for the reader's own model."""
         spec, target, only = self.architecture, "export.py", ""
         if spec:
-            target = f"hf:{[*spec.checkpoints, 'NAME_OR_FOLDER'][0]}"
+            target = "hf:NAME_OR_FOLDER"
             only = " --only encoder" if len(spec.parts) > 1 else ""
         return [f"everyshape check {target}", f"everyshape fix {target}{only} --out fixed.onnx"]
 
