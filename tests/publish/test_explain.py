@@ -165,6 +165,14 @@ def test_a_fault_that_needs_an_empty_mask_row_is_an_exception_at_however_many_sh
     assert re.search(r"sdpa_padding_mask dynamo@18 Safe except when a row of `\w+` is empty", printed)
 
 
+def test_errors_at_tiny_sizes_do_not_hide_that_usual_sizes_are_silently_wrong(knowledge):
+    # FocalNet's graph raises only below a side of 32, which is most of its picture.
+    printed = " ".join(knowledge.explain("FocalNetModel").split())
+    assert "it is silently wrong or raises an error" in printed
+    assert "mostly raises" not in printed
+    assert "mostly raises" in " ".join(knowledge.explain("torch.repeat_interleave").split())
+
+
 def test_a_case_can_be_looked_up_by_its_id(everyshape):
     printed = everyshape("explain", "floor_shape/ceil_by_negation")[1]
     assert "mismatch with batch=1, t=5" in printed

@@ -142,9 +142,27 @@ def _wrong_or_raising(result: Result) -> str:
     picture = "".join(result.region["rows"]) if result.region else ""
     if "!" not in picture and all(other["status"] != "fail" for other in result.other_failures):
         return "it is silently wrong"
-    if picture.count("!") > picture.count("x"):
+    marks = _failures_at_usual_sizes(result) or picture
+    if marks.count("!") > marks.count("x"):
         return "it mostly raises an error, and is otherwise silently wrong"
     return "it is silently wrong or raises an error"
+
+
+def _failures_at_usual_sizes(result: Result) -> str:
+    """The picture's failing marks from half of the export's sizes on.
+
+    It is drawn around the smallest failure, so much of it may be sizes that nobody serves.
+    """
+    if not (region := result.region):
+        return ""
+    example = result.example or {}
+    least_x, least_y = (example.get(dim or "", 0) / 2 for dim in (region["x"], region["y"]))
+    return "".join(
+        mark
+        for y, row in zip(region["ys"] or [0], region["rows"], strict=True)
+        for x, mark in zip(region["xs"], row, strict=True)
+        if mark in "!x" and x >= least_x and y >= least_y
+    )
 
 
 def _when(result: Result) -> tuple[bool, str]:
