@@ -29,7 +29,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("remedies", "workarounds"):
+    if name in ("precision", "remedies", "workarounds"):
         return importlib.import_module(f"everyshape.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'everyshape' has no attribute {name!r}")

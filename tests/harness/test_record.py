@@ -62,6 +62,14 @@ def test_a_record_keeps_the_coverage_of_a_pass_only_where_something_went_uncompa
     assert [result.coverage for result in read_results(tmp_path)] == [None, partial]
 
 
+def test_a_record_keeps_a_reach_only_where_it_says_more_than_the_declared_ranges(tmp_path):
+    near, far = {"t": {"run": 64, "traced": None}}, {"t": {"run": 64, "traced": 2**20}}
+    ceiling, guessed = {"t": {**near["t"], "ceiling": 56}}, [{"fact": "t=1..", "ground": "guess"}]
+    results = [make_result(f"a/{n}", reach=reach) for n, reach in enumerate([near, far, ceiling])]
+    update_record(tmp_path, [*results, make_result("b/inferred", reach=near, assumptions=guessed)])
+    assert [result.reach for result in read_results(tmp_path)] == [{}, far, ceiling, near]
+
+
 def test_a_skip_never_replaces_a_verdict(tmp_path):
     for result, kept in [(SKIP, SKIP), (FINDING, FINDING), (SKIP, FINDING), (PASS, PASS)]:
         update_record(tmp_path, [result])

@@ -12,7 +12,15 @@ from everyshape.registry import case_files
 from everyshape.results.record import read_results
 from everyshape.sources.shipped import REPORTS
 
-STATUSES = {"✅": "pass", "🔶": "mismatch", "❌": "fail", "🌓": "inconclusive", "❔": "invalid", "·": "skip"}
+STATUSES = {
+    "✅": "pass",
+    "📐": "pass",
+    "🔶": "mismatch",
+    "❌": "fail",
+    "🌓": "inconclusive",
+    "❔": "invalid",
+    "·": "skip",
+}
 EXPORTERS = {"ts": "torchscript", "axes": "dynamo-axes"}
 
 
@@ -70,9 +78,11 @@ def test_each_family_page_has_the_shapes_and_workarounds_of_its_findings(recorde
 
 
 def test_the_record_and_its_pages_stay_small_enough_to_review(recorded):
-    sizes = [path.stat().st_size for path in REPORTS.rglob("*") if path.is_file()]
-    assert sum(sizes) / len(recorded) < 600
-    assert max(sizes) < 1e6
+    sizes = {path: path.stat().st_size for path in REPORTS.rglob("*") if path.is_file()}
+    # The zoo is a record of its own, so its results are not among those counted.
+    of_the_zoo = {REPORTS / "zoo.md", *(REPORTS / "zoo").rglob("*")}
+    assert sum(size for path, size in sizes.items() if path not in of_the_zoo) / len(recorded) < 600
+    assert max(sizes.values()) < 1e6
 
 
 def test_a_changed_result_makes_the_pages_stale_until_they_are_rebuilt(everyshape, tmp_path):

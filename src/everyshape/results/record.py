@@ -208,6 +208,7 @@ def _update_file(file: Path, results: list[Result], obsolete: Callable[[Result],
 def _as_recorded(result: Result, before: Result | None) -> Result:
     """A record has a repair's outcome without its timings, and a pass's coverage only where that has a gap.
 
+    It has a reach only where that says more than the ranges which the case declares.
     A run that tries no repair keeps the recorded one, if the verdict is the same.
     """
     repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
@@ -215,7 +216,12 @@ def _as_recorded(result: Result, before: Result | None) -> Result:
         result,
         repair=repair and _outcome_of(repair),
         coverage=result.coverage if result.coverage and result.coverage["uncompared"] else None,
+        reach=result.reach if result.assumptions or _goes_beyond_runs(result) else {},
     )
+
+
+def _goes_beyond_runs(result: Result) -> bool:
+    return any(each["traced"] or each.keys() - {"run", "traced"} for each in result.reach.values())
 
 
 def _outcome_of(repair: Repair) -> Repair:

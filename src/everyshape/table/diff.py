@@ -98,7 +98,7 @@ def version_changes(pairs: Iterable[Pair]) -> list[str]:
     return sorted(changes)
 
 
-class Cause(NamedTuple):
+class SameCause(NamedTuple):
     """Cells that went from one verdict to another in the same way, with the message of one as an `example`.
 
     `cases` has the new results under the name of each case or workaround.
@@ -113,14 +113,16 @@ class Cause(NamedTuple):
         return sum(map(len, self.cases.values()))
 
 
-def sections(pairs: Sequence[Pair]) -> dict[Heading, list[Cause]]:
+def sections(pairs: Sequence[Pair]) -> dict[Heading, list[SameCause]]:
     """The changes under their headings, the most widespread cause first."""
-    causes: dict[Heading, dict[object, Cause]] = {heading: {} for heading in Heading}
+    causes: dict[Heading, dict[object, SameCause]] = {heading: {} for heading in Heading}
     for pair in pairs:
         if pair.old and pair.new and (heading := _heading(pair.kind, pair.new)):
             faulty = pair.old if pair.new.status == "pass" else pair.new
             change, case = f"{pair.old.verdict} to {pair.new.verdict}", pair.new.case
-            cause = causes[heading].setdefault((change, _cause(faulty)), Cause(change, _example(faulty), {}))
+            cause = causes[heading].setdefault(
+                (change, _cause(faulty)), SameCause(change, _example(faulty), {})
+            )
             name = case if pair.new.variant == ORIGINAL else f"{case} ({pair.new.variant})"
             cause.cases.setdefault(name, []).append(pair.new)
     return {title: sorted(own.values(), key=lambda each: -each.cells) for title, own in causes.items() if own}
@@ -163,7 +165,7 @@ def changes_text(pairs: Sequence[Pair], old: str, new: str, is_whole: bool = Fal
     return printable("\n\n".join([*parts, f"{old} to {new}: {_summary(pairs)}"]))
 
 
-def _in_short(cause: Cause) -> list[str]:
+def _in_short(cause: SameCause) -> list[str]:
     names = list(cause.cases)
     more = f", and {len(names) - _MOST_CASES} more, which --all lists" if len(names) > _MOST_CASES else ""
     where = _targets([result for own in cause.cases.values() for result in own])
@@ -192,7 +194,7 @@ def changes_markdown(pairs: Sequence[Pair], old: str, new: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _row(cause: Cause) -> list[str]:
+def _row(cause: SameCause) -> list[str]:
     results = [result for own in cause.cases.values() for result in own]
     change = f"{cause.change}, {count(cause.cells, 'cell')}"
     return [change, cause.example, ", ".join(cause.cases), _targets(results)]

@@ -39,7 +39,7 @@ def export(module, example):
 }
 
 
-class ExportCall(NamedTuple):
+class ShownExport(NamedTuple):
     """The `code` that exports one `part` of a model on a `target`, and the shapes of its `example`."""
 
     target: Target
@@ -48,7 +48,7 @@ class ExportCall(NamedTuple):
     code: str
 
 
-def export_calls(case: CaseSummary) -> Iterator[ExportCall]:
+def export_calls(case: CaseSummary) -> Iterator[ShownExport]:
     """`module` takes the part's tensors by position and returns tensors, so a cache needs a wrapper."""
     spec = case.architecture
     signatures = {part: spec.subject(case.id, part).case.signature for part in spec.parts} if spec else {}
@@ -56,7 +56,7 @@ def export_calls(case: CaseSummary) -> Iterator[ExportCall]:
         for part, signature in signatures.items():
             code = _CALLS[str(target.exporter)].format(axes=_axes(signature), opset=target.opset)
             example = [f"{name}={size}" for name, size in signature.example.items()]
-            yield ExportCall(target, part, example, code)
+            yield ShownExport(target, part, example, code)
 
 
 def _axes(signature: Signature) -> str:

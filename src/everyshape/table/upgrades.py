@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from everyshape.results.result import Result, Target, numbers_in
 from everyshape.spec.runtime_names import split_runtime
 from everyshape.stacks.catalog import DEFAULT_TORCH
-from everyshape.table.diff import Cause, Heading, Transition, diff, sections
+from everyshape.table.diff import Heading, SameCause, Transition, diff, sections
 from everyshape.table.generated import slug
 
 
@@ -27,7 +27,7 @@ class Upgrade:
 
     old: NamedVersion
     new: NamedVersion
-    changes: dict[Heading, list[Cause]]
+    changes: dict[Heading, list[SameCause]]
     counts: Mapping[str, int]
     targets: Sequence[Target]
 
