@@ -209,7 +209,7 @@ def _as_recorded(result: Result, before: Result | None) -> Result:
     """A record has a repair's outcome without its timings, and a pass's coverage only where that has a gap.
 
     It has a reach only where that says more than the ranges which the case declares.
-    A run that tries no repair keeps the recorded one, if the verdict is the same.
+    A run that tries no repair keeps the recorded repair, if the verdict is the same.
     """
     repair = result.repair or (before.repair if before and before.verdict == result.verdict else None)
     return dataclasses.replace(
