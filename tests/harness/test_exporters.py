@@ -66,6 +66,13 @@ def test_an_old_torch_runs_in_its_own_stack(workspace):
     assert results["KernelInInit"].versions["torch"] == "1.12.1"
 
 
+def test_an_old_torch_is_tried_with_zeros_unless_its_graph_breaks_ties(workspace):
+    cases = ["arithmetic/truncating_division", "control_flow/equal_as_a_bool", PLANTED / "sorted_places.py"]
+    results = by_name(run_cases(workspace, *cases, torch=["1.12"]))
+    assert results["truncating_division"].status == results["equal_as_a_bool"].status == "mismatch"
+    assert results["sorted_places"].status == "pass"
+
+
 def test_an_export_error_stands_when_its_node_is_gone(workspace):
     found = run_cases(workspace, "reshape/repeat_interleave_flat", torch=["1.12"], opset=[13])[0]
     assert found.describe().startswith("fail at export: TypeError: z_()")

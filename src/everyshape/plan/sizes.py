@@ -10,7 +10,7 @@ from everyshape.engine.served_values import Served
 from everyshape.engine.watcher import watching_branches
 from everyshape.options import Options
 from everyshape.plan.extremes import safe_classes
-from everyshape.plan.steering import Steering, compared_values, keeps_loops, steer
+from everyshape.plan.steering import Steering, can_judge_equal_values, compared_values, keeps_loops, steer
 from everyshape.plan.values import probes_of_samples, with_other_values
 from everyshape.problem import InputSpec
 from everyshape.protocol.errors import LibraryError, WorkerLost
@@ -104,7 +104,8 @@ class HintFinder:
     def steering(self, graph: Graph, binding: Binding) -> Steering:
         """Graphs that make no tests of their own on values share it."""
         facts = graph.described
-        key = repr([facts.conditions and facts.digest, compared_values(graph, binding), keeps_loops(graph)])
+        traits = [compared_values(graph, binding), keeps_loops(graph), can_judge_equal_values(graph)]
+        key = repr([facts.conditions and facts.digest, *traits])
         if key not in self._steering:
             self._steering[key] = steer(graph, binding)
         return self._steering[key]
@@ -128,7 +129,9 @@ class HintFinder:
         if served:
             informative = values.informative if served.takes_normal else ()
             normal: tuple[Values, ...] = ((),) if served.values and served.takes_normal else ()
-            values = ValueHints(informative=informative, also=normal, knows_ties=False, served=served.values)
+            values = ValueHints(
+                informative=informative, also=normal, tries_equal_values=False, served=served.values
+            )
             samples = samples[0 if served.takes_example else 1 :]
         extreme = extreme_classes(signature) if options.values == "extreme" else {}
         classes = {**ordinary_classes(signature, values), **safe_classes(answers, extreme)}

@@ -103,6 +103,11 @@ def keeps_loops(graph: Graph) -> bool:
     return not graph.described.operators.isdisjoint(("Loop", "Scan"))
 
 
+def can_judge_equal_values(graph: Graph) -> bool:
+    """Equal values make ties, and only a reference that follows its operators can tell a tie from a fault."""
+    return graph.answers.facts.follows_operators or not graph.described.breaks_ties
+
+
 def _is_setting(tensor: TensorSpec) -> bool:
     return not any(axis.names for axis in tensor.shape) and math.prod(tensor.shape_at({})) <= _MOST_SETTINGS
 
@@ -115,7 +120,7 @@ class _Steerer:
     ) -> None:
         self._answers = answers = graph.answers
         self._example, self._compared, self._branches = answers.example.probe, compared, branches
-        self._keeps_loops = keeps_loops(graph)
+        self._keeps_loops, self._can_judge_equal_values = keeps_loops(graph), can_judge_equal_values(graph)
         self._seen_at: dict[str, Probe] = {}
         self._inputs = free_inputs(answers.signature)
         self._tests: dict[str, DataTest] = {}
@@ -149,7 +154,7 @@ class _Steerer:
             tuple(dict.fromkeys(self._named()))[: 2 * _MOST_KEPT],
             tuple(self._like_the_example()),
             tuple(filter(math.isfinite, self._thresholds())),
-            self._answers.facts.follows_operators,
+            self._can_judge_equal_values,
         )
         one_sided = self._one_sided()
         # One of each line first: a line in a deep stack comes round once for every layer.

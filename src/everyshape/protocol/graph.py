@@ -90,6 +90,11 @@ class Artifact:
         return any(kinds - {"int8"} for kinds in self.narrow.values())
 
     @property
+    def breaks_ties(self) -> bool:
+        """Whether it picks among equal values, so that another valid pick gives quite another output."""
+        return not self.operators.isdisjoint(("TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Unique"))
+
+    @property
     def table_lengths(self) -> frozenset[int]:
         """The lengths that it would end at, if one of its weights were a table of positions."""
         lengths = (size - spare for size in self.weight_sizes for spare in range(_SPARE_ROWS + 1))

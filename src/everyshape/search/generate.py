@@ -81,7 +81,7 @@ def _draws(signature: Signature, hints: ValueHints | None) -> st.SearchStrategy[
     }
     sizes = [st.integers(*domain.ranges[name]) for name in domain.dynamic]
     values: st.SearchStrategy[Any] = st.none()
-    if hints and hints.knows_ties:
+    if hints and hints.tries_equal_values:
         recipes = {
             name: _recipes(tensor, hints.thresholds) for name, tensor in free_inputs(signature).items()
         }

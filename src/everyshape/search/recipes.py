@@ -187,8 +187,8 @@ class ValueHints:
     named: tuple[Values, ...] = ()
     like_example: tuple[Values, ...] = ()
     thresholds: tuple[float, ...] = ()
-    # Whether the reference can tell a tie from a fault, without which zeros and repeats cannot be judged.
-    knows_ties: bool = True
+    # Whether zeros, repeats and the ends of ranges can be judged, and so are tried.
+    tries_equal_values: bool = True
     # Those that take the place of plain draws at every shape, and any that are `also` tried at some.
     served: Values = ()
     also: tuple[Values, ...] = ()
@@ -216,7 +216,7 @@ def ordinary_classes(signature: Signature, hints: ValueHints) -> Classes:
         return declared_ends(tensor, signature.example) is not None
 
     classes = {}
-    if hints.knows_ties:
+    if hints.tries_equal_values:
         classes["zeros"] = _on_inputs(signature, has_zero, [("some:0",), ("all:0",)])
         classes["repeats"] = _on_inputs(signature, lambda tensor: tensor.dtype != "bool", [("repeats",)])
         classes["ends of ranges"] = _on_inputs(

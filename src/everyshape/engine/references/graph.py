@@ -36,8 +36,7 @@ from everyshape.spec.names import as_path
 from everyshape.spec.runtime_names import DEFAULT_RUNTIME
 from everyshape.stacks.catalog import RUNTIMES
 
-# After these a tie gives quite another value. Beside a threshold, the movement that the jitter shows will serve.
-_CHOOSING = frozenset({"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Unique"})
+# Beside a threshold, the movement that the jitter shows will serve for a tie.
 _THRESHOLDS = frozenset(
     {
         "Less",
@@ -144,7 +143,7 @@ class GraphReference(Reference):
         if coarse not in self._jittered:
             self._jittered[coarse] = self._path.with_name(f"jittered-{len(self._jittered)}-{self._path.name}")
             self.workspace.graphs.jitter(str(self._path), str(self._jittered[coarse]), coarse)
-        can_jump = not _CHOOSING.isdisjoint(self.artifact.operators)
+        can_jump = self.artifact.breaks_ties
         replies = [
             r
             for r in self._run(self._jittered[coarse], [inputs] * len(perturbations))
