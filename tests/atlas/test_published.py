@@ -76,8 +76,8 @@ def test_a_fault_of_one_mode_is_named_only_to_a_model_that_uses_that_mode(warm, 
 def test_every_silent_mismatch_leads_to_a_case_that_has_it_too(record):
     silent = [r for r in record.values() if r.status == "mismatch" and r.target in (TORCHSCRIPT, DYNAMO)]
     causes = {(r.case, r.target): cause_of(r.case) for r in silent if is_in_atlas(r.case)}
-    assert {case for (case, _), cause in causes.items() if not cause} == {"model/longformer"}
-    own = {(cause, target) for (_, target), cause in causes.items() if cause}
+    assert [case for (case, _), cause in causes.items() if not cause] == []
+    own = {(cause, target) for (_, target), cause in causes.items()}
     assert {cause for cause, _ in own} == {
         cause for cause, target in own if record[Key(cause, "original", target)].is_finding
     }

@@ -71,22 +71,36 @@ def _holds_a_number(data: Any) -> bool:
     return isinstance(data, torch.Tensor) and data.dim() == 0
 
 
+def _memory_order(input: Any) -> list[int] | None:
+    """A tensor's axes as they lie in memory, the outermost first. None where it has gaps or overlaps."""
+    axes = list(range(input.dim()))
+    if input.is_contiguous():
+        return axes
+    axes.sort(key=input.stride, reverse=True)
+    return axes if input.permute(axes).is_contiguous() else None
+
+
 @rewrites("as_strided", "Tensor.stride")
 def _stride(native: Any, input: Any, dim: int | None = None) -> Any:
-    if not (is_tracing() and input.is_contiguous()):
+    if not is_tracing() or (order := _memory_order(input)) is None:
         return NotImplemented
-    strides = tuple(math.prod(input.shape[axis + 1 :]) for axis in range(input.dim()))
+    inner = (order[order.index(axis) + 1 :] for axis in range(input.dim()))
+    strides = tuple(math.prod(input.shape[axis] for axis in axes) for axes in inner)
     return strides if dim is None else strides[dim]
 
 
 @rewrites("as_strided", "Tensor.as_strided", "as_strided")
 def _as_strided(native: Any, input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
-    if not (is_tracing() and input.is_contiguous()) or input.storage_offset():
+    """A graph lays every tensor out contiguously, so the axes are first put in the order of eager's memory."""
+    if (order := _memory_order(input)) is None or input.storage_offset():
         return NotImplemented
+    if not is_tracing():
+        is_right = input.is_contiguous()
+        return NotImplemented if is_right else native(input.permute(order), size, stride, storage_offset)
     index: Any = 0 if storage_offset is None else storage_offset
     for axis, (count, step) in enumerate(zip(size, stride)):
         index = index + (torch.arange(count) * step).reshape([-1] + [1] * (len(size) - axis - 1))
-    return input.reshape(-1).index_select(0, index.reshape(-1)).reshape(list(size))
+    return input.permute(order).reshape(-1).index_select(0, index.reshape(-1)).reshape(list(size))
 
 
 @rewrites("flatten", "Tensor.flatten", "flatten")
