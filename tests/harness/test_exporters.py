@@ -73,6 +73,20 @@ def test_an_old_torch_is_tried_with_zeros_unless_its_graph_breaks_ties(workspace
     assert results["sorted_places"].status == "pass"
 
 
+@pytest.mark.parametrize(
+    ("case", "status"),
+    [
+        (PLANTED / "norms_in_a_row.py", "pass"),
+        ("normalization/batch_norm_batch_statistics", "pass"),
+        ("reduction/long_sums", "pass"),
+        ("reduction/softmax_in_a_wider_dtype", "mismatch"),
+    ],
+)
+def test_an_old_torch_tells_the_rounding_of_equal_values_from_a_fault(workspace, case, status):
+    original = cells_of(workspace, case, torch=["1.12"])[:1]
+    assert Runner(workspace, cache=False).run(original)[0].status == status
+
+
 def test_an_export_error_stands_when_its_node_is_gone(workspace):
     found = run_cases(workspace, "reshape/repeat_interleave_flat", torch=["1.12"], opset=[13])[0]
     assert found.describe().startswith("fail at export: TypeError: z_()")

@@ -33,6 +33,7 @@ from everyshape.results.result import EAGER, Result
 from everyshape.search.cost import WorkEstimate
 from everyshape.search.cover import Hints, cover
 from everyshape.search.probe import Probe, as_dtype, make_inputs, total_bytes
+from everyshape.search.recipes import makes_equal_values
 from everyshape.search.trials import Outcome
 from everyshape.spec.domain import format_sizes
 from everyshape.spec.errors import InputError
@@ -109,6 +110,8 @@ class Answer:
         is_small = self.bytes + self._answers.facts.weight_bytes < SMALL_BYTES and not self.coarse
         if self.coarse:
             perturbations = [Perturbation(each.seed, coarse=self.coarse) for each in perturbations]
+        if makes_equal_values(self.probe.values):
+            perturbations = [each._replace(has_equal_values=True) for each in perturbations]
         is_kept = self.coarse_reruns is not None and self.coarse is not None
         kept = (
             self.coarse_reruns.setdefault(self.coarse, [])

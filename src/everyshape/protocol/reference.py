@@ -82,6 +82,7 @@ class Perturbation(NamedTuple):
 
     One that `is_wide` computes each operator in a wider dtype. With a `tie_side`, a model that sorts gives each tie to
     the "first" or the "last" index, and nothing else moves. `coarse` replaces the rounding of the model's own types.
+    `has_equal_values` says that the inputs were given zeros or repeats, whose roundings do not average out.
     """
 
     seed: int
@@ -89,6 +90,7 @@ class Perturbation(NamedTuple):
     is_wide: bool = False
     tie_side: str | None = None
     coarse: CoarseRounding | None = None
+    has_equal_values: bool = False
 
 
 def _schedule(count: int) -> tuple[Perturbation, ...]:

@@ -78,6 +78,11 @@ def uses_samples(values: Values) -> bool:
     )
 
 
+def makes_equal_values(values: Values) -> bool:
+    kinds = {text.partition(":")[0] for _, recipe in values for text in recipe}
+    return not kinds.isdisjoint([*_CHANCE_OF_ELEMENT, "repeats", "levels", "exactly"])
+
+
 def is_beyond(values: Values) -> bool:
     return any(BEYOND in recipe for _, recipe in values)
 

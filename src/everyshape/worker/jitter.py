@@ -1,22 +1,17 @@
-"""Rerun a model as another runtime might: with other rounding in every operator, and ties broken another way.
-
-Where operators cannot be intercepted, as before torch 2.0, `CoarseNoise` gives one amount for each whole output.
-"""
+"""Rerun a model as another runtime might: with other rounding in every operator, and ties broken another way."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from everyshape.internals.torch import Operator, storage_address
-from everyshape.protocol.errors import LibraryError
-from everyshape.protocol.reference import Perturbation, Rerun
-from everyshape.protocol.tensor import EPSILON, Tensor, Tensors
+from everyshape.protocol.reference import Perturbation
 from everyshape.worker import operators
 from everyshape.worker.errors import calls_torch
 from everyshape.worker.rounding import Rounding, epsilon_of, is_exact, largest
@@ -25,16 +20,6 @@ from everyshape.worker.rounding import Rounding, epsilon_of, is_exact, largest
 _POOL_SIZE = 1 << 18
 # Values that were tied before the jitter are at most this many eps apart after it: in general, and in 16 bits.
 _TIE_STEPS, _TIE_STEPS_IN_16_BITS = 32, 4
-# Coarse noise is measured on this many runs with the inputs moved by one ulp.
-_NUDGES = 4
-# A bfloat16 is held as a float32, of which it is the upper 16 bits.
-_BFLOAT16_ULP = 1 << 16
-# Beyond this a value is a mask, which must not set the scale for the others.
-_HUGE = 1e8
-# Coarse noise is so many eps of the largest element, plus a multiple of what was measured. The comparison allows
-# four times the noise, which gives the 64 eps, 4 eps and 10 times of docs/method.md.
-_STEPS_OF_THE_LARGEST, _STEPS_IN_16_BITS = 16, 1
-_TIMES_MEASURED = 2.5
 
 
 class Jitter:
@@ -247,60 +232,3 @@ def _is_valid_choice(
         same |= (theirs - ours).abs().nan_to_num(math.inf, math.inf) < steps * epsilon_of(rows) * ours.abs()
     distinct = (wanted.sort(-1)[0].diff(dim=-1) != 0).all(-1, keepdim=True)
     return distinct & (same & (inside == wanted)).all(-1, keepdim=True)
-
-
-class CoarseNoise:
-    """Makes reruns for one set of inputs, from eager's own error and from moving the inputs by one ulp."""
-
-    def __init__(self, inputs: Tensors, run: Callable[[Tensors, bool], Tensors]) -> None:
-        self._inputs, self._run = inputs, run
-        self._outputs = run(inputs, False)
-        others = [self._nudged(seed) for seed in range(_NUDGES)]
-        try:
-            precise = run(inputs, True)
-        except LibraryError:
-            precise = {}
-        self._amounts: dict[str, float] = {}
-        self._can_jump = False
-        coarsest = max((EPSILON.get(tensor.dtype, 0.0) for tensor in inputs.values()), default=0.0)
-        for name, tensor in self._outputs.items():
-            exact = tensor.array.astype(np.float64)
-            scale = float(np.abs(exact[np.abs(exact) < _HUGE]).max(initial=0))
-            epsilon = EPSILON.get(tensor.dtype, 0.0)
-            ceiling, measured = max(epsilon, coarsest if epsilon else 0) ** 0.5 * scale, 0.0
-            for other in [*others, precise]:
-                if name in other and other[name].array.shape == exact.shape:
-                    with np.errstate(all="ignore"):
-                        gaps = np.abs(other[name].array - exact)
-                    measured = max(measured, float(gaps[gaps <= ceiling].max(initial=0)))
-                    self._can_jump |= other is not precise and bool((gaps > ceiling).any())
-            steps = _STEPS_IN_16_BITS if "16" in tensor.dtype else _STEPS_OF_THE_LARGEST
-            self._amounts[name] = steps * epsilon * scale + _TIMES_MEASURED * measured
-
-    def rerun(self, seed: int) -> Rerun:
-        outputs = self._nudged(seed) if self._can_jump else self._outputs
-        shifted = {
-            name: Tensor(
-                tensor.dtype, np.asarray(tensor.array + tensor.array.dtype.type(amount * (-1) ** seed))
-            )
-            for name, tensor in outputs.items()
-            if (amount := self._amounts.get(name))
-        }
-        return Rerun({**outputs, **shifted}, can_jump=self._can_jump, orders=False)
-
-    def _nudged(self, seed: int) -> Tensors:
-        rng = np.random.default_rng(seed)
-        try:
-            return self._run({name: _nudge(tensor, rng) for name, tensor in self._inputs.items()}, False)
-        except LibraryError:
-            return self._outputs
-
-
-def _nudge(tensor: Tensor, rng: np.random.Generator) -> Tensor:
-    """Move each element one ulp up or down. Zeros stay, since the next float is a slow subnormal."""
-    if not tensor.is_float:
-        return tensor
-    bits = tensor.array.view(f"i{tensor.array.itemsize}")
-    step = (rng.integers(0, 2, bits.shape) * 2 - 1) * (_BFLOAT16_ULP if tensor.dtype == "bfloat16" else 1)
-    moved = np.asarray(bits + step).astype(bits.dtype).view(tensor.array.dtype)
-    return Tensor(tensor.dtype, np.where((tensor.array != 0) & np.isfinite(moved), moved, tensor.array))

@@ -28,9 +28,10 @@ from everyshape.sources.base import ModelSpec
 from everyshape.sources.user_code import users_traceback
 from everyshape.spec.errors import InputError
 from everyshape.worker.building import is_graph_module, seed_everything
+from everyshape.worker.coarse_noise import CoarseNoise
 from everyshape.worker.data_flow import DataFlow
 from everyshape.worker.errors import library_call
-from everyshape.worker.jitter import CoarseNoise, Jitter
+from everyshape.worker.jitter import Jitter
 from everyshape.worker.model import BuiltModel
 from everyshape.worker.noise import FixedNoise, unused_draws
 from everyshape.worker.operators import tensors_in
@@ -191,7 +192,7 @@ class Service:
                 self._jittered(inputs, perturbation, indices, one_pass) if can_intercept_operators() else None
             )
             if rerun is None:
-                coarse = coarse or CoarseNoise(inputs, self._fresh_outputs)
+                coarse = coarse or CoarseNoise(inputs, self._fresh_outputs, perturbation.has_equal_values)
                 rerun = coarse.rerun(perturbation.seed)
             reruns.append(rerun)
         return reruns
