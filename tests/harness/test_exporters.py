@@ -70,6 +70,7 @@ def test_an_old_torch_is_tried_with_zeros_unless_its_graph_breaks_ties(workspace
     cases = ["arithmetic/truncating_division", "control_flow/equal_as_a_bool", PLANTED / "sorted_places.py"]
     results = by_name(run_cases(workspace, *cases, torch=["1.12"]))
     assert results["truncating_division"].status == results["equal_as_a_bool"].status == "mismatch"
+    assert results["equal_as_a_bool"].counterexample == {"n": 1}
     assert results["sorted_places"].status == "pass"
 
 

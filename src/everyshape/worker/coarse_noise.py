@@ -113,5 +113,7 @@ def _nudge(tensor: Tensor, rng: np.random.Generator, moves_zeros: bool) -> Tenso
     moved = np.asarray(bits + step).astype(bits.dtype).view(tensor.array.dtype)
     moved = np.where((tensor.array != 0) & np.isfinite(moved), moved, tensor.array)
     if moves_zeros:
-        moved = np.where(moved == 0, signs * EPSILON[tensor.dtype], moved).astype(tensor.array.dtype)
+        # Each by an amount of its own, so that no two stay equal by chance.
+        amounts = signs * rng.uniform(0.5, 1.5, bits.shape) * EPSILON[tensor.dtype]
+        moved = np.where(moved == 0, amounts, moved).astype(tensor.array.dtype)
     return Tensor(tensor.dtype, moved)
