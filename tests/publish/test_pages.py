@@ -79,9 +79,7 @@ def test_each_family_page_has_the_shapes_and_workarounds_of_its_findings(recorde
 
 def test_the_record_and_its_pages_stay_small_enough_to_review(recorded):
     sizes = {path: path.stat().st_size for path in REPORTS.rglob("*") if path.is_file()}
-    # The zoo is a record of its own, so its results are not among those counted.
-    of_the_zoo = {REPORTS / "zoo.md", *(REPORTS / "zoo").rglob("*")}
-    assert sum(size for path, size in sizes.items() if path not in of_the_zoo) / len(recorded) < 600
+    assert sum(sizes.values()) / len(recorded) < 600
     assert max(sizes.values()) < 1e6
 
 

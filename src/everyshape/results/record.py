@@ -29,6 +29,7 @@ _LOCK_SECONDS = 300
 _OPENING, _CLOSING = ', "results": [', "]}"
 _ROW_START = re.compile(r'\{"case":"([^"\\]*)","variant":"([^"\\]*)","status":"(\w+)"')
 _ONLY_ON_THIS_MACHINE = ("reproducer", "cached")
+_EMPTY_BY_DEFAULT = {each.name for each in dataclasses.fields(Result) if each.default_factory in (list, dict)}
 
 
 class _TargetFile:
@@ -263,7 +264,7 @@ def _row(result: Result, shared: Mapping[str, Any]) -> dict[str, Any]:
     def is_needed(name: str, value: object) -> bool:
         if name in shared:
             return bool(value != shared[name])
-        is_empty = value is None or value is False or value == []
+        is_empty = value is None or value is False or (not value and name in _EMPTY_BY_DEFAULT)
         return not is_empty and name not in _ONLY_ON_THIS_MACHINE
 
     return {name: value for name, value in result.to_json().items() if is_needed(name, value)}
