@@ -106,5 +106,4 @@ def test_a_target_carries_the_version_of_its_runtime(workspace, tmp_path):
     assert (current.target.runtime_version, current.versions["runtime"]) == (None, "onnxruntime 1.32.0")
     assert (old.status, current.status) == ("mismatch", "pass")
     update_record(tmp_path, results)
-    stored = Record(tmp_path)[old.key]
-    assert (stored.target, stored.versions, stored.status) == (old.target, old.versions, "mismatch")
+    assert Record(tmp_path)[old.key] == dataclasses.replace(old, reach={})

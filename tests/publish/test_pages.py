@@ -78,9 +78,9 @@ def test_each_family_page_has_the_shapes_and_workarounds_of_its_findings(recorde
 
 
 def test_the_record_and_its_pages_stay_small_enough_to_review(recorded):
-    sizes = {path: path.stat().st_size for path in REPORTS.rglob("*") if path.is_file()}
-    assert sum(sizes.values()) / len(recorded) < 600
-    assert max(sizes.values()) < 1e6
+    sizes = [path.stat().st_size for path in REPORTS.rglob("*") if path.is_file()]
+    assert sum(sizes) / len(recorded) < 600
+    assert max(sizes) < 1e6
 
 
 def test_a_changed_result_makes_the_pages_stale_until_they_are_rebuilt(everyshape, tmp_path):
